@@ -1,0 +1,82 @@
+// A small convolutional network on a torch::data loader. The same program trains on several ranks.
+// Usage: image_classifier [OUTPUT_DIR]
+
+#include <torchtally/torchtally.hpp>
+namespace tt = torchtally;
+
+namespace {
+
+constexpr std::int64_t classes = 4;
+constexpr std::size_t batch_size = 64;
+
+/// Noisy 16 x 16 images, each with a bright square in one of its corners.
+class Corners : public torch::data::Dataset<Corners> {
+ public:
+  explicit Corners(std::int64_t count)
+      : images_(torch::randn({count, 1, 16, 16})), labels_(torch::randint(classes, {count})) {
+    for (std::int64_t i = 0; i < count; ++i) {
+      const auto corner = labels_[i].item<std::int64_t>();
+      images_[i].narrow(1, corner / 2 * 10, 6).narrow(2, corner % 2 * 10, 6).add_(0.5);
+    }
+  }
+
+  torch::data::Example<> get(std::size_t index) override {
+    return {images_[static_cast<std::int64_t>(index)], labels_[static_cast<std::int64_t>(index)]};
+  }
+  [[nodiscard]] std::optional<std::size_t> size() const override { return labels_.numel(); }
+
+ private:
+  torch::Tensor images_;
+  torch::Tensor labels_;
+};
+
+/// This rank's share of the images, read ahead and moved to its device.
+auto batches_of(const Corners& images, const tt::Job& job) {
+  const tt::SeededSampler sampler{*images.size(), /*seed=*/1, *job.group};
+  return tt::Prefetch{
+      torch::data::make_data_loader(Corners{images}.map(torch::data::transforms::Stack<>{}), sampler, batch_size),
+      {.device = job.device}};
+}
+
+}  // namespace
+
+int main(int argc, char** argv) {
+  const tt::Job job = tt::join_job();
+  torch::manual_seed(0);
+  namespace nn = torch::nn;
+  nn::Sequential model{nn::Conv2d{1, 16, 3},  nn::BatchNorm2d{16}, nn::ReLU{},    nn::MaxPool2d{2},
+                       nn::Conv2d{16, 32, 3}, nn::ReLU{},          nn::Flatten{}, nn::Linear{32 * 5 * 5, classes}};
+  model->to(job.device);
+
+  const auto step = [&](const torch::data::Example<>& batch, tt::Context& ctx) {
+    const torch::Tensor logits = model->forward(batch.data);
+    const std::int64_t images = batch.data.size(0);
+    ctx.logs.add_mean("accuracy", logits.argmax(1).eq(batch.target).to(torch::kFloat).mean(),
+                      static_cast<double>(images));
+    return tt::StepResult{torch::cross_entropy_loss(logits, batch.target), {.samples = images}};
+  };
+  tt::Trainer trainer{model,
+                      tt::AdamW{model->parameters()},
+                      batches_of(Corners{8192}, job),
+                      step,
+                      {.output_dir = argc > 1 ? argv[1] : "runs/image_classifier",
+                       .overwrite_output_dir = true,
+                       .num_train_epochs = 5,
+                       .logging_steps = 16,
+                       .eval_strategy = tt::IntervalStrategy::epoch,
+                       .save_total_limit = 1,
+                       .metric_for_best_model = "accuracy",
+                       .load_best_model_at_end = true},
+                      job.environment()};
+  trainer.set_evaluation(batches_of(Corners{512}, job), step);
+  trainer.add_callback(tt::Mfu{});
+  trainer.add_callback(tt::CpuMemory{});
+  trainer.add_callback(tt::GpuMemory{});
+  trainer.add_callback(tt::EarlyStopping{{.patience = 2}});
+  trainer.add_callback(tt::ProgressBar{});
+  trainer.add_callback(tt::HtmlReport{});
+
+  const tt::TrainOutput output = trainer.train();
+  if (job.group->rank() == 0)
+    fmt::print("{}\n\nBest accuracy: {:.3f}\n", output, output.metrics.number("best_metric").value());
+}
