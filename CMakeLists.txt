@@ -5,6 +5,7 @@ option(TORCHTALLY_WITH_TORCH "Provide torchtally::torchtally, which needs LibTor
 option(TORCHTALLY_INSTALL "Add the rules that install torchtally" ${PROJECT_IS_TOP_LEVEL})
 
 set(torchtally_include_dir "${PROJECT_SOURCE_DIR}/include")
+set(torchtally_source_dir "${PROJECT_SOURCE_DIR}/src")
 set(torchtally_is_installed OFF)
 set(torchtally_wants_torch ${TORCHTALLY_WITH_TORCH})
 include(cmake/package/targets.cmake)

@@ -11,6 +11,7 @@ write_basic_package_version_file(torchtallyConfigVersion.cmake COMPATIBILITY Any
 
 install(DIRECTORY "${PROJECT_SOURCE_DIR}/include/" TYPE INCLUDE)
 install(DIRECTORY "${CMAKE_CURRENT_LIST_DIR}/package/" DESTINATION "${package_dir}")
+install(DIRECTORY "${PROJECT_SOURCE_DIR}/src" DESTINATION "${package_dir}")
 install(FILES "${PROJECT_BINARY_DIR}/torchtallyConfig.cmake" "${PROJECT_BINARY_DIR}/torchtallyConfigVersion.cmake"
   DESTINATION "${package_dir}")
 install(FILES "${PROJECT_SOURCE_DIR}/LICENSE" DESTINATION "${CMAKE_INSTALL_DATADIR}/licenses/torchtally")

@@ -12,6 +12,7 @@
 
 #include "sync.hpp"
 #include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/fail.hpp"
 #include "views.hpp"
 
 namespace {

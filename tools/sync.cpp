@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "torchtally/config/monitor.hpp"
+#include "torchtally/detail/face/fail.hpp"
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/sync.hpp"

@@ -9,9 +9,13 @@
 #include <string_view>
 #include <thread>
 
-#include "torchtally/callbacks/progress_line.hpp"
-#include "torchtally/core/earlier_attempt.hpp"
-#include "torchtally/report/comparison.hpp"
+#include "torchtally/callbacks/detail/progress_line.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/folder/earlier_attempt.hpp"
+#include "torchtally/detail/folder/names.hpp"
+#include "torchtally/detail/folder/train_output_file.hpp"
+#include "torchtally/detail/support/clock.hpp"
+#include "torchtally/report/detail/comparison.hpp"
 #include "torchtally/report/html_report.hpp"
 
 namespace tool {

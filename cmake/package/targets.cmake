@@ -1,5 +1,6 @@
 # Makes torchtally's targets, for its own build and for find_package alike. It reads torchtally_include_dir,
-# torchtally_is_installed and torchtally_wants_torch. For a target that is absent, torchtally_lacks_NAME says why.
+# torchtally_source_dir, torchtally_is_installed and torchtally_wants_torch. For a target that is absent,
+# torchtally_lacks_NAME says why.
 
 function(torchtally_add_library name)
   cmake_parse_arguments(PARSE_ARGV 1 given "" "SOURCE" "LINK;SYSTEM_INCLUDE;DEFINE")
@@ -25,6 +26,18 @@ function(torchtally_add_library name)
   endif()
 endfunction()
 
+# A static library in the user's own project, so that it has their compiler and flags. It is built only if it is linked.
+function(torchtally_add_compiled_library name source)
+  if(TARGET torchtally::${name})
+    return()
+  endif()
+  add_library(torchtally_${name} STATIC EXCLUDE_FROM_ALL "${torchtally_source_dir}/${source}")
+  add_library(torchtally::${name} ALIAS torchtally_${name})
+  target_link_libraries(torchtally_${name} PUBLIC ${ARGN})
+  target_compile_definitions(torchtally_${name} PUBLIC TORCHTALLY_COMPILED)
+  set_target_properties(torchtally_${name} PROPERTIES POSITION_INDEPENDENT_CODE ON)  # It may go into a shared library.
+endfunction()
+
 macro(torchtally_lacks name what)
   set(torchtally_lacks_${name} "${what}")
   if(NOT torchtally_FIND_QUIETLY)
@@ -39,11 +52,14 @@ include("${CMAKE_CURRENT_LIST_DIR}/core.cmake")
 if(NOT TARGET torchtally::core)
   return()
 endif()
+torchtally_add_compiled_library(core_compiled core.cpp torchtally::core)
 
 if(torchtally_wants_torch AND TARGET torch)
   torchtally_add_library(torchtally LINK torchtally::core torch)
+  torchtally_add_compiled_library(compiled torch.cpp torchtally::core_compiled torchtally::torchtally)
 elseif(torchtally_wants_torch)
   torchtally_lacks(torchtally
     "LibTorch 2.11 or later: add the folder of an unpacked LibTorch, or a wheel's torch folder, to CMAKE_PREFIX_PATH")
+  set(torchtally_lacks_compiled "${torchtally_lacks_torchtally}")
 endif()
 include("${CMAKE_CURRENT_LIST_DIR}/components.cmake")

@@ -10,8 +10,10 @@
 #include <string>
 #include <string_view>
 #include <torchtally/core/error.hpp>
-#include <torchtally/formats/json_text.hpp>
+#include <torchtally/detail/support/json_text.hpp>
 #include <utility>
+
+#include "torchtally/detail/face/fail.hpp"
 
 namespace finetune {
 namespace {

@@ -7,7 +7,7 @@
 #include <cstdint>
 #include <limits>
 #include <numbers>
-#include <torchtally/torch/cpu_loops.hpp>
+#include <torchtally/torch/detail/kernels/cpu_loops.hpp>
 #include <torchtally/torch/dropout.hpp>
 #include <utility>
 

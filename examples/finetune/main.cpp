@@ -7,10 +7,12 @@
 #include <filesystem>
 #include <string>
 #include <system_error>
-#include <torchtally/core/summary_text.hpp>
+#include <torchtally/detail/figures/summary_text.hpp>
 
 #include "input/options.hpp"
 #include "train.hpp"
+
+#include "torchtally/detail/face/fail.hpp"
 
 namespace {
 

@@ -18,6 +18,8 @@
 #include "input/model_folder.hpp"
 #include "input/setup.hpp"
 
+#include "torchtally/detail/face/fail.hpp"
+
 namespace finetune {
 namespace {
 

@@ -5,7 +5,9 @@
 
 #include "support/files.hpp"
 #include "torchtally/core/run.hpp"
-#include "torchtally/data/read_ahead.hpp"
+#include "torchtally/detail/face/read_ahead.hpp"
+#include "torchtally/detail/folder/metrics_line.hpp"
+#include "torchtally/detail/support/clock.hpp"
 #include "torchtally/report/html_report.hpp"
 
 namespace tt = torchtally;

@@ -5,6 +5,8 @@
 #include <torchtally/core.hpp>
 #include <vector>
 
+#include "torchtally/detail/support/clock.hpp"
+
 namespace tt = torchtally;
 
 namespace {

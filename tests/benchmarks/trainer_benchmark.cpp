@@ -6,6 +6,9 @@
 #include <torchtally/torchtally.hpp>
 #include <vector>
 
+#include "torchtally/detail/support/clock.hpp"
+#include "torchtally/detail/support/units.hpp"
+
 namespace tt = torchtally;
 using tt::detail::steady_seconds;
 

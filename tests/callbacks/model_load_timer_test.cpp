@@ -1,4 +1,5 @@
 #include "torchtally/callbacks/model_load_timer.hpp"
+#include "torchtally/detail/face/weights.hpp"
 
 #include <catch2/catch_approx.hpp>
 #include <catch2/catch_test_macros.hpp>

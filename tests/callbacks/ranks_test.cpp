@@ -10,7 +10,7 @@
 #include "support/thread_group.hpp"
 #include "torchtally/callbacks/gpu_memory.hpp"
 #include "torchtally/callbacks/mfu.hpp"
-#include "torchtally/groups/engines.hpp"
+#include "torchtally/groups/detail/engines.hpp"
 
 namespace rank_tests {
 namespace {

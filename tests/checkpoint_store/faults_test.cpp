@@ -14,8 +14,8 @@
 #include "faulty_disk.hpp"
 #include "support/files.hpp"
 #include "torchtally/core/run.hpp"
-#include "torchtally/formats/checkpoint_folder.hpp"
-#include "torchtally/formats/safetensors_writer.hpp"
+#include "torchtally/detail/formats/checkpoint_folder.hpp"
+#include "torchtally/detail/formats/safetensors_writer.hpp"
 
 namespace {
 

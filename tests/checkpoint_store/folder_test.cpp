@@ -11,8 +11,8 @@
 
 #include "support/files.hpp"
 #include "support/refusal.hpp"
-#include "torchtally/formats/checkpoint_folder.hpp"
-#include "torchtally/system/available_memory.hpp"
+#include "torchtally/detail/formats/checkpoint_folder.hpp"
+#include "torchtally/system/detail/available_memory.hpp"
 
 namespace {
 

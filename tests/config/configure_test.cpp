@@ -1,4 +1,5 @@
 #include "torchtally/config/configure.hpp"
+#include "torchtally/detail/support/units.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 

@@ -6,8 +6,8 @@
 #include "support/encodings.hpp"
 #include "support/files.hpp"
 #include "support/refusal.hpp"
-#include "torchtally/formats/json_text.hpp"
-#include "torchtally/formats/text_file.hpp"
+#include "torchtally/detail/support/json_text.hpp"
+#include "torchtally/detail/support/text_file.hpp"
 
 namespace text_tests {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "support/refusal.hpp"
 #include "torchtally/data/length_batches.hpp"
-#include "torchtally/data/read_ahead.hpp"
+#include "torchtally/detail/face/read_ahead.hpp"
 
 namespace data_tests {
 namespace {

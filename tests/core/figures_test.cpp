@@ -11,8 +11,8 @@
 
 #include "support/refusal.hpp"
 #include "support/scripted_run.hpp"
-#include "torchtally/core/epoch_plan.hpp"
 #include "torchtally/core/schedule.hpp"
+#include "torchtally/detail/run/epoch_plan.hpp"
 
 namespace figures_tests {
 

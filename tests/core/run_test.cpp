@@ -11,6 +11,8 @@
 #include "support/refusal.hpp"
 #include "support/scripted_run.hpp"
 
+#include "torchtally/detail/support/json.hpp"
+
 namespace run_tests {
 
 namespace tt = torchtally;

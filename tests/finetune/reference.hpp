@@ -14,7 +14,7 @@
 
 #include "support/files.hpp"
 #include "support/paths.hpp"
-#include "torchtally/formats/safetensors_reader.hpp"
+#include "torchtally/detail/formats/safetensors_reader.hpp"
 #include "train.hpp"
 
 namespace reference {

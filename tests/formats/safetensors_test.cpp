@@ -11,8 +11,8 @@
 
 #include "support/files.hpp"
 #include "support/safetensors.hpp"
-#include "torchtally/formats/safetensors_reader.hpp"
-#include "torchtally/formats/safetensors_writer.hpp"
+#include "torchtally/detail/formats/safetensors_reader.hpp"
+#include "torchtally/detail/formats/safetensors_writer.hpp"
 
 namespace safetensors_tests {
 namespace {

@@ -6,10 +6,10 @@
 
 #include "harness.hpp"
 #include "support/safetensors.hpp"
-#include "torchtally/formats/checkpoint_folder.hpp"
-#include "torchtally/formats/json_text.hpp"
-#include "torchtally/formats/safetensors_reader.hpp"
-#include "torchtally/formats/text_file.hpp"
+#include "torchtally/detail/formats/checkpoint_folder.hpp"
+#include "torchtally/detail/formats/safetensors_reader.hpp"
+#include "torchtally/detail/support/json_text.hpp"
+#include "torchtally/detail/support/text_file.hpp"
 
 namespace fuzz {
 

@@ -13,6 +13,7 @@
 
 #include "support/files.hpp"
 #include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/fail.hpp"
 
 // A target gives its input to a parser, and returns whether that took it. Any exception but an InputError is a finding.
 namespace fuzz {

@@ -11,6 +11,9 @@
 
 #include "gpt2.hpp"
 
+#include "torchtally/detail/support/clock.hpp"
+#include "torchtally/detail/support/units.hpp"
+
 namespace tt = torchtally;
 using tt::detail::steady_seconds;
 

@@ -4,7 +4,7 @@
 #include <span>
 #include <string>
 
-#include "torchtally/formats/safetensors_reader.hpp"
+#include "torchtally/detail/formats/safetensors_reader.hpp"
 
 namespace support {
 

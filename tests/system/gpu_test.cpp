@@ -4,7 +4,7 @@
 #include <string_view>
 
 #include "system/stand_in.hpp"
-#include "torchtally/system/gpu_identity.hpp"
+#include "torchtally/system/detail/gpu_identity.hpp"
 #include "torchtally/system/peaks.hpp"
 
 namespace gpu_tests {

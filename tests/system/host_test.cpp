@@ -12,9 +12,9 @@
 #include <string>
 
 #include "support/files.hpp"
-#include "torchtally/system/host_reader.hpp"
-#include "torchtally/system/kernel_text.hpp"
-#include "torchtally/system/process_memory.hpp"
+#include "torchtally/system/detail/host_reader.hpp"
+#include "torchtally/system/detail/kernel_text.hpp"
+#include "torchtally/system/detail/process_memory.hpp"
 
 namespace host_tests {
 

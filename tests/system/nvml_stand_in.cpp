@@ -8,7 +8,7 @@
 #include <cstddef>
 #include <string_view>
 
-#include "torchtally/system/nvml.hpp"
+#include "torchtally/system/detail/nvml.hpp"
 
 using torchtally::detail::Nvml;
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "support/paths.hpp"
-#include "torchtally/system/platform.hpp"
+#include "torchtally/detail/support/os/platform.hpp"
 
 namespace support {
 

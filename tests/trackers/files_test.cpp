@@ -9,6 +9,7 @@
 #include "runs.hpp"
 #include "support/files.hpp"
 #include "support/refusal.hpp"
+#include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/sync.hpp"

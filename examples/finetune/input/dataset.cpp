@@ -9,9 +9,10 @@
 #include <utility>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/formats/json_text.hpp"
-#include "torchtally/formats/text_file.hpp"
-#include "torchtally/formats/words.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/json_text.hpp"
+#include "torchtally/detail/support/text_file.hpp"
+#include "torchtally/detail/support/words.hpp"
 
 namespace finetune {
 namespace {

@@ -5,11 +5,13 @@
 #include <string_view>
 #include <system_error>
 
-#include "torchtally/core/file.hpp"
-#include "torchtally/core/output_folder.hpp"
-#include "torchtally/formats/binary_file.hpp"
-#include "torchtally/formats/json_text.hpp"
-#include "torchtally/formats/safetensors_reader.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/folder/names.hpp"
+#include "torchtally/detail/folder/output_folder.hpp"
+#include "torchtally/detail/formats/safetensors_reader.hpp"
+#include "torchtally/detail/support/binary_file.hpp"
+#include "torchtally/detail/support/file.hpp"
+#include "torchtally/detail/support/json_text.hpp"
 
 namespace finetune {
 namespace {

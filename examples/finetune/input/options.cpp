@@ -8,6 +8,8 @@
 #include <vector>
 
 #include "torchtally/config/arguments.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/arguments.hpp"
 
 namespace finetune {
 namespace {

@@ -4,9 +4,10 @@
 #include <optional>
 #include <string>
 
-#include "torchtally/callbacks/memory_callback.hpp"
-#include "torchtally/system/host_limits.hpp"
-#include "torchtally/system/process_memory.hpp"
+#include "torchtally/callbacks/detail/memory_callback.hpp"
+#include "torchtally/detail/support/units.hpp"
+#include "torchtally/system/detail/host_limits.hpp"
+#include "torchtally/system/detail/process_memory.hpp"
 
 namespace torchtally {
 

@@ -9,7 +9,11 @@
 
 #include "torchtally/core/callback.hpp"
 #include "torchtally/core/json.hpp"
-#include "torchtally/formats/words.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/arguments.hpp"
+#include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/stop.hpp"
+#include "torchtally/detail/support/words.hpp"
 
 namespace torchtally {
 

@@ -4,7 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "torchtally/callbacks/memory_callback.hpp"
+#include "torchtally/callbacks/detail/memory_callback.hpp"
+#include "torchtally/detail/support/units.hpp"
 
 namespace torchtally {
 

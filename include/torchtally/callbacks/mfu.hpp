@@ -11,9 +11,10 @@
 #include <string_view>
 #include <utility>
 
+#include "torchtally/callbacks/detail/mfu_peaks.hpp"
 #include "torchtally/callbacks/mfu_options.hpp"
-#include "torchtally/callbacks/mfu_peaks.hpp"
 #include "torchtally/core/callback.hpp"
+#include "torchtally/detail/figures/counts.hpp"
 
 namespace torchtally {
 

@@ -7,6 +7,7 @@
 #include "torchtally/core/counts.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/precision.hpp"
+#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 

@@ -17,7 +17,10 @@
 #include "torchtally/core/environment.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/footprint.hpp"
-#include "torchtally/core/load_trace.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/weights.hpp"
+#include "torchtally/detail/support/clock.hpp"
+#include "torchtally/detail/time/load_trace.hpp"
 
 namespace torchtally {
 

@@ -8,9 +8,11 @@
 #include <string>
 #include <utility>
 
-#include "torchtally/callbacks/pace.hpp"
-#include "torchtally/callbacks/progress_line.hpp"
+#include "torchtally/callbacks/detail/pace.hpp"
+#include "torchtally/callbacks/detail/progress_line.hpp"
 #include "torchtally/core/callback.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/units.hpp"
 
 namespace torchtally {
 

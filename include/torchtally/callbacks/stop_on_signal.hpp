@@ -6,9 +6,9 @@
 #include <string>
 #include <utility>
 
-#include "torchtally/callbacks/interruption.hpp"
+#include "torchtally/callbacks/detail/interruption.hpp"
 #include "torchtally/core/callback.hpp"
-#include "torchtally/system/signals.hpp"
+#include "torchtally/detail/support/os/signals.hpp"
 
 namespace torchtally {
 

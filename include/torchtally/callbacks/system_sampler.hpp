@@ -16,8 +16,9 @@
 
 #include "torchtally/core/callback.hpp"
 #include "torchtally/core/error.hpp"
-#include "torchtally/system/gpu_reader.hpp"
-#include "torchtally/system/sampling_thread.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/system/detail/gpu_reader.hpp"
+#include "torchtally/system/detail/sampling_thread.hpp"
 
 namespace torchtally {
 

@@ -8,8 +8,9 @@
 #include <string>
 #include <utility>
 
-#include "torchtally/callbacks/interruption.hpp"
+#include "torchtally/callbacks/detail/interruption.hpp"
 #include "torchtally/core/callback.hpp"
+#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 

@@ -14,8 +14,11 @@
 #include <vector>
 
 #include "torchtally/core/callback.hpp"
-#include "torchtally/core/gather.hpp"
-#include "torchtally/core/output_folder.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/folder/names.hpp"
+#include "torchtally/detail/folder/output_folder.hpp"
+#include "torchtally/detail/ranks/gather.hpp"
+#include "torchtally/detail/support/json.hpp"
 
 namespace torchtally {
 

@@ -16,7 +16,8 @@
 #include <utility>
 
 #include "torchtally/core/callback.hpp"
-#include "torchtally/system/platform.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/os/platform.hpp"
 
 namespace torchtally {
 

@@ -7,6 +7,7 @@
 
 #include "torchtally/config/config.hpp"
 #include "torchtally/core/arguments.hpp"
+#include "torchtally/detail/support/arguments.hpp"
 
 namespace torchtally {
 namespace detail {

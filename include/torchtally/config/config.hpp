@@ -17,9 +17,10 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/config/document.hpp"
-#include "torchtally/config/values.hpp"
+#include "torchtally/config/detail/document.hpp"
+#include "torchtally/config/detail/values.hpp"
 #include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 

@@ -7,10 +7,10 @@
 
 #include "torchtally/callbacks/rules.hpp"
 #include "torchtally/config/arguments.hpp"
-#include "torchtally/config/built_in.hpp"
 #include "torchtally/config/config.hpp"
+#include "torchtally/config/detail/built_in.hpp"
+#include "torchtally/config/detail/recipes.hpp"
 #include "torchtally/config/monitor.hpp"
-#include "torchtally/config/recipes.hpp"
 #include "torchtally/core/run_setup.hpp"
 
 namespace torchtally {

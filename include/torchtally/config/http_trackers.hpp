@@ -5,7 +5,7 @@
 
 #include <memory>
 
-#include "torchtally/config/recipes.hpp"
+#include "torchtally/config/detail/recipes.hpp"
 #include "torchtally/trackers/aim.hpp"
 #include "torchtally/trackers/mlflow.hpp"
 

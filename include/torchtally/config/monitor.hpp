@@ -11,7 +11,9 @@
 
 #include "torchtally/config/config.hpp"
 #include "torchtally/core/callback.hpp"
-#include "torchtally/system/process_memory.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/units.hpp"
+#include "torchtally/system/detail/process_memory.hpp"
 
 namespace torchtally {
 

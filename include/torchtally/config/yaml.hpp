@@ -18,9 +18,10 @@
 #include <string_view>
 #include <utility>
 
-#include "torchtally/config/document.hpp"
-#include "torchtally/config/values.hpp"
+#include "torchtally/config/detail/document.hpp"
+#include "torchtally/config/detail/values.hpp"
 #include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally::detail {
 

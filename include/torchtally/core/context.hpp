@@ -12,12 +12,14 @@
 #include <vector>
 
 #include "torchtally/core/arguments.hpp"
-#include "torchtally/core/attachments.hpp"
 #include "torchtally/core/environment.hpp"
-#include "torchtally/core/rank_figures.hpp"
 #include "torchtally/core/state.hpp"
 #include "torchtally/core/system_feed.hpp"
-#include "torchtally/core/timeline.hpp"
+#include "torchtally/detail/face/attachments.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/ranks/rank_figures.hpp"
+#include "torchtally/detail/support/environment.hpp"
+#include "torchtally/detail/time/timeline.hpp"
 
 namespace torchtally {
 

@@ -78,9 +78,4 @@ class Device {
   virtual std::unique_ptr<OperatorCounter> make_operator_counter() { return nullptr; }
 };
 
-namespace detail {
-
-constexpr double to_gib(std::int64_t bytes) { return static_cast<double>(bytes) / (1024.0 * 1024.0 * 1024.0); }
-
-}  // namespace detail
 }  // namespace torchtally

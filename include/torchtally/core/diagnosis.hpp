@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <vector>
 
-#include "torchtally/core/findings_on_health.hpp"
-#include "torchtally/core/findings_on_time.hpp"
+#include "torchtally/detail/figures/findings_on_health.hpp"
+#include "torchtally/detail/figures/findings_on_time.hpp"
 
 namespace torchtally {
 

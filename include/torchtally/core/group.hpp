@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 

@@ -63,18 +63,6 @@ class SpanObserver {
   virtual void on_span(const Span& span) noexcept = 0;
 };
 
-namespace detail {
-
-/// Among the callbacks' times, but a cost that a process pays once.
-inline constexpr std::string_view peak_measurement_account = "measuring the peak";
-
-/// In the order of Phase.
-inline constexpr std::array<double TimeLedger::*, phase_names.size()> phase_members{
-    &TimeLedger::data,       &TimeLedger::step,      &TimeLedger::evaluate,
-    &TimeLedger::checkpoint, &TimeLedger::callbacks, &TimeLedger::other};
-
-}  // namespace detail
-
 /// This process's times with its first step set apart, as that step pays for warm-up.
 struct SteadyTimes {
   /// The first step and its wait for data.

@@ -13,9 +13,10 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/core/aggregate.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/value.hpp"
+#include "torchtally/detail/face/aggregate.hpp"
+#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 
@@ -195,29 +196,4 @@ class Logs {
   std::vector<std::string> spare_keys_;
 };
 
-namespace detail {
-
-struct LogsAccess {
-  /// Reads tensors and closes aggregates, which leaves plain numbers and texts. Rates cover `seconds`.
-  static void resolve(Logs& logs, double seconds) {
-    bool any_absent = false;
-    for (Logs::Entry& entry : logs.entries_) {
-      if (entry.value.resolve(seconds)) continue;
-      entry.key.clear();
-      any_absent = true;
-    }
-    if (!any_absent) return;
-    std::erase_if(logs.entries_, [](const Logs::Entry& entry) { return entry.key.empty(); });
-    logs.reindex();
-  }
-
-  static void shrink(Logs& logs) {
-    logs.entries_.shrink_to_fit();
-    logs.spare_keys_ = {};
-  }
-
-  static const Aggregate* open_aggregate(const Value& value) { return value.aggregate(); }
-};
-
-}  // namespace detail
 }  // namespace torchtally

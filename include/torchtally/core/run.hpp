@@ -17,13 +17,15 @@
 #include <vector>
 
 #include "torchtally/core/diagnosis.hpp"
-#include "torchtally/core/launch.hpp"
-#include "torchtally/core/metrics_file.hpp"
-#include "torchtally/core/ranks.hpp"
 #include "torchtally/core/run_setup.hpp"
-#include "torchtally/core/saved_run.hpp"
-#include "torchtally/core/summary.hpp"
-#include "torchtally/core/summary_text.hpp"
+#include "torchtally/detail/figures/summary.hpp"
+#include "torchtally/detail/figures/summary_text.hpp"
+#include "torchtally/detail/folder/metrics_file.hpp"
+#include "torchtally/detail/folder/train_output_file.hpp"
+#include "torchtally/detail/ranks/launch.hpp"
+#include "torchtally/detail/ranks/ranks.hpp"
+#include "torchtally/detail/run/saved_run.hpp"
+#include "torchtally/detail/support/arguments.hpp"
 
 namespace torchtally {
 

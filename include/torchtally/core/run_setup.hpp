@@ -11,8 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/core/hooks.hpp"
 #include "torchtally/core/tracker.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/hooks.hpp"
 
 namespace torchtally {
 

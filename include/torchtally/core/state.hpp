@@ -5,8 +5,8 @@
 #include <string>
 #include <utility>
 
-#include "torchtally/core/aggregate.hpp"
 #include "torchtally/core/counts.hpp"
+#include "torchtally/detail/face/aggregate.hpp"
 
 namespace torchtally {
 
@@ -53,16 +53,5 @@ struct Control {
   /// With should_stop: the run is interrupted and not done. Trackers close as killed, and a resumed run goes on.
   bool killed = false;
 };
-
-namespace detail {
-
-/// A stop that a resume does not undo. The first reason stands, unless it was only an interruption's.
-inline void stop_for_good(Control& control, std::string reason) {
-  if (!control.should_stop || control.killed) control.stop_reason = std::move(reason);
-  control.should_stop = true;
-  control.killed = false;
-}
-
-}  // namespace detail
 
 }  // namespace torchtally

@@ -7,9 +7,10 @@
 #include <string>
 #include <utility>
 
-#include "torchtally/core/publisher.hpp"
-#include "torchtally/core/pulse.hpp"
-#include "torchtally/core/warnings.hpp"
+#include "torchtally/detail/delivery/publisher.hpp"
+#include "torchtally/detail/figures/logs_access.hpp"
+#include "torchtally/detail/support/warnings.hpp"
+#include "torchtally/detail/time/pulse.hpp"
 
 namespace torchtally {
 

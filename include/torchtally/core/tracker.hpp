@@ -12,10 +12,10 @@
 #include <typeinfo>
 
 #include "torchtally/core/arguments.hpp"
-#include "torchtally/core/attachments.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/record.hpp"
 #include "torchtally/core/resume_point.hpp"
+#include "torchtally/detail/face/attachments.hpp"
 
 namespace torchtally {
 
@@ -117,22 +117,4 @@ inline void to_json(nlohmann::json& json, const TrackerReport& report) {
           {"ended", report.ended}};
 }
 
-namespace detail {
-
-/// Thrown by flush() where all of the batch arrived but so many records.
-class PartlyRefused : public IoError {
- public:
-  PartlyRefused(const std::string& message, std::size_t records) : IoError(message), records_(records) {}
-
-  [[nodiscard]] std::size_t records() const { return records_; }
-
- private:
-  std::size_t records_;
-};
-
-inline std::int64_t unix_milliseconds(std::chrono::system_clock::time_point time) {
-  return std::chrono::floor<std::chrono::milliseconds>(time.time_since_epoch()).count();
-}
-
-}  // namespace detail
 }  // namespace torchtally

@@ -10,12 +10,15 @@
 #include <string_view>
 #include <vector>
 
-#include "torchtally/core/file.hpp"
 #include "torchtally/core/finding.hpp"
 #include "torchtally/core/json.hpp"
 #include "torchtally/core/ledger.hpp"
 #include "torchtally/core/record.hpp"
 #include "torchtally/core/tracker.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/file.hpp"
+#include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/time/phases.hpp"
 
 namespace torchtally {
 
@@ -87,21 +90,6 @@ inline nlohmann::json to_json_without_history(const TrainOutput& output) {
   if (output.status) json["status"] = to_string(*output.status);
   if (output.num_input_tokens_seen) json["num_input_tokens_seen"] = *output.num_input_tokens_seen;
   return json;
-}
-
-/// The history goes last and a line at a time: a person reads the top, and a tree of it would be large.
-inline void write_train_output(const TrainOutput& output, const std::filesystem::path& path) {
-  replace_file(path, [&](OutputFile& file) {
-    const std::string head = dump(to_json_without_history(output), 2);
-    file.write(std::string_view{head}.substr(0, head.rfind('\n')));
-    file.write(",\n  \"log_history\": [");
-    std::string_view separator = "\n    ";
-    for (const Record& record : output.log_history) {
-      file.write(std::exchange(separator, ",\n    "));
-      file.write(to_json_line(record));
-    }
-    file.write("\n  ]\n}\n");
-  });
 }
 
 inline std::string to_display(const Value& value) {

@@ -9,8 +9,8 @@
 #include <utility>
 #include <variant>
 
-#include "torchtally/core/aggregate.hpp"
 #include "torchtally/core/scalar.hpp"
+#include "torchtally/detail/face/aggregate.hpp"
 
 namespace torchtally {
 

@@ -12,7 +12,8 @@
 #include <vector>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/data/shuffle.hpp"
+#include "torchtally/data/detail/shuffle.hpp"
+#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 

@@ -11,7 +11,10 @@
 #include <vector>
 
 #include "torchtally/core/train_output.hpp"
-#include "torchtally/formats/metrics_reader.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/folder/metrics_line.hpp"
+#include "torchtally/detail/folder/metrics_reader.hpp"
+#include "torchtally/detail/time/phases.hpp"
 
 namespace torchtally {
 namespace detail {

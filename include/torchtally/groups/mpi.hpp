@@ -22,8 +22,10 @@
 #include <vector>
 
 #include "torchtally/core/environment.hpp"
-#include "torchtally/groups/engines.hpp"
-#include "torchtally/groups/mpi_sliced_sum.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/clock.hpp"
+#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/groups/detail/mpi_sliced_sum.hpp"
 
 namespace torchtally {
 

@@ -7,7 +7,8 @@
 #include <utility>
 
 #include "torchtally/core/callback.hpp"
-#include "torchtally/report/page.hpp"
+#include "torchtally/detail/folder/names.hpp"
+#include "torchtally/report/detail/page.hpp"
 
 namespace torchtally {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "torchtally/system/platform.hpp"
+#include "torchtally/detail/support/os/platform.hpp"
 
 namespace torchtally {
 

@@ -14,8 +14,9 @@
 #include <vector>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/system/single_threaded.hpp"
-#include "torchtally/torch/gradients.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/system/detail/single_threaded.hpp"
+#include "torchtally/torch/detail/update/gradients.hpp"
 
 namespace torchtally {
 

@@ -10,7 +10,9 @@
 #include <vector>
 
 #include "torchtally/core/environment.hpp"
-#include "torchtally/torch/group_tensors.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/terminal.hpp"
+#include "torchtally/torch/detail/ranks/group_tensors.hpp"
 
 namespace torchtally {
 namespace detail {

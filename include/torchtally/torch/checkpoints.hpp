@@ -13,14 +13,17 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/callbacks/best_checkpoint.hpp"
-#include "torchtally/core/resume_settings.hpp"
+#include "torchtally/callbacks/detail/best_checkpoint.hpp"
 #include "torchtally/core/run.hpp"
-#include "torchtally/formats/checkpoint_folder.hpp"
-#include "torchtally/formats/json_text.hpp"
-#include "torchtally/torch/checkpoint_ranks.hpp"
-#include "torchtally/torch/optimizer_state.hpp"
-#include "torchtally/torch/random_state.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/formats/checkpoint_folder.hpp"
+#include "torchtally/detail/run/resume_settings.hpp"
+#include "torchtally/detail/support/arguments.hpp"
+#include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/json_text.hpp"
+#include "torchtally/torch/detail/checkpoint/checkpoint_ranks.hpp"
+#include "torchtally/torch/detail/checkpoint/optimizer_state.hpp"
+#include "torchtally/torch/detail/checkpoint/random_state.hpp"
 
 namespace torchtally {
 

@@ -9,7 +9,8 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/torch/model.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/torch/detail/face/model.hpp"
 
 namespace torchtally {
 namespace detail {

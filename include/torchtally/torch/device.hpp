@@ -17,11 +17,12 @@
 
 #include "torchtally/core/environment.hpp"
 #include "torchtally/core/footprint.hpp"
-#include "torchtally/system/gpu_identity.hpp"
-#include "torchtally/system/host_limits.hpp"
+#include "torchtally/detail/face/weights.hpp"
+#include "torchtally/system/detail/gpu_identity.hpp"
+#include "torchtally/system/detail/host_limits.hpp"
+#include "torchtally/torch/detail/face/tensor_scalar.hpp"
+#include "torchtally/torch/detail/flops/peak_measurement.hpp"
 #include "torchtally/torch/operator_counter.hpp"
-#include "torchtally/torch/peak_measurement.hpp"
-#include "torchtally/torch/tensor_scalar.hpp"
 
 namespace torchtally {
 namespace detail {

@@ -7,7 +7,8 @@
 #include <cstdint>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/torch/cpu_loops.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/torch/detail/kernels/cpu_loops.hpp"
 
 namespace torchtally {
 namespace detail {

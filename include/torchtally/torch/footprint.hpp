@@ -10,8 +10,9 @@
 #include <vector>
 
 #include "torchtally/core/footprint.hpp"
-#include "torchtally/torch/model.hpp"
-#include "torchtally/torch/optimizer_fields.hpp"
+#include "torchtally/detail/face/weights.hpp"
+#include "torchtally/torch/detail/face/model.hpp"
+#include "torchtally/torch/detail/update/optimizer_fields.hpp"
 
 namespace torchtally {
 namespace detail {

@@ -8,7 +8,9 @@
 #include <optional>
 #include <thread>
 
-#include "torchtally/groups/engines.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/os/variables.hpp"
+#include "torchtally/groups/detail/engines.hpp"
 #include "torchtally/torch/device.hpp"
 
 namespace torchtally {

@@ -10,6 +10,7 @@
 #include <optional>
 
 #include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/fail.hpp"
 #include "torchtally/torch/adamw.hpp"
 
 namespace torchtally {

@@ -6,9 +6,9 @@
 #include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
 #include <utility>
 
-#include "torchtally/groups/engines.hpp"
+#include "torchtally/groups/detail/engines.hpp"
 #include "torchtally/torch/c10d_group.hpp"
-#include "torchtally/torch/c10d_store.hpp"
+#include "torchtally/torch/detail/ranks/c10d_store.hpp"
 
 namespace torchtally::detail {
 

@@ -9,7 +9,8 @@
 #include <vector>
 
 #include "torchtally/core/device.hpp"
-#include "torchtally/torch/flop_tap.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/torch/detail/flops/flop_tap.hpp"
 
 namespace torchtally {
 

@@ -13,9 +13,10 @@
 #include <type_traits>
 #include <utility>
 
-#include "torchtally/data/read_ahead.hpp"
-#include "torchtally/torch/batch_tensors.hpp"
-#include "torchtally/torch/batches.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/read_ahead.hpp"
+#include "torchtally/torch/detail/face/batch_tensors.hpp"
+#include "torchtally/torch/detail/face/batches.hpp"
 
 namespace torchtally {
 

@@ -17,9 +17,10 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/formats/safetensors_reader.hpp"
-#include "torchtally/formats/safetensors_writer.hpp"
-#include "torchtally/torch/safetensors_tensors.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/formats/safetensors_reader.hpp"
+#include "torchtally/detail/formats/safetensors_writer.hpp"
+#include "torchtally/torch/detail/checkpoint/safetensors_tensors.hpp"
 
 namespace torchtally {
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "torchtally/core/group.hpp"
-#include "torchtally/data/shuffle.hpp"
+#include "torchtally/data/detail/shuffle.hpp"
 
 namespace torchtally {
 namespace detail {

@@ -10,8 +10,9 @@
 #include <utility>
 
 #include "torchtally/core/group.hpp"
-#include "torchtally/torch/batches.hpp"
-#include "torchtally/torch/random_state.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/torch/detail/checkpoint/random_state.hpp"
+#include "torchtally/torch/detail/face/batches.hpp"
 
 namespace torchtally {
 namespace detail {

@@ -9,8 +9,9 @@
 
 #include "torchtally/core/context.hpp"
 #include "torchtally/core/counts.hpp"
+#include "torchtally/detail/figures/counts.hpp"
+#include "torchtally/torch/detail/face/tensor_scalar.hpp"
 #include "torchtally/torch/mixed_precision.hpp"
-#include "torchtally/torch/tensor_scalar.hpp"
 
 namespace torchtally {
 

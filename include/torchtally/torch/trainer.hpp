@@ -16,16 +16,19 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/core/epoch_plan.hpp"
 #include "torchtally/core/run.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/run/epoch_plan.hpp"
+#include "torchtally/detail/support/arguments.hpp"
+#include "torchtally/detail/support/clock.hpp"
 #include "torchtally/torch/checkpoints.hpp"
+#include "torchtally/torch/detail/loop/evaluation.hpp"
+#include "torchtally/torch/detail/loop/job_windows.hpp"
+#include "torchtally/torch/detail/loop/out_of_memory.hpp"
+#include "torchtally/torch/detail/ranks/replica.hpp"
+#include "torchtally/torch/detail/update/updater.hpp"
 #include "torchtally/torch/device.hpp"
-#include "torchtally/torch/evaluation.hpp"
 #include "torchtally/torch/footprint.hpp"
-#include "torchtally/torch/job_windows.hpp"
-#include "torchtally/torch/out_of_memory.hpp"
-#include "torchtally/torch/replica.hpp"
-#include "torchtally/torch/updater.hpp"
 
 namespace torchtally {
 namespace detail {

@@ -11,7 +11,9 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/core/batch_tracker.hpp"
+#include "torchtally/detail/face/batch_tracker.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/clock.hpp"
 #include "torchtally/trackers/detail/aim_writer.hpp"
 #include "torchtally/trackers/detail/server.hpp"
 

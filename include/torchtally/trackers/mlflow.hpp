@@ -11,7 +11,10 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/core/batch_tracker.hpp"
+#include "torchtally/detail/delivery/partly_refused.hpp"
+#include "torchtally/detail/face/batch_tracker.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/clock.hpp"
 #include "torchtally/trackers/detail/mlflow_client.hpp"
 #include "torchtally/trackers/detail/mlflow_names.hpp"
 #include "torchtally/trackers/detail/series.hpp"

@@ -8,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "torchtally/detail/face/fail.hpp"
 #include "torchtally/trackers/detail/server.hpp"
 
 namespace torchtally {

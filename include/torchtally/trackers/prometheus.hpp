@@ -10,7 +10,10 @@
 #include <string_view>
 #include <utility>
 
-#include "torchtally/core/batch_tracker.hpp"
+#include "torchtally/detail/delivery/growing_file.hpp"
+#include "torchtally/detail/face/batch_tracker.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/clock.hpp"
 #include "torchtally/trackers/detail/series.hpp"
 
 namespace torchtally {

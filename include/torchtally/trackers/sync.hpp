@@ -10,9 +10,13 @@
 #include <thread>
 #include <utility>
 
-#include "torchtally/core/record_queue.hpp"
-#include "torchtally/core/run_manifest.hpp"
-#include "torchtally/formats/metrics_reader.hpp"
+#include "torchtally/detail/delivery/partly_refused.hpp"
+#include "torchtally/detail/delivery/record_queue.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/folder/manifest.hpp"
+#include "torchtally/detail/folder/metrics_reader.hpp"
+#include "torchtally/detail/folder/names.hpp"
+#include "torchtally/detail/support/clock.hpp"
 
 namespace torchtally {
 

@@ -11,7 +11,11 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/core/batch_tracker.hpp"
+#include "torchtally/detail/delivery/growing_file.hpp"
+#include "torchtally/detail/face/batch_tracker.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/clock.hpp"
+#include "torchtally/detail/support/json.hpp"
 #include "torchtally/trackers/detail/event_cut.hpp"
 #include "torchtally/trackers/detail/event_file.hpp"
 #include "torchtally/trackers/detail/series.hpp"

@@ -12,6 +12,8 @@
 #include "gpt2.hpp"
 #include "train.hpp"
 
+#include "torchtally/detail/support/clock.hpp"
+
 namespace tt = torchtally;
 namespace fs = std::filesystem;
 using nlohmann::json;

@@ -7,7 +7,8 @@
 #include <string_view>
 #include <utility>
 
-#include "torchtally/core/run_manifest.hpp"
+#include "torchtally/detail/folder/manifest.hpp"
+#include "torchtally/detail/support/json.hpp"
 #include "torchtally/trackers/detail/aim_codec.hpp"
 #include "torchtally/trackers/detail/http.hpp"
 #include "torchtally/trackers/detail/text.hpp"

@@ -19,6 +19,7 @@
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/tracker.hpp"
+#include "torchtally/detail/face/fail.hpp"
 #include "torchtally/trackers/detail/text.hpp"
 
 namespace torchtally::detail {

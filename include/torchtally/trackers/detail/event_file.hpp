@@ -9,7 +9,7 @@
 #include <string>
 #include <string_view>
 
-#include "torchtally/formats/crc32c.hpp"
+#include "torchtally/detail/formats/crc32c.hpp"
 #include "torchtally/trackers/detail/bytes.hpp"
 #include "torchtally/trackers/detail/text.hpp"
 

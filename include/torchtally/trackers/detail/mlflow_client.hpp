@@ -12,6 +12,8 @@
 #include <utility>
 #include <vector>
 
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/json.hpp"
 #include "torchtally/trackers/detail/http.hpp"
 #include "torchtally/trackers/detail/text.hpp"
 

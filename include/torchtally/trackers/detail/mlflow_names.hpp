@@ -9,7 +9,7 @@
 #include <string_view>
 #include <utility>
 
-#include "torchtally/formats/text_encoding.hpp"
+#include "torchtally/detail/support/text_encoding.hpp"
 #include "torchtally/trackers/detail/blake2b.hpp"
 #include "torchtally/trackers/detail/series.hpp"
 

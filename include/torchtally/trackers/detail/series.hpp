@@ -11,8 +11,9 @@
 #include <string_view>
 #include <system_error>
 
-#include "torchtally/core/file.hpp"
 #include "torchtally/core/tracker.hpp"
+#include "torchtally/detail/support/clock.hpp"
+#include "torchtally/detail/support/file.hpp"
 #include "torchtally/trackers/detail/text.hpp"
 
 // What the trackers share: how records become named series of points, and how a run is described.

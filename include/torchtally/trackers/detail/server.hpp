@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/fail.hpp"
 #include "torchtally/trackers/detail/bytes.hpp"
 #include "torchtally/trackers/detail/curl.hpp"
 

@@ -6,7 +6,8 @@
 #include <string_view>
 
 #include "torchtally/core/json.hpp"
-#include "torchtally/formats/text_encoding.hpp"
+#include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/text_encoding.hpp"
 
 namespace torchtally::detail {
 

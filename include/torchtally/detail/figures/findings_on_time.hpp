@@ -1,0 +1,111 @@
+#pragma once
+
+// The findings that the ledger gives evidence for.
+
+#include <algorithm>
+#include <cmath>
+#include <string>
+#include <vector>
+
+#include "torchtally/core/train_output.hpp"
+#include "torchtally/detail/support/units.hpp"
+#include "torchtally/detail/time/phases.hpp"
+
+namespace torchtally::detail::findings {
+
+using Findings = std::vector<Finding>;
+
+/// Less than a quarter of a second is within the noise of starting up.
+inline bool is_worth_it(double gain, const TrainOutput& output, double least_share = 0.1) {
+  return gain >= 0.25 && gain >= least_share * output.train_runtime;
+}
+
+inline std::string share_of_run(double seconds, const TrainOutput& output) {
+  return fmt::format("{}, {} of the run", format_duration(seconds), format_percent(seconds / output.train_runtime));
+}
+
+/// What grows with the batch and shrinks with the precision.
+inline double model_seconds(const TrainOutput& output) {
+  double seconds = output.time.step;
+  for (const char* part : {"optimizer", "communication"}) {
+    if (const auto found = output.step_parts.find(part); found != output.step_parts.end()) seconds -= found->second;
+  }
+  return seconds;
+}
+
+inline void data_wait(const TrainOutput& output, Findings& found) {
+  const double waited = output.time.data - output.metrics.number("first_data_time").value_or(0);
+  if (!is_worth_it(waited, output)) return;
+  found.push_back(
+      {"data_wait", "Training waits for data",
+       fmt::format("Waiting took {}, or {} a step.", share_of_run(waited, output),
+                   format_duration(waited / static_cast<double>(std::max<std::int64_t>(output.global_step - 1, 1)))),
+       waited, "Read ahead with tt::Prefetch, give the loader more workers, or prepare the data beforehand."});
+}
+
+inline void padding(const TrainOutput& output, Findings& found) {
+  const double fraction = output.metrics.number("padding_fraction").value_or(0);
+  const double gain = fraction * model_seconds(output);
+  if (fraction < 0.25 || !is_worth_it(gain, output)) return;
+  found.push_back({"padding", "Much of each batch is padding",
+                   fmt::format("{} of the positions held no token.", format_percent(fraction)), gain,
+                   "Batch rows of like length together, as tt::LengthBatches does, or pack them."});
+}
+
+inline void slow_callbacks(const TrainOutput& output, Findings& found) {
+  for (const auto& [name, seconds] : output.callback_times) {
+    if (name == peak_measurement_account || !is_worth_it(seconds, output)) continue;
+    found.push_back({"slow_callback", "A callback is slow: " + name,
+                     fmt::format("Its hooks took {}.", share_of_run(seconds, output)), seconds,
+                     "Do its work less often, as in on_log, or move it to a tracker, which has its own thread."});
+  }
+}
+
+inline void frequent_checkpoints(const TrainOutput& output, Findings& found) {
+  if (output.checkpoints < 2) return;
+  const double gain = output.time.checkpoint * (1 - 1 / static_cast<double>(output.checkpoints));
+  if (!is_worth_it(gain, output)) return;
+  found.push_back({"frequent_checkpoints", "Checkpoints are saved too often",
+                   fmt::format("{} checkpoints held training up for {}.", format_whole(output.checkpoints),
+                               share_of_run(output.time.checkpoint, output)),
+                   gain, "Raise save_steps, or use save_seconds; keep save_in_background on, and use a faster disk."});
+}
+
+inline void frequent_evaluation(const TrainOutput& output, Findings& found) {
+  const auto count = std::count_if(output.log_history.begin(), output.log_history.end(),
+                                   [](const Record& record) { return record.kind == RecordKind::eval; });
+  if (count < 2) return;
+  const double gain = output.time.evaluate * (1 - 1 / static_cast<double>(count));
+  if (!is_worth_it(gain, output, 0.2)) return;
+  found.push_back(
+      {"frequent_evaluation", "Evaluation runs too often",
+       fmt::format("{} evaluations took {}.", format_whole(count), share_of_run(output.time.evaluate, output)), gain,
+       "Raise eval_steps, or evaluate on fewer samples."});
+}
+
+inline void full_precision(const TrainOutput& output, Findings& found) {
+  const auto in_bf16 = output.metrics.number("peak_flops_bf16");
+  const auto peak = output.metrics.number("peak_flops");
+  const std::string precision = output.metrics.text("peak_flops_precision").value_or("");
+  if (!in_bf16 || !peak || (precision != "fp32" && precision != "tf32" && precision != "fp32+tf32")) return;
+  const double gain = model_seconds(output) * (1 - *peak / *in_bf16);
+  if (!is_worth_it(gain, output)) return;
+  found.push_back({"full_precision", "The model runs in fp32 on a device that has bf16",
+                   fmt::format("Its products ran in {}, whose peak is {}/s; in bf16 it is {}/s.", precision,
+                               format_flops(*peak), format_flops(*in_bf16)),
+                   gain, "Set bf16, or put tt::Autocast around the forward pass."});
+}
+
+inline void straggler(const TrainOutput& output, Findings& found) {
+  const double score = output.metrics.number("straggler_score").value_or(1);
+  const double waited = output.metrics.number("rank_wait_time").value_or(0);
+  const double gain = (output.time.working() + output.time.callbacks) * (1 - 1 / score);
+  if (!(score >= 1.2) || !is_worth_it(gain, output)) return;
+  found.push_back(
+      {"straggler", fmt::format("Rank {} holds the others back", output.metrics.number("straggler_rank").value_or(0)),
+       fmt::format("Its own work took {:.2f} times as long as the others', and a rank waited {} on average.", score,
+                   format_duration(waited)),
+       gain, "Look at that rank's machine and device, the size of its batches, and callbacks that only it has."});
+}
+
+}  // namespace torchtally::detail::findings

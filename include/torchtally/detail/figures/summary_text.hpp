@@ -1,0 +1,143 @@
+#pragma once
+
+// A TrainOutput as fmt prints it: plain text that fits 80 columns. Rows have the names of the keys behind them.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "torchtally/core/train_output.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/units.hpp"
+
+namespace torchtally::detail {
+
+inline constexpr std::size_t text_columns = 80;
+
+/// Whole lines, broken at spaces.
+inline std::string wrapped(std::string_view text, std::string_view first_indent, std::string_view indent) {
+  std::string lines;
+  for (std::string_view lead = first_indent; !text.empty(); lead = indent) {
+    const std::size_t room = text_columns - lead.size();
+    std::size_t end = text.size() <= room ? text.size() : text.rfind(' ', room);
+    if (end == std::string_view::npos) end = std::min(text.find(' '), text.size());
+    lines.append(lead).append(text.substr(0, end)) += '\n';
+    text.remove_prefix(std::min(end + 1, text.size()));
+  }
+  return lines;
+}
+
+inline std::string figures_text(const TrainOutput& output) {
+  using Format = std::string (*)(double);
+  const Logs& logs = output.metrics;
+  const auto note = [&](const char* key, Format format, const char* after) {
+    const auto value = logs.number(key);
+    return value ? format(*value) + after : std::string{};
+  };
+  std::string text;
+  const auto row = [&](std::string_view name, std::optional<double> value, Format format,
+                       const std::string& more = "") {
+    if (value) text += fmt::format("{:<25}{:>10}{}{}\n", name, format(*value), more.empty() ? "" : "   ", more);
+    return value.has_value();
+  };
+  const auto logged = [&](const char* key, Format format, const std::string& more = "") {
+    return row(key, logs.number(key), format, more);
+  };
+
+  text += fmt::format("{:<25}{:>10}   {}\n", "global_step", format_whole(output.global_step),
+                      printable(output.stop_reason));
+  row("train_runtime", output.train_runtime, format_duration, note("train_steps_per_second", format_count, " steps/s"));
+  row("training_loss", output.training_loss, format_number);
+  const auto evaluation = std::find_if(output.log_history.rbegin(), output.log_history.rend(),
+                                       [](const Record& record) { return record.kind == RecordKind::eval; });
+  if (evaluation != output.log_history.rend()) {
+    row("eval_loss", evaluation->logs.number("eval_loss"), format_number, "at step " + format_whole(evaluation->step));
+  }
+  if (!row("input_tokens_per_second", output.input_tokens_per_second, format_count,
+           note("num_input_tokens_seen", format_count, " tokens"))) {
+    row("train_samples_per_second", output.train_samples_per_second, format_count);
+  }
+  if (logs.number("padding_fraction") > 0) logged("padding_fraction", format_percent);
+  const std::string source = logs.text("peak_flops_source").value_or("");
+  logged("mfu", format_percent,
+         fmt::format("of {} ({})", note("peak_flops", format_flops, "/s"),
+                     source == "table" ? "listed" : printable(source)));
+  logged("total_flops", format_flops, printable(logs.text("flops_source").value_or("")));
+  logged("gpu_memory_peak_gib", format_gib);
+  logged("cpu_memory_peak_gib", format_gib);
+  row("model_load_time", output.model_load_time, format_duration, note("model_load_bytes", format_bytes, ""));
+  logged("energy_joules", format_count, note("tokens_per_joule", format_count, " tokens a joule"));
+  logged("world_size", format_count, note("rank_wait_time", format_duration, " waiting for each other"));
+  if (logs.number("lost_time") > 0)
+    logged("goodput", format_percent, note("lost_time", format_duration, " lost to restarts"));
+  return text;
+}
+
+/// One bar, and a line for each of its parts that shows.
+inline std::string ledger_text(const TimeLedger& ledger) {
+  struct Part {
+    char mark;
+    std::string name;
+    double seconds;
+  };
+  std::vector<Part> parts{{'#', "step", ledger.step}};
+  for (const auto& [name, seconds] : ledger.named) parts.push_back({'=', printable(name), seconds});
+  parts.insert(parts.end(), {{'d', "data", ledger.data},
+                             {'e', "evaluate", ledger.evaluate},
+                             {'s', "checkpoint", ledger.checkpoint},
+                             {'c', "callbacks", ledger.callbacks},
+                             {'.', "other", ledger.other}});
+  const double total = ledger.total();
+  if (!(total > 0) || !std::isfinite(total)) return "";
+  constexpr double cells = 60;
+  std::string bar;
+  std::string legend;
+  double so_far = 0;
+  for (const auto& [mark, name, seconds] : parts) {
+    if (!(seconds > 0)) continue;
+    so_far += seconds;
+    bar.resize(static_cast<std::size_t>(std::lround(cells * std::min(so_far / total, 1.0))), mark);
+    if (seconds / total < 0.0005) continue;
+    legend += fmt::format(" {} {:<22}{:>10}   {:>5}\n", mark, name, format_duration(seconds),
+                          format_percent(seconds / total));
+  }
+  return fmt::format("\n[{}]\n{}", bar, legend);
+}
+
+inline std::string findings_text(const TrainOutput& output) {
+  std::string text;
+  for (const Finding& finding : output.findings) {
+    const std::string gain =
+        finding.gain_seconds ? fmt::format(" (could save up to {})", format_duration(*finding.gain_seconds)) : "";
+    text += '\n' + wrapped(printable(finding.title) + gain, "! ", "  ");
+    text += wrapped(printable(finding.evidence + ' ' + finding.advice), "  ", "  ");
+  }
+  for (const TrackerReport& tracker : output.trackers) {
+    if (tracker.undelivered > 0)
+      text += fmt::format("\n! {} records did not reach {}\n", tracker.undelivered, printable(tracker.name));
+  }
+  return text;
+}
+
+inline std::string summary_text(const TrainOutput& output) {
+  std::string text = figures_text(output) + ledger_text(output.time) + findings_text(output);
+  text.pop_back();
+  return text;
+}
+
+}  // namespace torchtally::detail
+
+/// The main figures, the ledger and the findings. Format `metrics` for every key.
+template <>
+struct fmt::formatter<torchtally::TrainOutput> : fmt::formatter<std::string_view> {
+  template <class FormatContext>
+  auto format(const torchtally::TrainOutput& output, FormatContext& context) const {
+    return fmt::formatter<std::string_view>::format(torchtally::detail::summary_text(output), context);
+  }
+};

@@ -1,0 +1,58 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string_view>
+
+#include "torchtally/core/arguments.hpp"
+
+namespace torchtally::detail {
+
+/// Calls visit(name, field) for each field, for code that reads or writes them all.
+template <class Arguments, class Visitor>
+void for_each_argument(Arguments& args, const Visitor& visit) {
+  visit("output_dir", args.output_dir);
+  visit("overwrite_output_dir", args.overwrite_output_dir);
+  visit("run_name", args.run_name);
+  visit("num_train_epochs", args.num_train_epochs);
+  visit("max_steps", args.max_steps);
+  visit("steps_per_epoch", args.steps_per_epoch);
+  visit("gradient_accumulation_steps", args.gradient_accumulation_steps);
+  visit("max_grad_norm", args.max_grad_norm);
+  visit("lr_scheduler_type", args.lr_scheduler_type);
+  visit("warmup_steps", args.warmup_steps);
+  visit("logging_strategy", args.logging_strategy);
+  visit("logging_steps", args.logging_steps);
+  visit("eval_strategy", args.eval_strategy);
+  visit("eval_steps", args.eval_steps);
+  visit("save_strategy", args.save_strategy);
+  visit("save_steps", args.save_steps);
+  visit("save_seconds", args.save_seconds);
+  visit("save_total_limit", args.save_total_limit);
+  visit("save_in_background", args.save_in_background);
+  visit("metric_for_best_model", args.metric_for_best_model);
+  visit("greater_is_better", args.greater_is_better);
+  visit("load_best_model_at_end", args.load_best_model_at_end);
+  visit("resume_from_checkpoint", args.resume_from_checkpoint);
+  visit("seed", args.seed);
+  visit("bf16", args.bf16);
+  visit("fp16", args.fp16);
+  visit("on_nonfinite", args.on_nonfinite);
+  visit("tracker_close_timeout", args.tracker_close_timeout);
+}
+
+inline IntervalStrategy evaluation_strategy(const TrainingArguments& args) {
+  return args.eval_strategy.value_or(args.eval_steps ? IntervalStrategy::steps : IntervalStrategy::no);
+}
+
+inline IntervalStrategy save_strategy(const TrainingArguments& args) {
+  return args.save_strategy.value_or(args.save_steps ? IntervalStrategy::steps : IntervalStrategy::no);
+}
+
+inline std::int64_t save_steps(const TrainingArguments& args) { return args.save_steps.value_or(500); }
+
+inline bool greater_is_better(std::string_view metric, std::optional<bool> given) {
+  return given.value_or(!metric.ends_with("loss"));
+}
+
+}  // namespace torchtally::detail

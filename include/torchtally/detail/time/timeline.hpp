@@ -1,0 +1,234 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/environment.hpp"
+#include "torchtally/detail/time/accounts.hpp"
+#include "torchtally/detail/time/stopwatch.hpp"
+
+namespace torchtally {
+
+class Run;
+
+namespace detail {
+
+/// Books every instant of a run to one account: that of the innermost open scope.
+class Timeline {
+ public:
+  using ScopeId = std::uint64_t;
+
+  Timeline(const Environment& environment, std::shared_ptr<Warnings> warnings)
+      : stopwatch_(environment, std::move(warnings), Book{this}) {}
+  Timeline(const Timeline&) = delete;
+  Timeline& operator=(const Timeline&) = delete;
+
+  [[nodiscard]] Accounts& accounts() { return accounts_; }
+
+  void start(std::int64_t steps_done) {
+    steps_booked_ = steps_done;
+    at_start_ = sums();
+    stopwatch_.start();
+    running_ = true;
+  }
+
+  /// Waits for the device, after which the times are up to date.
+  void settle() {
+    if (running_) stopwatch_.settle({current_}, {Accounts::of(Phase::step)}, {Accounts::of(Phase::other)});
+  }
+
+  /// The times stay as they are from here on.
+  void stop() {
+    settle();
+    abandon();
+  }
+
+  /// Like stop(), but does not touch the clock or the device.
+  void abandon() noexcept {
+    running_ = false;
+    observers_.clear();
+    steer_counters();
+  }
+
+  ScopeId enter(Account next) {
+    scopes_.push_back({next, ++last_id_});
+    follow_scopes();
+    return last_id_;
+  }
+
+  /// As leave() and then enter(), but with one reading of the clock.
+  void change(ScopeId id, Account next) {
+    if (const std::size_t depth = depth_of(id); depth > 0) scopes_[depth - 1].account = next;
+    follow_scopes();
+  }
+
+  void leave(ScopeId id) {
+    remove(id);
+    follow_scopes();
+  }
+
+  void begin_step() {
+    scopes_.push_back({Accounts::of(Phase::step), step_scope_ = ++last_id_});
+    follow_scopes(Moment::step_began);
+  }
+
+  void end_step() {
+    remove(std::exchange(step_scope_, 0));
+    follow_scopes(Moment::step_ended);
+  }
+
+  /// For a step that the loop left unfinished.
+  void abandon_step() { leave(std::exchange(step_scope_, 0)); }
+
+  /// The counter runs during the model's share of each step, for as long as someone holds it.
+  void steer(const std::shared_ptr<OperatorCounter>& counter) {
+    counters_.push_back(counter);
+    if (counting_) counter->resume();
+    steer_counters();
+  }
+
+  void observe(std::shared_ptr<SpanObserver> observer) { observers_.push_back(std::move(observer)); }
+
+  [[nodiscard]] std::shared_ptr<const Pulse> pulse() const { return accounts_.pulse(); }
+  [[nodiscard]] TimeLedger ledger() const { return accounts_.ledger(); }
+  [[nodiscard]] SecondsByName step_parts() const { return accounts_.parts_of(Phase::step); }
+  [[nodiscard]] SecondsByName callback_times() const { return accounts_.parts_of(Phase::callbacks); }
+
+  /// Absent until the first step has ended. A step that is not finished is left out, as its FLOPs are.
+  [[nodiscard]] std::optional<SteadyTimes> steady_times() const {
+    if (!after_first_step_) return std::nullopt;
+    const Sums now = before_open_step_.value_or(sums());
+    return SteadyTimes{.first_step = after_first_step_->working - at_start_.working,
+                       .step = now.in_steps - after_first_step_->in_steps,
+                       .working = now.working - after_first_step_->working,
+                       .wall = second_step_began_ ? now.total - *second_step_began_ : 0,
+                       .first_data = after_first_step_->data - at_start_.data};
+  }
+
+ private:
+  enum class Moment : std::uint8_t { none, step_began, step_ended };
+  struct Lap {
+    Account account = Accounts::gap;
+    Moment ends_at = Moment::none;
+  };
+  struct Book {
+    Timeline* timeline;
+    void operator()(const Lap& lap, double seconds) const { timeline->book(lap, seconds); }
+  };
+  struct Scope {
+    Account account;
+    ScopeId id;
+  };
+  struct Sums {
+    double in_steps;
+    double working;
+    double total;
+    double data;
+  };
+
+  [[nodiscard]] Sums sums() const {
+    return {accounts_.seconds(Accounts::of(Phase::step)) + work_in_steps_, accounts_.working(), accounts_.total(),
+            accounts_.seconds(Accounts::of(Phase::data))};
+  }
+
+  /// From 1; 0 for a scope that is not open.
+  [[nodiscard]] std::size_t depth_of(ScopeId id) const {
+    std::size_t depth = scopes_.size();
+    while (depth > 0 && scopes_[depth - 1].id != id) --depth;
+    return depth;
+  }
+
+  void remove(ScopeId id) {
+    const auto depth = static_cast<std::ptrdiff_t>(depth_of(id));
+    if (depth > 0) scopes_.erase(scopes_.begin() + depth - 1);
+  }
+
+  /// Every change of scope comes through here. One shared copy of it stays in the cache, where inlined ones would not.
+  [[gnu::noinline]] void follow_scopes(Moment moment = Moment::none) {
+    const Account last = std::exchange(current_, scopes_.empty() ? Accounts::gap : scopes_.back().account);
+    if (running_ && (current_ != last || moment != Moment::none)) stopwatch_.lap({last, moment});
+    accounts_.pulse()->beat(current_);
+    steer_counters();
+  }
+
+  void book(const Lap& lap, double seconds) {
+    if (!observers_.empty()) tell_observers(lap.account, seconds);
+    accounts_.add(lap.account, seconds);
+    if (before_open_step_ && accounts_.is_work(lap.account)) work_in_steps_ += seconds;
+    if (lap.ends_at == Moment::step_began) {
+      accounts_.book_gap_as_data();
+      before_open_step_ = sums();
+      if (after_first_step_ && !second_step_began_) second_step_began_ = before_open_step_->total;
+    } else if (lap.ends_at == Moment::step_ended) {
+      ++steps_booked_;
+      before_open_step_.reset();
+      if (!after_first_step_) after_first_step_ = sums();
+    }
+  }
+
+  [[gnu::cold]] void tell_observers(Account account, double seconds) const {
+    Span span = accounts_.span(account);
+    const bool leads_to_a_step = before_open_step_ || !span.phase || span.phase == Phase::data;
+    span.step = steps_booked_ + (leads_to_a_step ? 1 : 0);
+    span.start = accounts_.total();
+    span.seconds = seconds;
+    for (const auto& observer : observers_) observer->on_span(span);
+  }
+
+  /// Products in a hook, an evaluation or an optimizer are not the model's FLOPs.
+  void steer_counters() noexcept {
+    if (counters_.empty()) return;
+    const bool model_work = running_ && step_scope_ != 0 &&
+                            (current_ == Accounts::of(Phase::step) || current_ == Accounts::of(StepPart::forward) ||
+                             current_ == Accounts::of(StepPart::backward) || accounts_.is_work(current_));
+    if (std::exchange(counting_, model_work) == model_work) return;
+    for (const auto& held : counters_) {
+      if (const auto counter = held.lock()) model_work ? counter->resume() : counter->pause();
+    }
+  }
+
+  Accounts accounts_;
+  std::vector<Scope> scopes_;
+  Account current_ = Accounts::gap;
+  ScopeId last_id_ = 0;
+  ScopeId step_scope_ = 0;
+  bool running_ = false;
+  bool counting_ = false;
+  std::vector<std::weak_ptr<OperatorCounter>> counters_;
+  std::vector<std::shared_ptr<SpanObserver>> observers_;
+  std::int64_t steps_booked_ = 0;
+  Sums at_start_{};
+  double work_in_steps_ = 0;
+  std::optional<Sums> before_open_step_;
+  std::optional<Sums> after_first_step_;
+  std::optional<double> second_step_began_;
+  Stopwatch<Lap, Book> stopwatch_;
+};
+
+}  // namespace detail
+
+/// Books the time until it is destroyed. Scopes nest, and the innermost wins.
+class [[nodiscard]] TimeScope {
+ public:
+  TimeScope(std::shared_ptr<detail::Timeline> timeline, detail::Account account)
+      : timeline_(std::move(timeline)), id_(timeline_->enter(account)) {}
+  TimeScope(TimeScope&&) noexcept = default;
+  TimeScope& operator=(TimeScope&&) = delete;
+  ~TimeScope() {
+    if (timeline_) timeline_->leave(id_);
+  }
+
+ private:
+  friend class Run;
+  void change_to(detail::Account account) const { timeline_->change(id_, account); }
+
+  std::shared_ptr<detail::Timeline> timeline_;
+  detail::Timeline::ScopeId id_;
+};
+
+}  // namespace torchtally

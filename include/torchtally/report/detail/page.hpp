@@ -1,0 +1,110 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/figures/summary_text.hpp"
+#include "torchtally/detail/support/file.hpp"
+#include "torchtally/detail/support/json.hpp"
+#include "torchtally/report/detail/assets/basics_script.hpp"
+#include "torchtally/report/detail/assets/charts_script.hpp"
+#include "torchtally/report/detail/assets/page_script.hpp"
+#include "torchtally/report/detail/assets/plot_script.hpp"
+#include "torchtally/report/detail/assets/pointer_script.hpp"
+#include "torchtally/report/detail/assets/style.hpp"
+#include "torchtally/report/detail/curves_json.hpp"
+#include "torchtally/report/detail/run_page.hpp"
+
+namespace torchtally::detail {
+
+/// Cut to what anyone would read, and with control characters spelt out, but for the ends of lines.
+inline std::string readable(std::string_view text) {
+  std::size_t size = std::min<std::size_t>(text.size(), 4000);
+  const bool is_cut = size < text.size();
+  while (is_cut && size > 0 && (static_cast<unsigned char>(text[size]) & 0xC0U) == 0x80) --size;
+  text = text.substr(0, size);
+  std::string result;
+  for (auto end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    (result += printable(text.substr(0, end))) += '\n';
+    text.remove_prefix(end + 1);
+  }
+  return result + printable(text) + (is_cut ? "..." : "");
+}
+
+inline void make_readable(nlohmann::json& json) {
+  if (json.is_string()) json = readable(json.get_ref<const std::string&>());
+  if (!json.is_structured()) return;
+  for (nlohmann::json& member : json) make_readable(member);
+}
+
+/// For an element's content. Going through JSON mends bytes that are not UTF-8.
+inline std::string html_text(std::string_view text) {
+  std::string result;
+  for (const char letter : nlohmann::json::parse(dump(readable(text))).get<std::string>()) {
+    result += letter == '<' ? "&lt;" : letter == '>' ? "&gt;" : letter == '&' ? "&amp;" : std::string(1, letter);
+  }
+  return result;
+}
+
+/// With no "<" in it, nothing can end the script element or open a comment.
+inline std::string script_json(const nlohmann::json& json) {
+  std::string result;
+  for (const char letter : dump(json)) {
+    if (letter == '<') {
+      result += "\\u003c";
+    } else {
+      result += letter;
+    }
+  }
+  return result;
+}
+
+/// Writes one run's page, or a comparison's. `data` has the "title", and what else assets/page_script.hpp wants beside
+/// the runs. `plain_text` is for a viewer that runs no scripts.
+inline void write_page(const std::filesystem::path& path, std::span<const StoredRun> runs, nlohmann::json data,
+                       std::string_view plain_text) {
+  for (const StoredRun& run : runs) data["runs"].push_back(run_to_page(run));
+  make_readable(data);
+  // The curves get what the rest leaves of 2 MB.
+  constexpr std::size_t most_bytes = 1'800'000;
+  const std::size_t room = most_bytes - std::min(dump(data).size(), most_bytes / 2);
+  for (std::size_t i = 0; i < runs.size(); ++i) {
+    nlohmann::json curves = curves_to_json(runs[i].curves.all(), room / runs.size());
+    make_readable(curves);
+    data["runs"][i].update(curves);
+  }
+
+  replace_file(path, [&](OutputFile& file) {
+    namespace assets = report_assets;
+    file.write(R"(<!DOCTYPE html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<meta http-equiv="Content-Security-Policy"
+      content="default-src 'none'; style-src 'unsafe-inline'; script-src 'unsafe-inline'; img-src data:">
+<link rel="icon" href="data:,">
+)");
+    const std::string title = html_text(data.at("title").get<std::string>());
+    file.write(
+        fmt::format("<title>{} - torchtally</title>\n<style>{}</style>\n</head>\n<body>\n", title, assets::style));
+    file.write(fmt::format("<noscript><h1>{}</h1><pre>{}</pre><p>The charts need JavaScript.</p></noscript>\n", title,
+                           html_text(plain_text)));
+    file.write(R"(<script id="data" type="application/json">)" + script_json(data) +
+               "</script>\n<script>\n'use strict';");
+    for (const std::string_view script : {assets::basics_script, assets::plot_script, assets::pointer_script,
+                                          assets::charts_script, assets::page_script}) {
+      file.write(script);
+    }
+    file.write("</script>\n</body>\n</html>\n");
+  });
+}
+
+}  // namespace torchtally::detail

@@ -1,0 +1,199 @@
+#pragma once
+
+#include <c10/core/InferenceMode.h>
+#include <torch/types.h>
+#include <torch/utils.h>
+
+#include <algorithm>
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <tuple>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/formats/safetensors_header.hpp"
+#include "torchtally/detail/formats/safetensors_reader.hpp"
+#include "torchtally/detail/support/binary_file.hpp"
+#include "torchtally/detail/time/load_trace.hpp"
+
+// Finds a model's tensors, and moves one tensor's bytes between a file and a device.
+namespace torchtally::detail::safetensors {
+
+inline constexpr std::array<std::pair<std::string_view, torch::ScalarType>, 19> scalar_types{{
+    {"F64", torch::kDouble},
+    {"F32", torch::kFloat},
+    {"F16", torch::kHalf},
+    {"BF16", torch::kBFloat16},
+    {"I64", torch::kLong},
+    {"I32", torch::kInt},
+    {"I16", torch::kShort},
+    {"I8", torch::kChar},
+    {"U64", torch::kUInt64},
+    {"U32", torch::kUInt32},
+    {"U16", torch::kUInt16},
+    {"U8", torch::kByte},
+    {"BOOL", torch::kBool},
+    {"C64", torch::kComplexFloat},
+    {"F8_E4M3", torch::kFloat8_e4m3fn},
+    {"F8_E5M2", torch::kFloat8_e5m2},
+    {"F8_E4M3FNUZ", torch::kFloat8_e4m3fnuz},
+    {"F8_E5M2FNUZ", torch::kFloat8_e5m2fnuz},
+    {"F8_E8M0", torch::kFloat8_e8m0fnu},
+}};
+
+inline torch::ScalarType scalar_type_of(const Entry& entry, const std::filesystem::path& path) {
+  for (const auto& [name, type] : scalar_types) {
+    if (name == entry.dtype) return type;
+  }
+  refuse(path, "tensor '{}' is {}, which LibTorch cannot hold", entry.name, entry.dtype);
+}
+
+inline std::optional<std::string_view> dtype_of(torch::ScalarType scalar_type) {
+  for (const auto& [name, type] : scalar_types) {
+    if (type == scalar_type) return name;
+  }
+  return std::nullopt;
+}
+
+struct NamedTensor {
+  std::string name;
+  torch::Tensor tensor;
+};
+
+struct Collected {
+  std::vector<NamedTensor> tensors{};
+  bool from_module = false;
+};
+
+template <class Range>
+void append_tensors(const Range& range, std::vector<NamedTensor>& tensors) {
+  for (const auto& item : range) {
+    if constexpr (requires { item.key(); }) {
+      tensors.push_back({item.key(), item.value()});
+    } else if constexpr (requires { item.name; }) {
+      tensors.push_back({item.name, item.value});
+    } else {
+      tensors.push_back({item.first, item.second});
+    }
+  }
+}
+
+template <class Weights>
+Collected collect(const Weights& weights) {
+  Collected collected;
+  if constexpr (requires { weights.named_parameters(); }) {
+    collected.from_module = true;
+    append_tensors(weights.named_parameters(), collected.tensors);
+    append_tensors(weights.named_buffers(), collected.tensors);
+  } else if constexpr (requires { *weights; }) {
+    if constexpr (std::is_constructible_v<bool, const Weights&>) {
+      if (!weights) fail("safetensors", "expected a module, got an empty pointer or holder");
+    }
+    collected = collect(*weights);
+  } else {
+    static_assert(requires { weights.begin(); }, "expected a module, a holder or pointer of one, or named tensors");
+    append_tensors(weights, collected.tensors);
+  }
+  return collected;
+}
+
+inline void require_dense(const NamedTensor& named, const std::filesystem::path& path) {
+  const torch::Tensor& tensor = named.tensor;
+  if (!tensor.defined()) refuse(path, "tensor '{}' is undefined", named.name);
+  if (tensor.is_meta()) refuse(path, "tensor '{}' is on the meta device, where it has no data", named.name);
+  if (tensor.layout() != torch::kStrided || tensor.is_nested() || !dtype_of(tensor.scalar_type())) {
+    refuse(path, "tensor '{}' must be dense and of a type that the format has, got {}", named.name, tensor.toString());
+  }
+}
+
+/// For each tensor, the position of the first that is the same view of the same memory.
+inline std::vector<std::size_t> first_of_ties(const std::vector<NamedTensor>& tensors) {
+  using Sizes = std::vector<std::int64_t>;
+  std::map<std::tuple<const void*, std::int64_t, torch::ScalarType, Sizes, Sizes>, std::size_t> seen;
+  std::vector<std::size_t> first;
+  first.reserve(tensors.size());
+  for (const auto& [name, tensor] : tensors) {
+    const std::tuple<const void*, std::int64_t, torch::ScalarType, Sizes, Sizes> view{
+        tensor.storage().unsafeGetStorageImpl(), tensor.storage_offset(), tensor.scalar_type(), tensor.sizes().vec(),
+        tensor.strides().vec()};
+    first.push_back(seen.try_emplace(view, first.size()).first->second);
+  }
+  return first;
+}
+
+inline std::span<std::byte> memory_of(const torch::Tensor& tensor) {
+  return {static_cast<std::byte*>(tensor.mutable_data_ptr()), tensor.nbytes()};
+}
+
+/// Whether the tensor's memory holds its values just as a file does.
+inline bool is_plain(const torch::Tensor& tensor, torch::ScalarType type) {
+  return tensor.is_cpu() && tensor.scalar_type() == type && tensor.is_contiguous() && !tensor.is_conj() &&
+         !tensor.is_neg();
+}
+
+/// Calls visit(slice, buffer) for slices of whole rows, in order, each with a host buffer of its shape and of `type`.
+template <class Visitor>
+void for_each_slice(const torch::Tensor& tensor, torch::ScalarType type, const Visitor& visit) {
+  constexpr std::int64_t slice_elements = std::int64_t{1} << 21U;
+  if (tensor.numel() == 0) return;
+  const auto rows = tensor.is_contiguous() ? tensor.view(-1) : tensor;
+  auto shape = rows.sizes().vec();
+  shape[0] = std::clamp<std::int64_t>(slice_elements / (rows.numel() / rows.size(0)), 1, rows.size(0));
+  const auto buffer = torch::empty(shape, torch::dtype(type).device(torch::kCPU));
+  for (std::int64_t row = 0; row < rows.size(0); row += shape[0]) {
+    const std::int64_t count = std::min(shape[0], rows.size(0) - row);
+    visit(rows.narrow(0, row, count), buffer.narrow(0, 0, count));
+  }
+}
+
+inline void read_into(const torch::Tensor& target, Reader& reader, const Reader::Stored& stored) {
+  const auto start = std::chrono::steady_clock::now();
+  const c10::InferenceMode as_it_was_made{target.is_inference()};
+  const torch::NoGradGuard no_grad;
+  const auto type = scalar_type_of(stored, reader.path_of(stored));
+  if (is_plain(target, type)) {
+    reader.read(stored, 0, memory_of(target));
+    // Autograd must learn of the write, as it does of copy_.
+    if (!target.is_inference()) target.unsafeGetTensorImpl()->bump_version();
+  } else {
+    std::int64_t offset = 0;
+    for_each_slice(target, type, [&](const torch::Tensor& slice, const torch::Tensor& buffer) {
+      reader.read(stored, offset, memory_of(buffer));
+      offset += static_cast<std::int64_t>(buffer.nbytes());
+      slice.copy_(buffer);
+    });
+  }
+  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
+  LoadTrace::note({.bytes = stored.bytes, .seconds = elapsed.count()});
+}
+
+inline void write_from(const torch::Tensor& source, const Entry& entry, BinaryFile& file,
+                       const std::filesystem::path& path) {
+  const torch::NoGradGuard no_grad;
+  const auto type = scalar_type_of(entry, path);
+  if (is_plain(source, type)) {
+    file.write({static_cast<const std::byte*>(source.const_data_ptr()), source.nbytes()});
+    return;
+  }
+  for_each_slice(source, type, [&](const torch::Tensor& slice, const torch::Tensor& buffer) {
+    buffer.copy_(slice);
+    if (type != slice.scalar_type() && buffer.isinf().any().item<bool>() &&
+        (buffer.isinf() & slice.isfinite().cpu()).any().item<bool>()) {
+      refuse(path, "tensor '{}' has values too large for {}", entry.name, entry.dtype);
+    }
+    file.write(memory_of(buffer));
+  });
+}
+
+}  // namespace torchtally::detail::safetensors

@@ -1,0 +1,204 @@
+#pragma once
+
+#include <c10/util/ScopeExit.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <ranges>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/json.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/torch/detail/checkpoint/random_state.hpp"
+#include "torchtally/torch/detail/face/batches.hpp"
+#include "torchtally/torch/seeded_sampler.hpp"
+
+namespace torchtally::detail {
+
+/// Where training stands in its data.
+struct DataPlace {
+  std::int64_t epochs_done = 0;
+  /// Dealt in this epoch.
+  std::int64_t windows = 0;
+  /// Calls of the range's begin().
+  std::int64_t walks = 0;
+  /// Whether one of them was in this epoch.
+  bool began_walk = false;
+  /// Whether the last walk has more to give, as far as is known.
+  bool walking = false;
+  /// The batches that it has given.
+  std::int64_t taken = 0;
+  /// The CPU generator's state when it began, in hexadecimal.
+  std::string random_state{};
+  /// Where its SeededSampler began; epoch -1 for none.
+  std::int64_t sampler_epoch = -1;
+  std::int64_t sampler_batches = 0;
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE(DataPlace, epochs_done, windows, walks, began_walk, walking, taken, random_state,
+                                 sampler_epoch, sampler_batches)
+};
+
+/// Deals a range out in windows of batches, epoch after epoch, and finds its place again after a resume.
+template <class Range>
+class BatchWindows {
+  using Reference = Walk<Range>::Reference;
+  /// A container's batches stay where they are; a stream's are gone once it moves on.
+  static constexpr bool batches_stay = std::is_lvalue_reference_v<Reference> && std::ranges::forward_range<Range>;
+
+ public:
+  using Batch = std::conditional_t<batches_stay, std::remove_reference_t<Reference>, std::remove_cvref_t<Reference>>;
+
+  /// After `windows_per_epoch`, an epoch ends, and the next goes on from there.
+  BatchWindows(Range& range, std::int64_t window_size, std::optional<std::int64_t> windows_per_epoch = std::nullopt)
+      : range_(&range), window_size_(static_cast<std::size_t>(window_size)), windows_per_epoch_(windows_per_epoch) {}
+
+  /// False at the end of the epoch; or, unless it `may_begin` a new walk, at the end of this one.
+  bool next(bool may_begin = true) {
+    window_.clear();
+    if (place_.windows == windows_per_epoch_) return false;
+    fill();
+    if (window_.empty() && may_begin && !std::exchange(place_.began_walk, true)) {
+      walk_random_state_ = RandomState::now();
+      const SamplerPlace sampler = begin_walk();
+      place_.sampler_epoch = sampler.epoch;
+      place_.sampler_batches = sampler.batches;
+      ++place_.walks;
+      place_.taken = 0;
+      fill();
+    }
+    place_.windows += window_.empty() ? 0 : 1;
+    return !window_.empty();
+  }
+
+  [[nodiscard]] std::size_t size() const { return window_.size(); }
+  Batch& operator[](std::size_t position) {
+    if constexpr (batches_stay) {
+      return *window_[position];
+    } else {
+      return window_[position];
+    }
+  }
+
+  /// Of the walk that is under way.
+  [[nodiscard]] std::int64_t taken() const { return place_.taken; }
+  [[nodiscard]] bool has_begun_a_walk() const { return place_.began_walk; }
+  [[nodiscard]] std::optional<std::int64_t> length() const { return length_of(*range_); }
+
+  [[nodiscard]] bool epoch_is_empty() const { return place_.windows == 0; }
+  [[nodiscard]] std::int64_t whole_epochs() const { return place_.epochs_done; }
+  [[nodiscard]] double epochs() const { return static_cast<double>(place_.epochs_done) + fraction(); }
+
+  /// An epoch that a stop cut short stays open, for a resumed run to finish.
+  void end_epoch() {
+    if (fraction() == 1) close_epoch();
+  }
+
+  void close_epoch() {
+    ++place_.epochs_done;
+    place_.windows = 0;
+    place_.began_walk = false;
+  }
+
+  [[nodiscard]] nlohmann::json save_state() {
+    nlohmann::json state{{"place", place_}, {"length", length_of(*range_).value_or(-1)}};
+    state["place"]["walking"] = walk_.has_value();
+    state["place"]["random_state"] = walk_random_state_.cpu_as_text();
+    if constexpr (SavesItsPlace<Range>) state["range"] = range_->save_state();
+    return state;
+  }
+
+  void load_state(const nlohmann::json& state) {
+    if (const auto length = length_of(*range_); state.at("length") != length.value_or(-1)) {
+      const auto shown = [](std::int64_t count) { return count < 0 ? "an unknown number of" : std::to_string(count); };
+      fail("Trainer", "the data had {} batches and now has {}: the data or the batch size has changed",
+           shown(state.at("length").get<std::int64_t>()), shown(length.value_or(-1)));
+    }
+    state.at("place").get_to(place_);
+    walk_random_state_ = RandomState::cpu_from_text(place_.random_state);
+    if constexpr (SavesItsPlace<Range>) range_->load_state(state.at("range"));
+  }
+
+  /// After load_state(): brings the range to the saved place. It draws random numbers.
+  void return_to_place() {
+    if constexpr (SavesItsPlace<Range>) {
+      if (place_.walking) begin_walk();
+    } else if (place_.walks > 0) {
+      replay_walks();
+      if (!place_.walking) walk_.reset();
+    }
+  }
+
+ private:
+  /// How much of the epoch has been dealt; 0 until its end where its length is unknown.
+  [[nodiscard]] double fraction() const {
+    const auto share = [](std::int64_t part, std::int64_t whole) {
+      return std::min(1.0, static_cast<double>(part) / static_cast<double>(whole));
+    };
+    if (place_.windows == 0) return 0;
+    if (!walk_ && place_.began_walk) return 1;
+    if (windows_per_epoch_) return share(place_.windows, *windows_per_epoch_);
+    return length_ > 0 ? share(place_.taken, length_.value_or(1)) : 0;
+  }
+
+  SamplerPlace begin_walk(SamplerPlace sampler = {}) {
+    if constexpr (Loader<Range>) SamplerPlace::pending() = &sampler;
+    const auto withdraw = c10::make_scope_exit([] { SamplerPlace::pending() = nullptr; });
+    walk_.emplace(*range_);
+    length_ = length_of(*range_);
+    return sampler;
+  }
+
+  /// A range may shuffle at each begin(), by its own count of them or by the global generator. So it is begun as often
+  /// as it had been, from the same random state, unless a SeededSampler inside it can go there at once.
+  void replay_walks() {
+    if (place_.sampler_epoch >= 0) {
+      if (begin_walk({place_.sampler_epoch, place_.sampler_batches + place_.taken}).answered) return;
+      fail("Trainer", "cannot resume: the loader had a SeededSampler, and now has none");
+    }
+    for (std::int64_t walk = 0; walk < place_.walks; ++walk) {
+      walk_random_state_.restore();
+      begin_walk();
+    }
+    if (place_.walking) walk_->skip(place_.taken);
+  }
+
+  void fill() {
+    while (walk_ && window_.size() < window_size_) {
+      if (!walk_->advance()) {
+        walk_.reset();
+        return;
+      }
+      take(walk_->batch());
+      // A callback may change a container between epochs, so no iterator into it is kept past its end.
+      if (++place_.taken == length_ && std::ranges::forward_range<Range>) walk_.reset();
+    }
+  }
+
+  void take(Reference batch) {
+    if constexpr (batches_stay) {
+      window_.push_back(std::addressof(batch));
+    } else if constexpr (std::is_lvalue_reference_v<Reference> && std::is_copy_constructible_v<Batch> &&
+                         !GivesItsBatchesAway<Range>) {
+      window_.push_back(batch);
+    } else {
+      window_.push_back(std::move(batch));
+    }
+  }
+
+  Range* range_;
+  std::size_t window_size_;
+  std::optional<std::int64_t> windows_per_epoch_;
+  std::optional<Walk<Range>> walk_;  // Absent: the range has ended.
+  std::optional<std::int64_t> length_;
+  DataPlace place_;
+  RandomState walk_random_state_;
+  std::vector<std::conditional_t<batches_stay, Batch*, Batch>> window_;
+};
+
+}  // namespace torchtally::detail

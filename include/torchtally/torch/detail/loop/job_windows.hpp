@@ -1,0 +1,205 @@
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "torchtally/core/run.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/torch/detail/loop/batch_windows.hpp"
+
+namespace torchtally::detail {
+
+/// The batches of every rank; a length is -1 where it is unknown.
+struct JobBatches {
+  struct Rank {
+    std::int64_t length;
+    std::int64_t taken;
+  };
+  std::vector<Rank> ranks{};
+
+  static JobBatches gather(Group& group, std::optional<std::int64_t> length, std::int64_t taken = 0) {
+    const Rank own{length.value_or(-1), taken};
+    JobBatches all{std::vector<Rank>(static_cast<std::size_t>(group.size()))};
+    group.all_gather(std::as_bytes(std::span{&own, 1}), std::as_writable_bytes(std::span{all.ranks}));
+    return all;
+  }
+
+  /// The most that a rank has left.
+  [[nodiscard]] std::optional<std::int64_t> longest() const {
+    std::optional<std::int64_t> most;
+    for (const Rank& rank : ranks) {
+      if (rank.length < 0) return std::nullopt;
+      most = std::max(most.value_or(0), rank.length - rank.taken);
+    }
+    return most;
+  }
+
+  void take(std::int64_t batches) {
+    for (Rank& rank : ranks) rank.taken = std::min(rank.length, rank.taken + batches);
+  }
+
+  [[nodiscard]] double fraction_taken() const {
+    Rank all{};
+    for (const Rank& rank : ranks) all = {all.length + rank.length, all.taken + rank.taken};
+    return all.length > 0 ? static_cast<double>(all.taken) / static_cast<double>(all.length) : 0;
+  }
+};
+
+/// The windows of one rank, in step with the others. An epoch lasts while any rank has a batch; one that has run out
+/// gets empty windows.
+template <class Range>
+class JobWindows {
+ public:
+  JobWindows(Run& run, Range& range)
+      : run_(&run),
+        group_(&run.context().group),
+        own_(range, run.args().gradient_accumulation_steps, run.args().steps_per_epoch) {}
+
+  /// False at the end of the epoch.
+  bool next() {
+    if (is_alone()) return own_.next();
+    const std::optional<std::int64_t> most = run_->args().steps_per_epoch;
+    has_ended_ = !(most ? next_of_at_most(*most) : next_of_a_pass());
+    if (!has_ended_) ++windows_;
+    if (most) fraction_ = static_cast<double>(windows_) / static_cast<double>(*most);
+    return !has_ended_;
+  }
+
+  [[nodiscard]] std::size_t size() const { return own_.size(); }
+  auto& operator[](std::size_t position) { return own_[position]; }
+
+  [[nodiscard]] bool epoch_is_empty() const { return is_alone() ? own_.epoch_is_empty() : windows_ == 0; }
+  [[nodiscard]] std::int64_t whole_epochs() const { return own_.whole_epochs(); }
+  [[nodiscard]] double epochs() const {
+    return is_alone() ? own_.epochs() : static_cast<double>(whole_epochs()) + fraction();
+  }
+
+  void end_epoch() {
+    if (is_alone()) own_.end_epoch();
+    if (is_alone() || fraction() < 1) return;
+    own_.close_epoch();
+    batches_ = {};
+    windows_ = 0;
+    fraction_ = 0;
+    has_ended_ = false;
+  }
+
+  /// How many more steps the run has taken than this number of ranks would have needed to get here.
+  [[nodiscard]] std::int64_t extra_steps() const { return extra_steps_; }
+
+  [[nodiscard]] nlohmann::json save_state() {
+    nlohmann::json state = own_.save_state();
+    if (!is_alone()) state["job"] = {{"windows", windows_}, {"fraction", fraction_}, {"has_ended", has_ended_}};
+    if (extra_steps_ != 0) state["extra_steps"] = extra_steps_;
+    return state;
+  }
+
+  void load_state(const nlohmann::json& state) {
+    own_.load_state(state);
+    extra_steps_ = state.value("extra_steps", std::int64_t{0});
+    if (is_alone()) return;
+    const nlohmann::json job = state.value("job", nlohmann::json{{"windows", state.at("place").at("windows")}});
+    job.at("windows").get_to(windows_);
+    fraction_ = job.value("fraction", 0.0);
+    has_ended_ = job.value("has_ended", false);
+  }
+
+  /// After a change in the number of ranks: deals the batches that were used, as if to the new ranks.
+  void load_states_of_ranks(const nlohmann::json& states) {
+    std::int64_t taken = 0;
+    std::int64_t length = 0;
+    std::int64_t windows = 0;
+    bool walking = false;
+    for (const nlohmann::json& state : states) {
+      const auto place = state.at("place").get<DataPlace>();
+      taken += place.taken;
+      length += state.at("length").get<std::int64_t>();
+      windows = std::max(windows, place.windows);
+      walking = walking || place.walking;
+    }
+    require_same_data(length, std::ssize(states));
+    nlohmann::json state = states.front();
+    state["length"] = own_.length().value_or(-1);
+    state["place"]["walking"] = walking;
+    state["place"]["windows"] = windows;
+    taken = std::min(share_of(taken, group_->rank(), group_->size()), own_.length().value_or(taken));
+    state["place"]["taken"] = taken;
+    load_state(state);
+    has_changed_ranks_ = true;
+  }
+
+  /// After a load, with the run begun. It draws random numbers.
+  void return_to_place() {
+    own_.return_to_place();
+    if (!has_changed_ranks_ || run_->args().steps_per_epoch) return;
+    const std::optional<std::int64_t> longest = JobBatches::gather(*group_, own_.length()).longest();
+    const std::optional<std::int64_t> left = JobBatches::gather(*group_, own_.length(), own_.taken()).longest();
+    if (!longest || !left) return;
+    const auto steps = [size = run_->args().gradient_accumulation_steps](std::int64_t batches) {
+      return (batches + size - 1) / size;
+    };
+    const std::int64_t in_this_epoch = epoch_is_empty() ? 0 : steps(*longest) - steps(*left);
+    extra_steps_ = run_->state().global_step - (whole_epochs() * steps(*longest)) - in_this_epoch;
+  }
+
+ private:
+  [[nodiscard]] bool is_alone() const { return ranks_ == 1; }
+  [[nodiscard]] double fraction() const { return has_ended_ && windows_ > 0 ? 1 : fraction_; }
+
+  bool any_rank(bool has_batch) {
+    const TimeScope scope = run_->time(StepPart::communication);
+    std::array with_batches{has_batch ? 1.0 : 0.0};
+    group_->sum(with_batches);
+    return with_batches[0] > 0;
+  }
+
+  /// A pass over the data may span epochs. The ranks begin the next one together, or the short ones would run ahead.
+  bool next_of_at_most(std::int64_t most) {
+    if (windows_ == most) return false;
+    return any_rank(own_.next(/*may_begin=*/false)) || (!own_.has_begun_a_walk() && any_rank(own_.next()));
+  }
+
+  bool next_of_a_pass() {
+    const bool has_own = own_.next();
+    if (batches_.ranks.empty()) {
+      const TimeScope scope = run_->time(StepPart::communication);
+      const std::int64_t taken =
+          has_own ? own_.taken() - static_cast<std::int64_t>(own_.size()) : own_.length().value_or(0);
+      batches_ = JobBatches::gather(*group_, own_.length(), taken);
+    }
+    // Where the lengths are known, there is no need to ask.
+    if (batches_.longest() <= 0 && !any_rank(has_own)) return false;
+    batches_.take(run_->args().gradient_accumulation_steps);
+    fraction_ = batches_.longest() ? batches_.fraction_taken() : 0;
+    return true;
+  }
+
+  /// Shards that round their batches up differ a little in their sum.
+  void require_same_data(std::int64_t length_then, std::int64_t ranks_then) {
+    std::array length{static_cast<double>(own_.length().value_or(-1))};
+    group_->sum(length);
+    const auto length_now = static_cast<std::int64_t>(length[0]);
+    if (length_then < 0 || length_now < 0) return;
+    if (std::abs(length_now - length_then) < std::max<std::int64_t>(ranks_then, ranks_)) return;
+    fail("Trainer", "the ranks had {} batches in all and now have {}: the data or the batch size has changed",
+         length_then, length_now);
+  }
+
+  Run* run_;
+  Group* group_;
+  int ranks_ = group_->size();
+  BatchWindows<Range> own_;
+  JobBatches batches_;  // Empty until this epoch's first window.
+  std::int64_t windows_ = 0;
+  double fraction_ = 0;
+  bool has_ended_ = false;
+  bool has_changed_ranks_ = false;
+  std::int64_t extra_steps_ = 0;
+};
+
+}  // namespace torchtally::detail

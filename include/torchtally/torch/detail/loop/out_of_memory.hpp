@@ -1,0 +1,63 @@
+#pragma once
+
+#include <c10/util/Exception.h>
+
+#include <exception>
+#include <new>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "torchtally/core/context.hpp"
+#include "torchtally/detail/support/units.hpp"
+#include "torchtally/system/detail/process_memory.hpp"
+
+namespace torchtally::detail {
+
+/// What the allocator said, if the error is that it had no memory.
+inline std::optional<std::string> allocation_failure(const std::exception_ptr& error) {
+  try {
+    std::rethrow_exception(error);
+  } catch (const std::bad_alloc& failure) {
+    return failure.what();
+  } catch (const c10::OutOfMemoryError& failure) {
+    return failure.what_without_backtrace();
+  } catch (const c10::Error& failure) {
+    // The CPU's allocator throws no type of its own.
+    const std::string_view message = failure.what_without_backtrace();
+    return message.find("DefaultCPUAllocator: ") != std::string_view::npos ? std::optional<std::string>{message}
+                                                                           : std::nullopt;
+  } catch (...) {
+    return std::nullopt;
+  }
+}
+
+/// Call it while handling an exception. Gives that one, or for want of memory an OutOfMemoryError with it nested
+/// inside.
+inline std::exception_ptr explain_current_exception(const Context& ctx, std::int64_t step) {
+  const std::optional<std::string> cause = allocation_failure(std::current_exception());
+  if (!cause) return std::current_exception();
+  std::string figures;
+  std::optional<double> resident;
+  std::optional<double> allocated;
+  std::optional<double> reserved;
+  if (const auto memory = read_resident_memory()) {
+    resident = to_gib(memory->current_bytes);
+    figures += fmt::format("; resident {:.3g} GiB, at most {:.3g}", *resident, to_gib(memory->peak_bytes));
+  }
+  if (const auto memory = ctx.device.memory()) {
+    allocated = to_gib(memory->allocated);
+    reserved = to_gib(memory->reserved);
+    figures += fmt::format("; on the device {:.3g} GiB allocated, at most {:.3g}, and {:.3g} reserved", *allocated,
+                           to_gib(memory->peak), *reserved);
+  }
+  try {
+    std::throw_with_nested(
+        OutOfMemoryError{fmt::format("[Trainer] out of memory at step {}{}: {}", step, figures, *cause), step, resident,
+                         allocated, reserved});
+  } catch (...) {
+    return std::current_exception();
+  }
+}
+
+}  // namespace torchtally::detail

@@ -1,0 +1,3 @@
+// torchtally::compiled: the bodies of the public headers that need LibTorch.
+
+#include <torch/torch.h>
