@@ -22,25 +22,6 @@
 // What a run that is started again finds in its folder.
 namespace torchtally::detail {
 
-/// Nothing for a line that is torn, or that no run wrote.
-inline std::optional<Record> record_in(const std::string& line) {
-  using Json = nlohmann::ordered_json;
-  const auto is_flat = [](int depth, Json::parse_event_t /*event*/, const Json& /*value*/) { return depth <= 1; };
-  auto json = Json::parse(line, is_flat, false);
-  if (!json.is_object() || !json["kind"].is_string() || !json["step"].is_number() || !json["time"].is_number()) {
-    return std::nullopt;
-  }
-  const auto* kind = std::ranges::find(record_kind_names, json["kind"].get<std::string>());
-  const auto step = json["step"].get<double>();
-  if (kind == record_kind_names.end() || step < 0 || step > 0x1p53) return std::nullopt;
-  Record record{static_cast<RecordKind>(kind - record_kind_names.begin()), static_cast<std::int64_t>(step),
-                json["time"].get<double>()};
-  for (const auto& [key, value] : json.items()) {
-    if (value.is_primitive()) read_logged_value(record.logs, key, value);
-  }
-  return record;
-}
-
 /// A damaged one counts as none; the publisher warns of it.
 inline std::optional<RunManifest> usable_manifest(const std::filesystem::path& folder) {
   try {
