@@ -32,10 +32,10 @@ using Texts = std::vector<std::string>;
 void save(const TempDir& dir, std::int64_t step, char mark) {
   checkpoints::write(checkpoints::folder_for(dir.path(), step), [&](const fs::path& draft) {
     const std::vector<st::Entry> entries{{"a", "U8", {4}, 4}, {"b", "U8", {4}, 4}};
-    const auto fill = [&](const st::Entry&, tt::detail::BinaryFile& file) { file.write(std::string(4, mark)); };
+    const auto fill = [&](const st::Entry&, tt::detail::File& file) { file.write(std::string(4, mark)); };
     st::Writer{draft}.write(st::plan_shards(entries, {}, {}), fill);
     st::Writer{draft / "optimizer"}.write(st::plan_shards(entries, {}, 4), fill);
-    tt::detail::BinaryFile::create(draft / "state").write(std::string(4, mark));
+    tt::detail::File::create(draft / "state").write(std::string(4, mark));
   });
   checkpoints::prune(dir.path(), step, 1, {});
 }

@@ -23,7 +23,7 @@ using Catch::Matchers::ContainsSubstring;
 using Catch::Matchers::MessageMatches;
 using support::all_data;
 using torchtally::InputError;
-using torchtally::detail::BinaryFile;
+using torchtally::detail::File;
 using Names = std::set<std::string>;
 
 std::string file_with(const std::string& header, const std::string& data = "") {
@@ -40,7 +40,7 @@ std::vector<st::Header> three_tensors(std::optional<std::int64_t> max_bytes) {
 
 void save(const fs::path& path, char fill, std::optional<std::int64_t> max_bytes = {}) {
   st::Writer{path}.write(three_tensors(max_bytes),
-                         [&](const st::Entry&, BinaryFile& file) { file.write(std::string(4, fill)); });
+                         [&](const st::Entry&, File& file) { file.write(std::string(4, fill)); });
 }
 
 Names names_in(const fs::path& folder) {
@@ -200,7 +200,7 @@ TEST_CASE("safetensors: a save that fails leaves the folder as it was") {
   const support::TempDir dir;
   save(dir.path(), 'o', before);
   const Names names = names_in(dir.path());
-  const auto write = [&](const st::Entry& entry, BinaryFile& file) {
+  const auto write = [&](const st::Entry& entry, File& file) {
     if (entry.name == failing) throw torchtally::IoError{"full"};
     file.write("nnnn");
   };

@@ -9,7 +9,6 @@
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/folder/output_folder.hpp"
 #include "torchtally/detail/formats/safetensors_reader.hpp"
-#include "torchtally/detail/support/binary_file.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json_text.hpp"
 
@@ -76,14 +75,14 @@ CompanionFiles::CompanionFiles(const fs::path& model_dir) {
 
   for (const char* name : copied_files) {
     if (std::error_code ignored; !fs::is_regular_file(model_dir / name, ignored)) continue;
-    const auto file = detail::BinaryFile::open(model_dir / name);
+    const auto file = detail::File::open(model_dir / name);
     content_[name] = file.read_text(0, file.size());
   }
 }
 
 void CompanionFiles::write(const fs::path& model_dir) const {
   for (const auto& item : content_) {
-    detail::replace_file(model_dir / item.first, [&](detail::OutputFile& file) { file.write(item.second); });
+    detail::replace_file(model_dir / item.first, [&](detail::File& file) { file.write(item.second); });
   }
   for (const char* name : copied_files) {
     std::error_code error;

@@ -148,7 +148,7 @@ class Trace : public Callback {
     }
     try {
       const auto path = options_.path.empty() ? ctx.args.output_dir / detail::trace_file_name : options_.path;
-      detail::replace_file(path, [&](detail::OutputFile& file) {
+      detail::replace_file(path, [&](detail::File& file) {
         std::string_view before = "{\"traceEvents\":[\n";
         for (const std::string& events : ranks) {
           file.write(std::exchange(before, ",\n"));

@@ -86,7 +86,7 @@ inline void Run::claim_output_dir() {
     detail::remove_each(resumes ? detail::records_of_a_run(folder) : detail::files_of_a_run(folder));
   }
   info_.id.clear();  // A run in a folder of its own is a new one to trackers.
-  detail::OutputFile{folder / detail::metrics_file_name, "ab"}.close();
+  detail::File::append_to(folder / detail::metrics_file_name).close();
 }
 
 inline void Run::continue_earlier_attempt() {

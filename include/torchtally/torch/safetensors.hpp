@@ -204,9 +204,8 @@ inline void save(const Collected& weights, const std::filesystem::path& path, co
                        .shape = tensor.sizes().vec(),
                        .bytes = tensor.numel() * static_cast<std::int64_t>(c10::elementSize(type))});
   }
-  Writer{path}.write(
-      plan_shards(std::move(entries), metadata, options.max_shard_bytes),
-      [&](const Entry& entry, BinaryFile& file) { write_from(by_name.at(entry.name), entry, file, path); });
+  Writer{path}.write(plan_shards(std::move(entries), metadata, options.max_shard_bytes),
+                     [&](const Entry& entry, File& file) { write_from(by_name.at(entry.name), entry, file, path); });
 }
 
 }  // namespace detail::safetensors

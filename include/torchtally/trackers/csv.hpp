@@ -36,8 +36,8 @@ class CsvTracker : public detail::BatchTracker {
 
  private:
   void open() override {
-    file_ = detail::GrowingFile{detail::prepare_path(name(), run(), options_.path, "metrics.csv")};
-    const std::filesystem::path& path = file_.path();
+    file_ = detail::prepare_path(name(), run(), options_.path, "metrics.csv");
+    const std::filesystem::path& path = file_;
     const bool exists = std::filesystem::exists(path);
     if (exists && !std::filesystem::is_regular_file(path)) {
       detail::fail(name(), "path must be a file, but '{}' is not", detail::printable(path.string()));
@@ -57,7 +57,7 @@ class CsvTracker : public detail::BatchTracker {
     for (const Record& record : records) {
       for (const auto& entry : record.logs) column_of(entry.key);
     }
-    if (std::error_code ignored; header_.size() > columns_written_ || !std::filesystem::exists(file_.path(), ignored)) {
+    if (std::error_code ignored; header_.size() > columns_written_ || !std::filesystem::exists(file_, ignored)) {
       detail::retried_on_failure([this] { rewrite([](const detail::csv::Row& row) { return row.is_ended; }); });
     }
     std::string lines;
@@ -68,7 +68,7 @@ class CsvTracker : public detail::BatchTracker {
       for (const auto& [key, value] : record.logs) cells[column_of(key)] = cell(value);
       lines += detail::csv::line(cells);
     }
-    file_.append(lines);
+    detail::append_whole(file_, lines, file_whole_size_);
   }
 
   static std::string number(double value) {
@@ -90,7 +90,7 @@ class CsvTracker : public detail::BatchTracker {
 
   /// Nothing unless the file is one of ours, though a spreadsheet may have saved it since.
   [[nodiscard]] std::optional<std::vector<std::string>> read_header() const {
-    std::ifstream file{file_.path(), std::ios::binary};
+    std::ifstream file{file_, std::ios::binary};
     auto row = detail::csv::read_row(file);
     if (!row || row->cells.size() < 3) return std::nullopt;
     if (row->cells[0].starts_with("\xEF\xBB\xBF")) row->cells[0].erase(0, 3);
@@ -110,7 +110,7 @@ class CsvTracker : public detail::BatchTracker {
   }
 
   void move_aside() const {
-    const std::filesystem::path& path = file_.path();
+    const std::filesystem::path& path = file_;
     std::filesystem::path aside = path;
     for (int count = 1; std::filesystem::exists(aside); ++count) {
       aside.replace_filename(fmt::format("{}.{}{}", path.stem().string(), count, path.extension().string()));
@@ -123,9 +123,9 @@ class CsvTracker : public detail::BatchTracker {
   /// Replaces the file with one of the present header and the rows to keep, each as wide as the header.
   template <class Keep>
   void rewrite(const Keep& keep) {
-    detail::replace_file(file_.path(), [&](detail::OutputFile& file) {
+    detail::replace_file(file_, [&](detail::File& file) {
       file.write(detail::csv::line(header_));
-      std::ifstream old{file_.path(), std::ios::binary};
+      std::ifstream old{file_, std::ios::binary};
       const bool unreadable = !old && errno != ENOENT;
       detail::csv::read_row(old);
       while (auto row = detail::csv::read_row(old)) {
@@ -133,14 +133,15 @@ class CsvTracker : public detail::BatchTracker {
         row->cells.resize(header_.size());
         file.write(detail::csv::line(row->cells));
       }
-      if (unreadable || old.bad()) detail::fail_on_file("read", file_.path(), {errno, std::generic_category()});
+      if (unreadable || old.bad()) detail::fail_on_file("read", file_, {errno, std::generic_category()});
     });
-    file_ = detail::GrowingFile{file_.path()};
+    file_whole_size_.reset();
     columns_written_ = header_.size();
   }
 
   CsvOptions options_;
-  detail::GrowingFile file_;
+  std::filesystem::path file_;
+  std::optional<std::uintmax_t> file_whole_size_;
   std::vector<std::string> header_;
   std::unordered_map<std::string, std::size_t> columns_;
   std::size_t columns_written_ = 0;

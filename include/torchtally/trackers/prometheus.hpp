@@ -120,7 +120,7 @@ class PrometheusTracker : public detail::BatchTracker {
   }
 
   void write_file() const {
-    detail::replace_file(path_, [this](detail::OutputFile& file) {
+    detail::replace_file(path_, [this](detail::File& file) {
       for (const auto& [metric, samples] : gauges_) {
         // The collector wants the same help for a name in every file.
         file.write(fmt::format("# HELP torchtally_{0} From a training run.\n# TYPE torchtally_{0} gauge\n", metric));

@@ -61,7 +61,7 @@ class TensorBoardTracker : public detail::BatchTracker {
     if (run().resumed_step && !run().replay) drop_superseded(*run().resumed_step);
     last_step_ = run().resumed_step.value_or(0);
     last_time_ = start_seconds();
-    system_file_ = detail::GrowingFile{};
+    system_file_.clear();
     system_is_written_ = false;
 
     std::string start = events::version_event(last_time_);
@@ -90,21 +90,21 @@ class TensorBoardTracker : public detail::BatchTracker {
           detail::tfevents::summary_event(last_time_, detail::distinct_step(run(), record), summary);
     }
     if (!system_events.empty() && !system_is_written_) {
-      if (system_file_.path().empty()) {
+      if (system_file_.empty()) {
         detail::retried_on_failure(
             [this] { system_file_ = new_file(folder_ / "system", detail::tfevents::version_event(start_seconds())); });
       }
-      system_file_.append(system_events);
+      detail::append_whole(system_file_, system_events, system_file_whole_size_);
       system_is_written_ = true;  // In case the next append fails, and the batch comes again.
     }
-    file_.append(events);
+    detail::append_whole(file_, events, file_whole_size_);
     system_is_written_ = false;
   }
 
   void close(RunStatus status) override {
     Message summary;
     detail::tfevents::add_text(summary, "run/status", to_string(status));
-    file_.append(detail::tfevents::summary_event(last_time_, last_step_, summary));
+    detail::append_whole(file_, detail::tfevents::summary_event(last_time_, last_step_, summary), file_whole_size_);
   }
 
   /// Each file's first event has this time, so that a record's runtime can be told from its event.
@@ -151,7 +151,7 @@ class TensorBoardTracker : public detail::BatchTracker {
   }
 
   /// Files are read in the order of their names, so the new one must sort last even if the clock went back.
-  [[nodiscard]] detail::GrowingFile new_file(const std::filesystem::path& folder, std::string_view start) const {
+  [[nodiscard]] std::filesystem::path new_file(const std::filesystem::path& folder, std::string_view start) const {
     std::int64_t seconds = detail::unix_milliseconds(std::chrono::system_clock::now()) / 1000;
     for (const auto& file : event_files(folder)) {
       const std::string digits = file.filename().string().substr(prefix.size(), 10);
@@ -164,20 +164,22 @@ class TensorBoardTracker : public detail::BatchTracker {
     if (error) detail::fail_on_file("create", folder, error);
     const std::filesystem::path path = folder / fmt::format("{}{:010}.{}", prefix, seconds, run().id);
     try {
-      detail::OutputFile file{path, "wb"};
+      auto file = detail::File::overwrite(path);
       file.write(start);
       file.close();
     } catch (const IoError&) {
       std::filesystem::remove(path, error);
       throw;
     }
-    return detail::GrowingFile{path};
+    return path;
   }
 
   TensorBoardOptions options_;
   std::filesystem::path folder_;
-  detail::GrowingFile file_;
-  detail::GrowingFile system_file_;
+  std::filesystem::path file_;
+  std::optional<std::uintmax_t> file_whole_size_;
+  std::filesystem::path system_file_;
+  std::optional<std::uintmax_t> system_file_whole_size_;
   bool system_is_written_ = false;
   std::int64_t last_step_ = 0;
   double last_time_ = 0;

@@ -5,7 +5,6 @@
 #include <optional>
 #include <string_view>
 #include <system_error>
-#include <utility>
 
 #include "torchtally/core/tracker.hpp"
 #include "torchtally/detail/support/file.hpp"
@@ -24,43 +23,30 @@ void retried_on_failure(const Write& write) {
   }
 }
 
-/// A file that grows by whole pieces: what a failed append left is cut off.
-class GrowingFile {
- public:
-  explicit GrowingFile(std::filesystem::path path = {}) : path_(std::move(path)) {}
-
-  void append(std::string_view bytes) {
-    if (bytes.empty()) return;
-    mend();
-    std::error_code missing;
-    const std::uintmax_t size = std::filesystem::file_size(path_, missing);
-    try {
-      OutputFile file{path_, "ab"};
-      file.write(bytes);
-      file.close();
-    } catch (const IoError& error) {
-      whole_size_ = missing ? 0 : size;
-      std::filesystem::resize_file(path_, *whole_size_, missing);
-      throw TrackerUnavailable{error.what()};
-    }
+/// Appends all of `bytes` or none: what a failed append left is cut off. Throws TrackerUnavailable. The caller keeps
+/// `whole_size` beside the path, empty at first. After a failure it holds the size to go back to, since a disk can be
+/// too broken even for the cut.
+inline void append_whole(const std::filesystem::path& path, std::string_view bytes,
+                         std::optional<std::uintmax_t>& whole_size) {
+  if (bytes.empty()) return;
+  std::error_code error;
+  std::uintmax_t size = std::filesystem::file_size(path, error);
+  if (error) size = 0;
+  if (whole_size && size > *whole_size) {
+    size = *whole_size;
+    std::filesystem::resize_file(path, size, error);
+    if (error) retried_on_failure([&] { fail_on_file("mend", path, error); });
   }
-
-  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
-
- private:
-  /// For a failure so bad that the file could not be cut either.
-  void mend() {
-    if (!whole_size_) return;
-    std::error_code error;
-    if (const std::uintmax_t size = std::filesystem::file_size(path_, error); !error && size > *whole_size_) {
-      std::filesystem::resize_file(path_, *whole_size_, error);
-      if (error) retried_on_failure([&] { fail_on_file("mend", path_, error); });
-    }
-    whole_size_.reset();
+  whole_size.reset();
+  try {
+    File file = File::append_to(path);
+    file.write(bytes);
+    file.close();
+  } catch (const IoError& failure) {
+    whole_size = size;
+    std::filesystem::resize_file(path, size, error);
+    throw TrackerUnavailable{failure.what()};
   }
-
-  std::filesystem::path path_;
-  std::optional<std::uintmax_t> whole_size_;
-};
+}
 
 }  // namespace torchtally::detail

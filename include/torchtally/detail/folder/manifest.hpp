@@ -85,7 +85,7 @@ inline void write_manifest(const std::filesystem::path& folder, const RunManifes
     if (attempt.resumed_step) stored["resumed_step"] = *attempt.resumed_step;
     json["attempts"].push_back(std::move(stored));
   }
-  replace_file(folder / manifest_file_name, [&](OutputFile& file) { file.write(dump(json, 2) + '\n'); });
+  replace_file(folder / manifest_file_name, [&](File& file) { file.write(dump(json, 2) + '\n'); });
 }
 
 /// Throws a std::exception that says what is wrong.

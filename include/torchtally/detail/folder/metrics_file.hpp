@@ -63,7 +63,7 @@ class MetricsFile : public BatchTracker {
 
  private:
   void open() override {
-    file_ = GrowingFile{run().args.output_dir / metrics_file_name};
+    file_ = run().args.output_dir / metrics_file_name;
     std::int64_t lines = 0;
     if (run().resumed_step) retried_on_failure([&] { lines = drop_superseded(*run().resumed_step); });
     manifest_.attempts.push_back({lines, unix_milliseconds(run().start_time), run().resumed_step});
@@ -80,7 +80,7 @@ class MetricsFile : public BatchTracker {
   void send(std::span<const Record> records) override {
     std::string lines;
     for (const Record& record : records) (lines += to_json_line(record)) += '\n';
-    file_.append(lines);
+    append_whole(file_, lines, file_whole_size_);
     store_progress();
   }
 
@@ -125,9 +125,9 @@ class MetricsFile : public BatchTracker {
     std::vector<RunManifest::Attempt> attempts;
     std::int64_t lines = 0;
     BeforeTheSave is_before{step, run().resume_point};
-    const auto copy = [&](OutputFile& kept) {
-      std::ifstream old{file_.path(), std::ios::binary};
-      if (!old) fail_on_file("read", file_.path(), {errno, std::generic_category()});
+    const auto copy = [&](File& kept) {
+      std::ifstream old{file_, std::ios::binary};
+      if (!old) fail_on_file("read", file_, {errno, std::generic_category()});
       auto next = manifest_.attempts.begin();
       std::string line;
       for (std::int64_t number = 0; std::getline(old, line); ++number) {
@@ -140,15 +140,16 @@ class MetricsFile : public BatchTracker {
         kept.write(line += '\n');
         ++lines;
       }
-      if (old.bad()) fail_on_file("read", file_.path(), {errno, std::generic_category()});
+      if (old.bad()) fail_on_file("read", file_, {errno, std::generic_category()});
     };
-    replace_file(file_.path(), copy, Survives::a_power_cut);
+    replace_file(file_, copy, Survives::a_power_cut);
     manifest_.attempts = std::move(attempts);
     return lines;
   }
 
   RunManifest manifest_;
-  GrowingFile file_;
+  std::filesystem::path file_;
+  std::optional<std::uintmax_t> file_whole_size_;
   nlohmann::json machine_ = nlohmann::json::object();
 
   std::mutex mutex_;

@@ -42,7 +42,7 @@ struct RunProgress {
 inline void write_progress(const std::filesystem::path& folder, const RunProgress& progress) {
   nlohmann::json json{{"saves", progress.saves}, {"figures", progress.figures}};
   if (progress.max_steps) json["max_steps"] = *progress.max_steps;
-  replace_file(folder / progress_file_name, [&](OutputFile& file) { file.write(dump(json) + '\n'); });
+  replace_file(folder / progress_file_name, [&](File& file) { file.write(dump(json) + '\n'); });
 }
 
 /// What a manifest holds, brought up to date from the folder. A file that a power cut has damaged counts as none.

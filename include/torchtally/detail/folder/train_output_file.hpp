@@ -16,7 +16,7 @@ namespace torchtally::detail {
 
 /// The history goes last and a line at a time: a person reads the top, and a tree of it would be large.
 inline void write_train_output(const TrainOutput& output, const std::filesystem::path& path) {
-  replace_file(path, [&](OutputFile& file) {
+  replace_file(path, [&](File& file) {
     const std::string head = dump(to_json_without_history(output), 2);
     file.write(std::string_view{head}.substr(0, head.rfind('\n')));
     file.write(",\n  \"log_history\": [");

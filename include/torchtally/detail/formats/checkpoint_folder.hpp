@@ -20,7 +20,6 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/formats/checkpoint_manifest.hpp"
 #include "torchtally/detail/formats/checkpoint_names.hpp"
-#include "torchtally/detail/support/binary_file.hpp"
 #include "torchtally/detail/support/file.hpp"
 
 namespace torchtally::detail::checkpoints {
@@ -41,7 +40,7 @@ inline void create_synced_folder(const std::filesystem::path& folder) {
   std::error_code error;
   std::filesystem::create_directory(folder, error);
   if (error) fail_on_file("create", folder, error);
-  BinaryFile::open(parent_of(folder)).sync();
+  File::open(parent_of(folder)).sync();
 }
 
 /// Adds the manifest, and returns once all of the draft is on the disk.
@@ -57,7 +56,7 @@ inline void seal(const std::filesystem::path& draft) {
           "cannot save '{}': expected a plain file or folder, with a UTF-8 name of at most 255 bytes other than {}",
           printable(entry.path().string()), corrupt_marker);
     }
-    auto file = BinaryFile::open(entry.path());
+    auto file = File::open(entry.path());
     if (is_file) manifest[name] = {.bytes = file.size(), .checksum = checksum_of(file, file.size())};
     file.sync();
   }
@@ -65,10 +64,10 @@ inline void seal(const std::filesystem::path& draft) {
   if (std::ssize(text) > max_manifest_bytes) {
     fail<IoError>("checkpoint", "cannot save '{}': {} files are too many", printable(draft.string()), manifest.size());
   }
-  auto file = BinaryFile::create(draft / manifest_name);
+  auto file = File::create(draft / manifest_name);
   file.write(text);
   file.sync();
-  BinaryFile::open(draft).sync();
+  File::open(draft).sync();
 }
 
 /// Frees the name `folder`. Returns whether a good checkpoint had it, which is to be deleted once its successor stands.
@@ -104,7 +103,7 @@ inline void write(const std::filesystem::path& folder,
     }
     const bool replaces = make_way(target);
     move_folder(draft, target);
-    BinaryFile::open(parent_of(target)).sync();
+    File::open(parent_of(target)).sync();
     if (replaces) discard(target, previous_suffix);
   } catch (...) {
     std::error_code ignored;
@@ -123,7 +122,7 @@ inline void verify_and_mark(const std::filesystem::path& folder, const std::func
     check_contents(folder, manifest);
   } catch (const InputError&) {
     try {
-      if (!is_taken(folder / corrupt_marker)) BinaryFile::create(folder / corrupt_marker).sync();
+      if (!is_taken(folder / corrupt_marker)) File::create(folder / corrupt_marker).sync();
     } catch (const IoError& error) {
       warn(fmt::format("{}; save_total_limit may therefore delete this corrupt checkpoint", error.what()));
     }

@@ -22,7 +22,6 @@
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/formats/crc32c.hpp"
-#include "torchtally/detail/support/binary_file.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/json_text.hpp"
@@ -128,7 +127,7 @@ inline std::filesystem::file_type type_of(const std::filesystem::path& path) {
   return type;
 }
 
-inline std::uint32_t checksum_of(const BinaryFile& file, std::int64_t bytes) {
+inline std::uint32_t checksum_of(const File& file, std::int64_t bytes) {
   constexpr std::int64_t piece_bytes = 256 << 10;  // Stays in the processor's cache.
   std::string piece;
   std::uint32_t checksum = 0;
@@ -149,14 +148,14 @@ inline Manifest check_sizes(const std::filesystem::path& folder) {
   if (type_of(folder / manifest_name) != regular) {
     refuse(folder, fmt::format("is not a checkpoint: {} is missing", manifest_name));
   }
-  const auto list = BinaryFile::open(folder / manifest_name);
+  const auto list = File::open(folder / manifest_name);
   if (list.size() > max_manifest_bytes) {
     refuse_file(folder, manifest_name, fmt::format("is larger than the limit of {} bytes", max_manifest_bytes));
   }
   Manifest manifest = parse_manifest(list.read_text(0, list.size()), folder);
   for (const auto& [name, listed] : manifest) {
     if (type_of(folder / name) != regular) refuse_file(folder, name, "is missing");
-    if (const std::int64_t bytes = BinaryFile::open(folder / name).size(); bytes != listed.bytes) {
+    if (const std::int64_t bytes = File::open(folder / name).size(); bytes != listed.bytes) {
       refuse_file(folder, name,
                   fmt::format("{}: expected {} bytes, got {}", bytes < listed.bytes ? "is cut off" : "is too long",
                               listed.bytes, bytes));
@@ -168,7 +167,7 @@ inline Manifest check_sizes(const std::filesystem::path& folder) {
 /// The slow half, which reads every byte.
 inline void check_contents(const std::filesystem::path& folder, const Manifest& manifest) {
   for (const auto& [name, listed] : manifest) {
-    if (const auto checksum = checksum_of(BinaryFile::open(folder / name), listed.bytes); checksum != listed.checksum) {
+    if (const auto checksum = checksum_of(File::open(folder / name), listed.bytes); checksum != listed.checksum) {
       refuse_file(folder, name,
                   fmt::format("has the wrong checksum: expected {:08x}, got {:08x}", listed.checksum, checksum));
     }

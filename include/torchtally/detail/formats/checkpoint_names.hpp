@@ -14,7 +14,6 @@
 #include <system_error>
 #include <vector>
 
-#include "torchtally/detail/support/binary_file.hpp"
 #include "torchtally/detail/support/file.hpp"
 
 namespace torchtally::detail::checkpoints {
@@ -88,7 +87,7 @@ inline void discard(const std::filesystem::path& folder, std::string_view suffix
   const auto removed = with_suffix(folder, removed_suffix);
   remove_folder(removed);
   move_folder(with_suffix(folder, suffix), removed);
-  BinaryFile::open(parent_of(removed)).sync();
+  File::open(parent_of(removed)).sync();
   remove_folder(removed);
 }
 

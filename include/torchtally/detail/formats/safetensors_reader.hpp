@@ -17,7 +17,7 @@
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/formats/safetensors_header.hpp"
-#include "torchtally/detail/support/binary_file.hpp"
+#include "torchtally/detail/support/file.hpp"
 
 namespace torchtally::detail::safetensors {
 
@@ -42,7 +42,7 @@ inline std::filesystem::path locate(const std::filesystem::path& path) {
 }
 
 /// Names what people commonly have in place of their weights, from a file's first bytes.
-inline void refuse_other_formats(const BinaryFile& file) {
+inline void refuse_other_formats(const File& file) {
   const std::string start = file.read_text(0, std::min<std::int64_t>(file.size(), 64));
   if (start.empty()) refuse(file.path(), "expected safetensors, got an empty file");
   if (start.find("version https://git-lfs") != std::string::npos) {
@@ -86,7 +86,7 @@ class Reader {
     const Shard& shard = shards_[tensor.shard];
     // One file is open at a time, as there may be more shards than descriptors.
     if (!file_ || file_->path() != shard.path) {
-      file_ = BinaryFile::open(shard.path);
+      file_ = File::open(shard.path);
       std::error_code ignored;
       if (std::filesystem::last_write_time(shard.path, ignored) != shard.written) {
         fail<IoError>("safetensors", "{} changed while it was read", printable(shard.path.string()));
@@ -116,16 +116,16 @@ class Reader {
     std::int64_t data_offset;
   };
 
-  static BinaryFile open_checked(const std::filesystem::path& path) {
+  static File open_checked(const std::filesystem::path& path) {
     std::error_code ignored;
     if (!std::filesystem::is_regular_file(path, ignored)) refuse(path, "expected a regular file");
-    auto file = BinaryFile::open(path);
+    auto file = File::open(path);
     refuse_other_formats(file);
     return file;
   }
 
   std::vector<Stored> add_shard(const std::filesystem::path& path) {
-    const BinaryFile& file = file_.emplace(open_checked(path));
+    const File& file = file_.emplace(open_checked(path));
     const std::int64_t size = file.size();
     if (size < length_bytes)
       refuse(path, "the file is cut off: expected at least {} bytes, got {}", length_bytes, size);
@@ -151,7 +151,7 @@ class Reader {
   }
 
   [[nodiscard]] std::map<std::filesystem::path, std::set<std::string>> names_by_shard() const {
-    const BinaryFile file = open_checked(path_);
+    const File file = open_checked(path_);
     if (file.size() > max_json_bytes)
       refuse(path_, "the index takes {} bytes, and the limit is {}", file.size(), max_json_bytes);
     const auto index = parse_object(file.read_text(0, file.size()), path_, "index");
@@ -188,7 +188,7 @@ class Reader {
   std::vector<Shard> shards_;
   std::vector<Stored> tensors_;
   Metadata metadata_;
-  std::optional<BinaryFile> file_;
+  std::optional<File> file_;
 };
 
 }  // namespace torchtally::detail::safetensors

@@ -22,13 +22,13 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/formats/safetensors_header.hpp"
 #include "torchtally/detail/formats/safetensors_reader.hpp"
-#include "torchtally/detail/support/binary_file.hpp"
+#include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json.hpp"
 
 namespace torchtally::detail::safetensors {
 
 /// Writes one tensor's bytes to the file.
-using WriteTensor = std::function<void(const Entry&, BinaryFile&)>;
+using WriteTensor = std::function<void(const Entry&, File&)>;
 
 /// Deals the tensors, in order, to files of at most `max_bytes` of data each. A larger tensor gets a file to itself.
 inline std::vector<Header> plan_shards(std::vector<Entry> entries, const Metadata& metadata,
@@ -131,7 +131,7 @@ class Writer {
   }
 
   std::filesystem::path stage(const Header& shard, const WriteTensor& write_tensor) {
-    auto file = BinaryFile::create(scratch_name());
+    auto file = File::create(scratch_name());
     file.write(encode_header(shard, file_));
     for (const Entry& entry : shard.entries) write_tensor(entry, file);
     file.sync();
@@ -148,7 +148,7 @@ class Writer {
         total += entry.bytes;
       }
     }
-    auto file = BinaryFile::create(scratch_name());
+    auto file = File::create(scratch_name());
     file.write(dump({{"metadata", {{"total_size", total}}}, {"weight_map", weight_map}}, 2, file_) + '\n');
     file.sync();
     return file.path();
@@ -156,7 +156,7 @@ class Writer {
 
   void publish(const std::filesystem::path& staged, const std::filesystem::path& target) const {
     std::filesystem::rename(staged, target);
-    BinaryFile::open(folder_).sync();
+    File::open(folder_).sync();
   }
 
   std::filesystem::path duplicate(const std::filesystem::path& path) {
@@ -165,7 +165,7 @@ class Writer {
     std::filesystem::create_hard_link(path, twin, no_hard_links);
     if (no_hard_links) {
       std::filesystem::copy_file(path, twin);
-      BinaryFile::open(twin).sync();
+      File::open(twin).sync();
     }
     return twin;
   }
@@ -183,7 +183,7 @@ class Writer {
       for (const auto& path : staged) twins.push_back(duplicate(path));
       std::filesystem::rename(stage_index(shards, twins), index_of(file_));
       std::erase_if(scratch_, [&](const auto& path) { return std::ranges::count(twins, path) > 0; });
-      BinaryFile::open(folder_).sync();
+      File::open(folder_).sync();
     }
     for (std::size_t i = 0; i < shards.size(); ++i) publish(staged[i], targets[i]);
     publish(index, index_of(file_));

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cerrno>
+#include <cstddef>
 #include <cstdint>
-#include <cstdio>
 #include <filesystem>
-#include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -21,45 +20,101 @@ namespace torchtally::detail {
   fail<IoError>("torchtally", "cannot {} '{}': {}", action, printable(path.string()), error.message());
 }
 
-/// A file to write, whose every failure is an IoError that names it.
-class OutputFile {
+/// An open file. Every failure is an IoError with the path and the system's reason.
+class File {
  public:
-  /// `mode` is fopen's.
-  OutputFile(std::filesystem::path path, const char* mode)
-      : path_(std::move(path)), file_(std::fopen(path_.string().c_str(), mode)) {
-    check(file_ != nullptr, "create");
+  /// Opens a file to read, or a file or folder to sync.
+  static File open(const std::filesystem::path& path) { return {path, Access::read}; }
+  /// Creates a file that must not exist yet. Each write goes straight to the system.
+  static File create(const std::filesystem::path& path) { return {path, Access::create_new}; }
+  /// Creates or empties a file. Small writes are buffered, and are lost without close().
+  static File overwrite(const std::filesystem::path& path) { return {path, Access::overwrite}; }
+  /// Creates a file or writes at its end. Each write goes straight to the system.
+  static File append_to(const std::filesystem::path& path) { return {path, Access::append}; }
+
+  [[nodiscard]] const std::filesystem::path& path() const { return path_; }
+
+  [[nodiscard]] std::int64_t size() const {
+    std::int64_t bytes = 0;
+    check("measure", descriptor_.measure(bytes));
+    return bytes;
   }
 
-  void write(std::string_view bytes) { check(std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size()); }
-  void flush() { check(std::fflush(file_.get()) == 0); }
-  void close() { check(std::fclose(file_.release()) == 0); }
+  /// Fills the whole buffer.
+  void read(std::int64_t offset, std::span<std::byte> buffer) const {
+    check("read", descriptor_.read(offset, buffer));
+    if (buffer.empty()) return;
+    fail<IoError>("file", "{} shrank to {} bytes while it was read", printable(path_.string()), size());
+  }
+
+  [[nodiscard]] std::string read_text(std::int64_t offset, std::int64_t bytes) const {
+    std::string text(static_cast<std::size_t>(bytes), '\0');
+    read(offset, std::as_writable_bytes(std::span{text}));
+    return text;
+  }
+
+  void write(std::span<const std::byte> bytes) {
+    flush();
+    check("write", descriptor_.write(bytes));
+  }
+
+  void write(std::string_view text) {
+    if (access_ == Access::overwrite && buffer_.size() + text.size() <= buffer_bytes) {
+      buffer_ += text;
+    } else {
+      write(std::as_bytes(std::span{text}));
+    }
+  }
+
+  /// Returns once the content is on the disk: a file's bytes, or a folder's names.
+  void sync() {
+    flush();
+    check("sync", descriptor_.sync());
+  }
+
+  void close() {
+    flush();
+    check("write", descriptor_.close());
+  }
 
  private:
-  struct Closer {
-    void operator()(std::FILE* file) const { static_cast<void>(std::fclose(file)); }
-  };
+  using Access = platform::Access;
+  static constexpr std::size_t buffer_bytes = std::size_t{1} << 16U;
 
-  void check(bool succeeded, std::string_view action = "write") const {
-    if (!succeeded) fail_on_file(action, path_, {errno, std::generic_category()});
+  File(std::filesystem::path path, Access access) : path_(std::move(path)), access_(access) {
+    check(access == Access::read ? "open" : "create", descriptor_.open(path_, access));
+  }
+
+  void flush() {
+    check("write", descriptor_.write(std::as_bytes(std::span{buffer_})));
+    buffer_.clear();
+  }
+
+  /// Messages about a run's text files and about tensor files differ in form, and programs may match either.
+  void check(std::string_view action, std::error_code error) const {
+    if (!error) return;
+    if (access_ == Access::overwrite || access_ == Access::append) fail_on_file(action, path_, error);
+    fail<IoError>("file", "cannot {} {}: {}", action, printable(path_.string()), error.message());
   }
 
   std::filesystem::path path_;
-  std::unique_ptr<std::FILE, Closer> file_;
+  Access access_;
+  platform::Descriptor descriptor_;
+  std::string buffer_;
 };
 
 enum class Survives : std::uint8_t { a_crash, a_power_cut };
 
-/// Has `fill` write an OutputFile that then takes the place of `path`, so that readers see the old file or the new.
+/// Has `fill` write a File that then takes the place of `path`, so that readers see the old file or the new.
 template <class Fill>
 void replace_file(const std::filesystem::path& path, const Fill& fill, Survives survives = Survives::a_crash) {
   const std::filesystem::path draft = std::filesystem::path{path} += ".tmp";
   std::error_code error;
   try {
-    OutputFile file{draft, "wb"};
+    File file = File::overwrite(draft);
     fill(file);
+    if (survives == Survives::a_power_cut) file.sync();
     file.close();
-    if (survives == Survives::a_power_cut) error = sync_to_disk(draft);
-    if (error) fail_on_file("sync", draft, error);
     std::filesystem::rename(draft, path, error);
     if (error) fail_on_file("replace", path, error);
   } catch (...) {

@@ -81,7 +81,7 @@ inline void write_page(const std::filesystem::path& path, std::span<const Stored
     data["runs"][i].update(curves);
   }
 
-  replace_file(path, [&](OutputFile& file) {
+  replace_file(path, [&](File& file) {
     namespace assets = report_assets;
     file.write(R"(<!DOCTYPE html>
 <html lang="en">

@@ -1,30 +1,108 @@
 #pragma once
 
-// The things that the core needs of files and that standard C++ lacks. Without POSIX, each does nothing.
+// The calls on files that standard C++ lacks. They need POSIX, and report a failure as an error code.
 
-#include <cerrno>
-#include <filesystem>
-#include <system_error>
-#include <utility>
-
-#if defined(__unix__) || defined(__APPLE__)
 #include <fcntl.h>
 #include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/types.h>
 #include <unistd.h>
-#endif
+
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <system_error>
+#include <utility>
+
+namespace torchtally::detail::platform {
+
+inline std::error_code last_error() { return {errno, std::generic_category()}; }
+
+enum class Access : std::uint8_t { read, create_new, overwrite, append };
+
+/// Owns an open file, which programs that this process starts do not inherit.
+class Descriptor {
+ public:
+  Descriptor() = default;
+  Descriptor(Descriptor&& other) noexcept { std::swap(number_, other.number_); }
+  Descriptor& operator=(Descriptor&& other) noexcept {
+    std::swap(number_, other.number_);
+    return *this;
+  }
+  Descriptor(const Descriptor&) = delete;
+  Descriptor& operator=(const Descriptor&) = delete;
+  ~Descriptor() {
+    if (number_ >= 0) ::close(number_);
+  }
+
+  [[nodiscard]] std::error_code open(const std::filesystem::path& path, Access access) {
+    int flags = access == Access::read ? O_RDONLY : O_WRONLY | O_CREAT;
+    if (access == Access::create_new) flags |= O_EXCL;
+    if (access == Access::overwrite) flags |= O_TRUNC;
+    if (access == Access::append) flags |= O_APPEND;
+    number_ = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
+    return number_ < 0 ? last_error() : std::error_code{};
+  }
+
+  [[nodiscard]] std::error_code measure(std::int64_t& bytes) const {
+    bytes = ::lseek(number_, 0, SEEK_END);
+    return bytes < 0 ? last_error() : std::error_code{};
+  }
+
+  /// Leaves in `unfilled` the part of the buffer that lies beyond the end of the file.
+  [[nodiscard]] std::error_code read(std::int64_t offset, std::span<std::byte>& unfilled) const {
+    while (!unfilled.empty()) {
+      const auto count = ::pread(number_, unfilled.data(), std::min(unfilled.size(), largest_transfer), offset);
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) return last_error();
+      if (count == 0) break;
+      unfilled = unfilled.subspan(static_cast<std::size_t>(count));
+      offset += count;
+    }
+    return {};
+  }
+
+  [[nodiscard]] std::error_code write(std::span<const std::byte> bytes) const {
+    while (!bytes.empty()) {
+      const auto count = ::write(number_, bytes.data(), std::min(bytes.size(), largest_transfer));
+      if (count < 0 && errno == EINTR) continue;
+      if (count < 0) return last_error();
+      bytes = bytes.subspan(static_cast<std::size_t>(count));
+    }
+    return {};
+  }
+
+  [[nodiscard]] std::error_code sync() const {
+    // Some network and FUSE file systems cannot sync, which is no reason to lose the file.
+    const bool done = ::fsync(number_) == 0 || errno == EINVAL || errno == ENOTSUP || errno == ENOSYS;
+    return done ? std::error_code{} : last_error();
+  }
+
+  /// A network file system may report a failed write only here.
+  [[nodiscard]] std::error_code close() {
+    const int result = ::close(number_);
+    number_ = -1;
+    return result != 0 ? last_error() : std::error_code{};
+  }
+
+ private:
+  static constexpr std::size_t largest_transfer = std::size_t{1} << 30U;
+
+  int number_ = -1;
+};
+
+}  // namespace torchtally::detail::platform
 
 namespace torchtally::detail {
 
-#if defined(__unix__) || defined(__APPLE__)
-
 /// Returns once what was written to the file is on the disk.
 inline std::error_code sync_to_disk(const std::filesystem::path& path) {
-  const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  const bool done = file >= 0 && (::fsync(file) == 0 || errno == EINVAL || errno == ENOTSUP || errno == ENOSYS);
-  const std::error_code error{done ? 0 : errno, std::generic_category()};
-  if (file >= 0) ::close(file);
-  return error;
+  platform::Descriptor file;
+  const std::error_code error = file.open(path, platform::Access::read);
+  return error ? error : file.sync();
 }
 
 /// An exclusive lock on a file of its own, which the system releases when the process dies. A lock on the folder itself
@@ -40,9 +118,9 @@ class FileLock {
   std::error_code acquire(const std::filesystem::path& path) {
     while (file_ < 0) {
       const int file = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-      if (file < 0) return {errno, std::generic_category()};
+      if (file < 0) return platform::last_error();
       if (::flock(file, LOCK_EX | LOCK_NB) != 0) {
-        const std::error_code error{errno, std::generic_category()};
+        const std::error_code error = platform::last_error();
         ::close(file);
         return error;
       }
@@ -69,7 +147,8 @@ class FileLock {
   void release() noexcept {
     if (file_ < 0) return;
     if (owner_ == ::getpid() && is_named(file_, path_)) ::unlink(path_.c_str());
-    ::close(std::exchange(file_, -1));
+    ::close(file_);
+    file_ = -1;
   }
 
  private:
@@ -83,18 +162,5 @@ class FileLock {
   int file_ = -1;
   ::pid_t owner_ = 0;  // A forked child must leave the lock alone.
 };
-
-#else
-
-inline std::error_code sync_to_disk(const std::filesystem::path& /*path*/) { return {}; }
-
-class FileLock {
- public:
-  std::error_code acquire(const std::filesystem::path& /*path*/) { return {}; }
-  static bool may_be_held(const std::filesystem::path& /*path*/) { return true; }
-  void release() noexcept {}
-};
-
-#endif
 
 }  // namespace torchtally::detail

@@ -56,7 +56,7 @@ struct CheckpointContent {
     for (const auto& [name, tensors] : files) {
       if (!tensors.empty()) save_safetensors(tensors, tensor_file(folder, name));
     }
-    OutputFile file{folder / checkpoint_state_file, "wb"};
+    auto file = File::overwrite(folder / checkpoint_state_file);
     file.write(dump(state, 1) + '\n');
     file.close();
   }

@@ -24,7 +24,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/formats/safetensors_header.hpp"
 #include "torchtally/detail/formats/safetensors_reader.hpp"
-#include "torchtally/detail/support/binary_file.hpp"
+#include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/time/load_trace.hpp"
 
 // Finds a model's tensors, and moves one tensor's bytes between a file and a device.
@@ -178,8 +178,7 @@ inline void read_into(const torch::Tensor& target, Reader& reader, const Reader:
   LoadTrace::note({.bytes = stored.bytes, .seconds = elapsed.count()});
 }
 
-inline void write_from(const torch::Tensor& source, const Entry& entry, BinaryFile& file,
-                       const std::filesystem::path& path) {
+inline void write_from(const torch::Tensor& source, const Entry& entry, File& file, const std::filesystem::path& path) {
   const torch::NoGradGuard no_grad;
   const auto type = scalar_type_of(entry, path);
   if (is_plain(source, type)) {
