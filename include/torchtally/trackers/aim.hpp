@@ -1,150 +1,80 @@
 #pragma once
 
-#include <chrono>
-#include <cmath>
 #include <cstdint>
 #include <filesystem>
-#include <map>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <span>
 #include <string>
-#include <utility>
-#include <vector>
 
+#include "torchtally/core/json.hpp"
+#include "torchtally/core/record.hpp"
+#include "torchtally/core/tracker.hpp"
 #include "torchtally/detail/face/batch_tracker.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/support/clock.hpp"
-#include "torchtally/trackers/detail/aim_writer.hpp"
-#include "torchtally/trackers/detail/server.hpp"
+#include "torchtally/detail/face/boxed.hpp"
 
 namespace torchtally {
 
+namespace detail {
+struct Server;
+namespace aim {
+class Session;
+class Writer;
+}  // namespace aim
+}  // namespace detail
+
+/// The options of an AimTracker.
 struct AimOptions {
   /// Where `aim server` listens: aim://host:port, or its http or https address. There is no default.
   std::string uri{};
+  /// The experiment to put the run in. If it is empty, the run's experiment is left as the server has it.
   std::string experiment{};
-  /// Empty: the run's name.
+  /// The name that Aim shows. If it is empty, a new run takes the arguments' `run_name`, or else the name of
+  /// `output_dir`, and a run given by `run_id` keeps its name.
   std::string run_name{};
-  /// The hash of an existing run to continue.
+  /// The hash of an existing run to continue, in lower-case hexadecimal digits.
   std::string run_id{};
-  /// The authorities to trust. Empty: __AIM_CLIENT_SSL_CERTIFICATES_FILE__. With this set, aim:// means https.
+  /// A file or folder with the certificate authorities to trust. If it is empty, it is read from the environment
+  /// variable
+  /// __AIM_CLIENT_SSL_CERTIFICATES_FILE__. With a certificate, aim:// means https.
   std::filesystem::path server_cert_path{};
-  /// Seconds to wait for one answer before asking again.
+  /// Seconds to wait for one answer before asking again: above 0, and at most 86,400.
   double timeout = 60;
 };
 
-/// Sends a run to `aim server`, in Aim's own protocol.
+/// Sends a run to `aim server`: numbers as metrics, and the arguments, metadata, texts and final status as the
+/// parameters `hparams`, `metadata`, `text` and `status`. A program that includes this header links torchtally::curl.
+///
+///     trainer.add_tracker(tt::AimTracker{{.uri = "aim://127.0.0.1:53800", .experiment = "demo"}});
+///
+/// A resume in the same `output_dir` continues the same Aim run. The protocol is Aim's internal one, tested
+/// against 3.29.
 class AimTracker : public detail::BatchTracker {
  public:
-  /// Reads the environment and checks the options. The server is first asked when the run begins.
-  explicit AimTracker(AimOptions options = {}) : options_(std::move(options)) {
-    server_.component = "aim";
-    server_.timeout = options_.timeout;
-    server_.server_cert_path =
-        detail::option_or_variable(options_.server_cert_path.string(), "__AIM_CLIENT_SSL_CERTIFICATES_FILE__");
-    std::string address = detail::trimmed(options_.uri);
-    if (address.empty()) detail::fail("aim", "it has no server: set uri");
-    if (address.starts_with("aim://")) address.replace(0, 3, server_.server_cert_path.empty() ? "http" : "https");
-    detail::use_address(server_, address, "aim://127.0.0.1:53800");
-    detail::validate(server_);
-    if (options_.run_id.find_first_not_of("0123456789abcdef") != std::string::npos) {
-      detail::fail("aim", "run_id must be a run's hash, in hexadecimal digits, got '{}'",
-                   detail::printable(options_.run_id));
-    }
-    detail::start_curl();
-  }
+  /// Throws an InputError if there is no valid address, the certificate does not exist, or an option is outside its
+  /// limits. The server is first asked when the run begins.
+  explicit AimTracker(AimOptions options = {});
 
+  /// "aim", as in config files and warnings.
   [[nodiscard]] std::string name() const override { return "aim"; }
-  [[nodiscard]] Delivery delivery() const override {
-    return {.buffered = true, .batch_values = 500, .batch_interval = 1, .keep_alive_interval = 30};
-  }
-  [[nodiscard]] nlohmann::json sync_options() const override {
-    return {{"experiment", options_.experiment}, {"run_name", options_.run_name}, {"run_id", options_.run_id}};
-  }
+  /// Buffered, with a second between batches and a heartbeat after 30 seconds without a record. A full queue drops its
+  /// oldest record, so training never waits.
+  [[nodiscard]] Delivery delivery() const override;
+  /// The options `experiment`, `run_name` and `run_id`, by which `torchtally sync` finds the same run.
+  [[nodiscard]] nlohmann::json sync_options() const override;
 
  private:
   using Json = nlohmann::json;
 
-  void open() override {
-    writer_.reset();
-    hash_ = options_.run_id.empty() ? run().id : options_.run_id;
-    last_timestamp_ = detail::unix_milliseconds(run().start_time);
-    // A second try keeps its session, as the server may hold the run's lock for it.
-    if (!session_ || session_run_ != run().id) {
-      server_.abandoned = [this] { return run().abandoned(); };
-      session_ = std::make_shared<detail::aim::Session>(server_, hash_);
-      session_run_ = run().id;
-    }
-    if (!options_.run_id.empty() && !session_->run_exists()) {
-      detail::fail<IoError>(name(), "{} has no run {} to continue", server_.url, hash_);
-    }
-    write_with([this](detail::aim::Writer& writer) {
-      // A run that is continued keeps its name, unless the tracker was given one.
-      const std::string shown =
-          options_.run_id.empty() ? detail::name_of_run(run(), options_.run_name) : options_.run_name;
-      if (!shown.empty()) writer.set_property("name", shown);
-      if (!options_.experiment.empty()) writer.set_property("experiment", options_.experiment);
-      for (const auto& [key, value] : run().parameters.items())
-        writer.set_parameter(Json::array({"hparams", key}), value);
-      for (const auto& [key, value] : run().metadata.items())
-        writer.set_parameter(Json::array({"metadata", key}), value);
-      writer.set_parameter(Json::array({"status"}), "running");
-    });
-    session_run_.clear();
-  }
+  void open() override;
+  void send(std::span<const Record> records) override;
+  void close(RunStatus status) override;
 
-  void send(std::span<const Record> records) override {
-    std::map<detail::aim::Series, std::vector<detail::aim::Point>> points;
-    std::map<std::string, std::string> texts;
-    for (const Record& record : records) {
-      last_timestamp_ = detail::timestamp_of(run(), record);
-      detail::aim::Point point{.step = detail::distinct_step(run(), record),
-                               .time = detail::in_seconds(last_timestamp_)};
-      if (const auto epoch = record.logs.number("epoch"); epoch && std::abs(*epoch) < 1e15)
-        point.epoch = static_cast<std::int64_t>(*epoch);
-      for (const auto& [key, value] : record.logs) {
-        if (const auto text = value.text()) texts[detail::series_name(record.kind, key)] = *text;
-        if (const auto number = value.number()) {
-          point.value = *number;
-          points[detail::aim::series_of(record.kind, key)].push_back(point);
-        }
-      }
-    }
-    write_with([&](detail::aim::Writer& writer) {
-      session_->heartbeat();
-      for (const auto& [series, its_points] : points) writer.add(series, its_points);
-      for (const auto& [key, text] : texts) writer.set_parameter(Json::array({"text", key}), text);
-    });
-  }
-
-  /// Aim has no status of its own, so it goes in as a parameter.
-  void close(RunStatus status) override {
-    const std::int64_t now = detail::unix_milliseconds(std::chrono::system_clock::now());
-    write_with([&](detail::aim::Writer& writer) {
-      writer.set_parameter(Json::array({"status"}), to_string(status));
-      writer.set_end_time(detail::in_seconds(run().replay ? last_timestamp_ : now));
-    });
-    writer_.reset();
-    session_->close();
-  }
-
-  /// After any failure the server's state is unknown, so the next write opens the run again.
   template <class Fill>
-  void write_with(const Fill& fill) {
-    auto writer = std::exchange(writer_, nullptr);
-    if (!writer) {
-      session_->open(run().replay || run().resumed_step,
-                     detail::in_seconds(detail::unix_milliseconds(run().creation_time)));
-      writer = std::make_shared<detail::aim::Writer>(*session_, hash_);
-      writer->set_end_time(nullptr);
-    }
-    fill(*writer);
-    writer->commit();
-    writer_ = std::move(writer);
-  }
+  void write_with(const Fill& fill);
 
   AimOptions options_;
-  detail::Server server_;
+  detail::Boxed<detail::Server> server_;
   std::string hash_;
   std::shared_ptr<detail::aim::Session> session_;
   /// The run that the session was made for, while begin() has not succeeded.
@@ -154,3 +84,5 @@ class AimTracker : public detail::BatchTracker {
 };
 
 }  // namespace torchtally
+
+#include "torchtally/trackers/aim.ipp"

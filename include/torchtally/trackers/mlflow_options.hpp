@@ -1,92 +1,47 @@
 #pragma once
 
-#include <algorithm>
-#include <array>
 #include <filesystem>
-#include <mutex>
-#include <set>
 #include <string>
-#include <string_view>
 
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/trackers/detail/server.hpp"
+// Kept for programs written against 0.1, which may take these names from this header.
+#include "torchtally/core/json.hpp"
+#include "torchtally/core/tracker.hpp"
 
 namespace torchtally {
 
-/// What is left empty comes from the environment variable named beside it.
+/// The options of an MlflowTracker. An option that is left empty is read from the environment variable that its comment
+/// names, when the tracker is constructed.
 struct MlflowOptions {
-  /// MLFLOW_TRACKING_URI. An http or https address; there is no default.
+  /// The server's http or https address, with no query; there is no default. Redirections are not followed.
+  /// From MLFLOW_TRACKING_URI.
   std::string uri{};
-  /// MLFLOW_EXPERIMENT_NAME. Created if the server has none of that name. With no experiment: the server's default.
+  /// The experiment's name. It is created if the server has none of that name. With neither a name nor an id, the run
+  /// goes to the server's default experiment. From MLFLOW_EXPERIMENT_NAME, unless `experiment_id` is set.
   std::string experiment{};
-  /// MLFLOW_EXPERIMENT_ID.
+  /// The id of an existing experiment. If `experiment` is set too, both must mean the same experiment.
+  /// From MLFLOW_EXPERIMENT_ID, unless `experiment` is set.
   std::string experiment_id{};
-  /// Empty: the run's name.
+  /// The name of a new run. If it is empty, the arguments' `run_name` is used, or else the name of `output_dir`.
   std::string run_name{};
-  /// MLFLOW_RUN_ID, which only a process's first tracker takes. An existing run to continue.
+  /// The id of an existing run to continue. From MLFLOW_RUN_ID, which only the first tracker of a process takes.
   std::string run_id{};
-  /// MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD. Together they win over a token.
+  /// The user for basic authentication. With a password, it wins over a token.
+  /// From MLFLOW_TRACKING_USERNAME, unless `token` is set.
   std::string username{};
+  /// The user's password, which appears in no warning and no file. From MLFLOW_TRACKING_PASSWORD, unless `token` is
+  /// set.
   std::string password{};
-  /// MLFLOW_TRACKING_TOKEN.
+  /// A bearer token, which appears in no warning and no file. From MLFLOW_TRACKING_TOKEN.
   std::string token{};
-  /// MLFLOW_TRACKING_SERVER_CERT_PATH. The authorities to trust.
+  /// A file or folder with the certificate authorities to trust. From MLFLOW_TRACKING_SERVER_CERT_PATH.
   std::filesystem::path server_cert_path{};
-  /// MLFLOW_TRACKING_CLIENT_CERT_PATH. A PEM file with a certificate and its key.
+  /// A PEM file with the client's certificate and its key. From MLFLOW_TRACKING_CLIENT_CERT_PATH.
   std::filesystem::path client_cert_path{};
-  /// MLFLOW_TRACKING_INSECURE_TLS. Accept any certificate.
+  /// Accepts any certificate of the server, and so cannot be combined with `server_cert_path`. Setting
+  /// MLFLOW_TRACKING_INSECURE_TLS to true or 1 also turns it on.
   bool insecure_tls = false;
-  /// Seconds to wait for one answer before asking again.
+  /// Seconds to wait for one answer before asking again: above 0, and at most 86,400.
   double timeout = 60;
 };
 
-namespace detail::mlflow {
-
-inline std::string run_id_from_environment() {
-  static std::mutex mutex;
-  static std::set<std::string> taken;
-  const std::string id = trimmed(option_or_variable("", "MLFLOW_RUN_ID"));
-  const std::scoped_lock lock{mutex};
-  return taken.insert(id).second ? id : "";
-}
-
-inline MlflowOptions with_environment(MlflowOptions options) {
-  const auto fill = [](std::string& option, const char* variable) { option = option_or_variable(option, variable); };
-  fill(options.uri, "MLFLOW_TRACKING_URI");
-  if (options.experiment.empty() && options.experiment_id.empty()) {
-    fill(options.experiment, "MLFLOW_EXPERIMENT_NAME");
-    fill(options.experiment_id, "MLFLOW_EXPERIMENT_ID");
-  }
-  if (options.token.empty()) {
-    fill(options.username, "MLFLOW_TRACKING_USERNAME");
-    fill(options.password, "MLFLOW_TRACKING_PASSWORD");
-  }
-  fill(options.token, "MLFLOW_TRACKING_TOKEN");
-  options.server_cert_path = option_or_variable(options.server_cert_path.string(), "MLFLOW_TRACKING_SERVER_CERT_PATH");
-  options.client_cert_path = option_or_variable(options.client_cert_path.string(), "MLFLOW_TRACKING_CLIENT_CERT_PATH");
-  const std::string insecure = option_or_variable("", "MLFLOW_TRACKING_INSECURE_TLS");
-  options.insecure_tls =
-      options.insecure_tls || insecure == "true" || insecure == "True" || insecure == "TRUE" || insecure == "1";
-  if (options.run_id.empty()) options.run_id = run_id_from_environment();
-  return options;
-}
-
-inline Server server_of(const MlflowOptions& options) {
-  Server server{.component = "mlflow",
-                .server_cert_path = options.server_cert_path,
-                .client_cert_path = options.client_cert_path,
-                .insecure_tls = options.insecure_tls,
-                .timeout = options.timeout};
-  if (options.uri.empty()) fail("mlflow", "it has no server: set uri, or MLFLOW_TRACKING_URI");
-  if (options.insecure_tls && !options.server_cert_path.empty()) {
-    fail("mlflow", "insecure_tls would ignore server_cert_path; set only one of them");
-  }
-  if (!options.token.empty()) use_token(server, options.token);
-  use_address(server, options.uri, "http://127.0.0.1:5000");
-  if (!options.username.empty() && !options.password.empty()) use_password(server, options.username, options.password);
-  validate(server);
-  return server;
-}
-
-}  // namespace detail::mlflow
 }  // namespace torchtally

@@ -1,14 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <filesystem>
-#include <optional>
 #include <span>
-#include <string_view>
-#include <system_error>
-#include <utility>
 #include <vector>
 
+#include "torchtally/core/record.hpp"
 #include "torchtally/core/tracker.hpp"
 
 namespace torchtally::detail {
@@ -16,33 +11,15 @@ namespace torchtally::detail {
 /// A tracker that sends a batch at a time, and keeps a batch for as long as its destination is unavailable.
 class BatchTracker : public Tracker {
  public:
-  void begin(const RunInfo& run) final {
-    run_ = run;
-    batch_.clear();
-    stalled_ = false;
-    open();
-  }
-
-  void write(const Record& record) final { batch_.push_back(record); }
-
-  void flush() final {
-    stalled_ = false;
-    try {
-      send(batch_);
-    } catch (const TrackerUnavailable&) {
-      stalled_ = true;
-      throw;
-    } catch (...) {
-      batch_.clear();
-      throw;
-    }
-    batch_.clear();
-  }
-
-  void end(RunStatus status) final {
-    if (!batch_.empty() && !stalled_) flush();
-    close(status);
-  }
+  /// Keeps `run` and opens the destination.
+  void begin(const RunInfo& run) final;
+  /// Adds the record to the batch.
+  void write(const Record& record) final;
+  /// Sends the batch. After TrackerUnavailable the batch is kept for the next call; after any other error it is
+  /// dropped.
+  void flush() final;
+  /// Sends what is left of the batch, unless the destination is unavailable, and then the final status.
+  void end(RunStatus status) final;
 
  protected:
   [[nodiscard]] const RunInfo& run() const { return run_; }
@@ -59,3 +36,7 @@ class BatchTracker : public Tracker {
 };
 
 }  // namespace torchtally::detail
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/detail/face/batch_tracker.ipp"
+#endif

@@ -37,7 +37,9 @@ class Session {
     create(Resource::repository, "Repo", nullptr);  // The server holds it only while a client does.
     create(Resource::lock, "Lock", {{"run_hash", run_}});
     // A lock whose answer was lost is ours all the same.
-    call(Resource::lock, "lock", Json::array({std::exchange(asked_for_lock_, true) || take_over}));
+    const bool force = take_over || asked_for_lock_;
+    asked_for_lock_ = true;
+    call(Resource::lock, "lock", Json::array({force}));
     for (const auto& [resource, name] : {std::pair{Resource::meta, "meta"}, std::pair{Resource::series, "seqs"}}) {
       create(resource, "TreeView",
              {{"name", name},

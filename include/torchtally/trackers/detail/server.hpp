@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cctype>
-#include <cstdlib>
 #include <filesystem>
 #include <memory>
 #include <string>
@@ -10,6 +9,7 @@
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/os/variables.hpp"
 #include "torchtally/trackers/detail/bytes.hpp"
 #include "torchtally/trackers/detail/curl.hpp"
 
@@ -17,8 +17,7 @@ namespace torchtally::detail {
 
 /// The option if it is set, else the environment variable, else nothing.
 inline std::string option_or_variable(const std::string& option, const char* variable) {
-  const char* value = std::getenv(variable);  // NOLINT(concurrency-mt-unsafe)
-  return !option.empty() || value == nullptr ? option : value;
+  return option.empty() ? environment_variable(variable) : option;
 }
 
 inline std::string trimmed(std::string_view text) {
