@@ -14,8 +14,10 @@
 #include "faulty_disk.hpp"
 #include "support/files.hpp"
 #include "torchtally/core/run.hpp"
+#include "torchtally/detail/delivery/growing_file.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
 #include "torchtally/detail/formats/safetensors_writer.hpp"
+#include "torchtally/detail/support/file.hpp"
 
 namespace {
 
@@ -318,4 +320,30 @@ TEST_CASE("A deeply nested line of metrics.jsonl does not overflow the stack of 
   REQUIRE(record);
   CHECK(record->logs.size() == 1);
   CHECK(record->logs.number("loss") == 2);
+}
+
+TEST_CASE("A replaced file gathers small writes, and keeps them in order around a large one") {
+  const TempDir dir;
+  const FaultyDisk disk{dir.path()};
+  const std::string large(100'000, 'x');
+  tt::detail::replace_file(dir / "lines", [&](tt::detail::File& file) {
+    for (int line = 0; line < 1000; ++line) file.write("a");
+    file.write(large);
+    file.write("z");
+  });
+  CHECK(std::ranges::count(disk.calls(), "write lines.tmp") == 3);
+  CHECK(support::read_file(dir / "lines") == std::string(1000, 'a') + large + 'z');
+}
+
+TEST_CASE("An append that fails and cannot be cut off is mended by the next append") {
+  const TempDir dir;
+  std::optional<std::uintmax_t> whole_size;
+  tt::detail::append_whole(dir / "lines", "one\n", whole_size);
+  {
+    const FaultyDisk disk{dir.path(), Fault::dead, 2};
+    CHECK_THROWS_AS(tt::detail::append_whole(dir / "lines", "two\n", whole_size), tt::TrackerUnavailable);
+  }
+  REQUIRE(support::read_file(dir / "lines") == "one\ntw");
+  tt::detail::append_whole(dir / "lines", "two\n", whole_size);
+  CHECK(support::read_file(dir / "lines") == "one\ntwo\n");
 }

@@ -12,8 +12,8 @@
 #include <string>
 
 #include "support/files.hpp"
+#include "torchtally/detail/support/kernel_text.hpp"
 #include "torchtally/system/detail/host_reader.hpp"
-#include "torchtally/system/detail/kernel_text.hpp"
 #include "torchtally/system/detail/process_memory.hpp"
 
 namespace host_tests {

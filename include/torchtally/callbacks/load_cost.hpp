@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
+#include "torchtally/detail/support/kernel_text.hpp"
 #include "torchtally/detail/support/os/platform.hpp"
 #include "torchtally/detail/time/load_trace.hpp"
-#include "torchtally/system/detail/kernel_text.hpp"
 
 namespace torchtally {
 

@@ -2,42 +2,40 @@
 
 #include <fmt/format.h>
 
-#include <cstdlib>
-#include <fstream>
+#include <cstddef>
 #include <nlohmann/json.hpp>
 #include <string>
 #include <string_view>
 #include <thread>
 
+#include "torchtally/detail/support/kernel_text.hpp"
+#include "torchtally/detail/support/os/kernel_files.hpp"
+
 namespace torchtally::detail {
 
-/// What follows `key` and its colon on the first line of a file that opens with it. Empty if there is none.
-inline std::string entry_in(const char* path, std::string_view key = "") {
-  std::ifstream file{path};
-  for (std::string line; std::getline(file, line);) {
-    if (!line.starts_with(key)) continue;
-    const auto start = line.find_first_not_of(" \t:", key.size());
-    return start == std::string::npos ? "" : line.substr(start);
-  }
-  return "";
+/// The opening of a file under /proc, or nothing. All of /proc/cpuinfo is slow to read on a machine with many cores.
+inline std::string start_of_kernel_file(const char* path) {
+  constexpr std::size_t enough_bytes = 8192;
+  return platform::read_kernel_file(path, enough_bytes).value_or("");
 }
 
-inline std::string host_name() { return entry_in("/proc/sys/kernel/hostname"); }
+inline std::string host_name() {
+  return std::string{kernel_text::first_line(start_of_kernel_file("/proc/sys/kernel/hostname"))};
+}
 
 /// Where a run takes place, for people to read. What this system does not tell is left out.
 inline nlohmann::json describe_machine(const std::string& device, int ranks) {
   nlohmann::json machine{{"device", device}, {"ranks", ranks}};
-  const auto add = [&](const char* name, const std::string& text) {
+  const auto add = [&](const char* name, std::string_view text) {
     if (!text.empty()) machine[name] = text;
   };
   add("host", host_name());
-  add("kernel", entry_in("/proc/sys/kernel/osrelease"));
-  add("cpu", entry_in("/proc/cpuinfo", "model name"));
-  add("cpus_allowed", entry_in("/proc/self/status", "Cpus_allowed_list"));
+  add("kernel", kernel_text::first_line(start_of_kernel_file("/proc/sys/kernel/osrelease")));
+  add("cpu", kernel_text::text_field(start_of_kernel_file("/proc/cpuinfo"), "model name"));
+  add("cpus_allowed", kernel_text::text_field(start_of_kernel_file("/proc/self/status"), "Cpus_allowed_list"));
   if (const unsigned count = std::thread::hardware_concurrency(); count > 0) machine["cpus"] = count;
-  if (const double kib = std::strtod(entry_in("/proc/meminfo", "MemTotal").c_str(), nullptr); kib > 0) {
-    add("memory", fmt::format("{:.1f} GiB", kib / (1024 * 1024)));
-  }
+  const auto bytes = kernel_text::kilobyte_field(start_of_kernel_file("/proc/meminfo"), "MemTotal").value_or(0);
+  if (bytes > 0) add("memory", fmt::format("{:.1f} GiB", static_cast<double>(bytes) / (1024 * 1024 * 1024)));
 #ifdef __clang__
   add("compiler", "clang " __clang_version__);
 #elif defined(__GNUC__)

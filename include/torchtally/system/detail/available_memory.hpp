@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "torchtally/detail/support/os/platform.hpp"
+#include "torchtally/detail/support/kernel_text.hpp"
+#include "torchtally/detail/support/os/kernel_files.hpp"
 #include "torchtally/system/detail/cgroup.hpp"
-#include "torchtally/system/detail/kernel_text.hpp"
 
 namespace torchtally::detail {
 

@@ -11,8 +11,8 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/detail/support/os/platform.hpp"
-#include "torchtally/system/detail/kernel_text.hpp"
+#include "torchtally/detail/support/kernel_text.hpp"
+#include "torchtally/detail/support/os/kernel_files.hpp"
 
 namespace torchtally::detail {
 

@@ -8,7 +8,7 @@
 #include <string>
 #include <string_view>
 
-#include "torchtally/detail/support/os/platform.hpp"
+#include "torchtally/detail/support/os/libraries.hpp"
 
 namespace torchtally::detail {
 

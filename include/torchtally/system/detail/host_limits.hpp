@@ -1,11 +1,15 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstdint>
-#include <cstdlib>
 #include <optional>
 #include <string>
 
+#include "torchtally/detail/support/kernel_text.hpp"
+#include "torchtally/detail/support/os/kernel_files.hpp"
+#include "torchtally/detail/support/os/process.hpp"
+#include "torchtally/detail/support/os/variables.hpp"
 #include "torchtally/system/detail/cgroup.hpp"
 
 namespace torchtally::detail {
@@ -24,8 +28,8 @@ struct HostLimits {
       limits.memory_bytes = std::min(limits.memory_bytes.value_or(bytes), bytes);
     }
     // Where OpenMP binds its threads, the main one has a single core, which says nothing of the others.
-    const bool is_bound = std::getenv("OMP_PROC_BIND") != nullptr || std::getenv("OMP_PLACES") != nullptr ||
-                          std::getenv("KMP_AFFINITY") != nullptr || std::getenv("GOMP_CPU_AFFINITY") != nullptr;
+    const bool is_bound = std::ranges::any_of(
+        std::array{"OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"}, has_environment_variable);
     if (const auto cores = platform::allowed_cores().size(); cores > 0 && !is_bound)
       limits.cores = static_cast<double>(cores);
     if (const auto quota = cpu_limit(Cgroup{root, "cpu"}))

@@ -14,9 +14,10 @@
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/support/os/platform.hpp"
+#include "torchtally/detail/support/kernel_text.hpp"
+#include "torchtally/detail/support/os/kernel_files.hpp"
+#include "torchtally/detail/support/os/process.hpp"
 #include "torchtally/system/detail/cgroup.hpp"
-#include "torchtally/system/detail/kernel_text.hpp"
 #include "torchtally/system/detail/sample.hpp"
 
 namespace torchtally::detail {

@@ -7,7 +7,7 @@
 #include <string>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/detail/support/os/platform.hpp"
+#include "torchtally/detail/support/os/libraries.hpp"
 
 namespace torchtally::detail {
 

@@ -4,8 +4,9 @@
 #include <cstdint>
 #include <optional>
 
-#include "torchtally/detail/support/os/platform.hpp"
-#include "torchtally/system/detail/kernel_text.hpp"
+#include "torchtally/detail/support/kernel_text.hpp"
+#include "torchtally/detail/support/os/kernel_files.hpp"
+#include "torchtally/detail/support/os/process.hpp"
 
 namespace torchtally::detail {
 

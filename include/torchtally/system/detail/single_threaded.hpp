@@ -1,6 +1,6 @@
 #pragma once
 
-#include "torchtally/detail/support/os/platform.hpp"
+#include "torchtally/detail/support/os/libraries.hpp"
 
 namespace torchtally::detail {
 

@@ -56,7 +56,10 @@ class SystemReader {
 
  private:
   void read_gpus(Sample& sample, const std::optional<std::string>& device_uuid) {
-    if (!std::exchange(looked_for_gpus_, true)) find_gpus(sample);
+    if (!looked_for_gpus_) {
+      looked_for_gpus_ = true;
+      find_gpus(sample);
+    }
     if (nvml_ && device_uuid && std::ranges::count(uuids_, *device_uuid) == 0) add_gpu(sample, *device_uuid);
     for (const GpuReader& gpu : gpus_) gpu.read(sample);
   }

@@ -1,27 +1,34 @@
 #pragma once
 
-// The calls on files that standard C++ lacks. They need POSIX, and report a failure as an error code.
-
-#include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
-#include <sys/types.h>
-#include <unistd.h>
+// The calls on files that standard C++ lacks. Each reports a failure as an error code. Without POSIX a file can
+// still be written, but not read, and syncing and locking do nothing.
 
 #include <algorithm>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <cstdio>
 #include <filesystem>
+#include <memory>
 #include <span>
 #include <system_error>
 #include <utility>
+
+#if defined(__unix__) || defined(__APPLE__)
+#include <fcntl.h>
+#include <sys/file.h>
+#include <sys/stat.h>
+#include <sys/types.h>
+#include <unistd.h>
+#endif
 
 namespace torchtally::detail::platform {
 
 inline std::error_code last_error() { return {errno, std::generic_category()}; }
 
 enum class Access : std::uint8_t { read, create_new, overwrite, append };
+
+#if defined(__unix__) || defined(__APPLE__)
 
 /// Owns an open file, which programs that this process starts do not inherit.
 class Descriptor {
@@ -94,6 +101,33 @@ class Descriptor {
   int number_ = -1;
 };
 
+#else
+
+class Descriptor {
+ public:
+  std::error_code open(const std::filesystem::path& path, Access access) {
+    const char* write_mode = access == Access::append ? "ab" : access == Access::overwrite ? "wb" : "wbx";
+    file_.reset(std::fopen(path.string().c_str(), access == Access::read ? "rb" : write_mode));
+    return outcome(file_ != nullptr);
+  }
+  static std::error_code measure(std::int64_t& /*bytes*/) { return make_error_code(std::errc::not_supported); }
+  static std::error_code read(std::int64_t /*offset*/, std::span<std::byte>& /*unfilled*/) {
+    return make_error_code(std::errc::not_supported);
+  }
+  std::error_code write(std::span<const std::byte> bytes) {
+    return outcome(std::fwrite(bytes.data(), 1, bytes.size(), file_.get()) == bytes.size());
+  }
+  static std::error_code sync() { return {}; }
+  std::error_code close() { return outcome(std::fclose(file_.release()) == 0); }
+
+ private:
+  static std::error_code outcome(bool succeeded) { return succeeded ? std::error_code{} : last_error(); }
+
+  std::unique_ptr<std::FILE, int (*)(std::FILE*)> file_{nullptr, [](std::FILE* file) { return std::fclose(file); }};
+};
+
+#endif
+
 }  // namespace torchtally::detail::platform
 
 namespace torchtally::detail {
@@ -104,6 +138,8 @@ inline std::error_code sync_to_disk(const std::filesystem::path& path) {
   const std::error_code error = file.open(path, platform::Access::read);
   return error ? error : file.sync();
 }
+
+#if defined(__unix__) || defined(__APPLE__)
 
 /// An exclusive lock on a file of its own, which the system releases when the process dies. A lock on the folder itself
 /// would not reach other machines over NFS.
@@ -162,5 +198,16 @@ class FileLock {
   int file_ = -1;
   ::pid_t owner_ = 0;  // A forked child must leave the lock alone.
 };
+
+#else
+
+class FileLock {
+ public:
+  std::error_code acquire(const std::filesystem::path& /*path*/) { return {}; }
+  static bool may_be_held(const std::filesystem::path& /*path*/) { return true; }
+  void release() noexcept {}
+};
+
+#endif
 
 }  // namespace torchtally::detail

@@ -62,7 +62,11 @@ class SignalCatcher {
 
   static void handle(int number) {
     // A forked child, such as a data worker, has no run to stop.
-    if (::getpid() != owner || (number == SIGINT && interrupted.exchange(true))) die_of(number);
+    if (::getpid() != owner) die_of(number);
+    if (number == SIGINT) {
+      const bool is_second = interrupted.exchange(true);
+      if (is_second) die_of(number);
+    }
     for (std::size_t i = 0; i < signals.size(); ++i) {
       if (signals[i].number == number) ++counts[i];
     }

@@ -24,6 +24,8 @@ inline std::vector<std::string_view> split(std::string_view text, char separator
   return pieces;
 }
 
+inline std::string_view first_line(std::string_view text) { return text.substr(0, text.find('\n')); }
+
 /// The whole number that the text opens with, after any blanks.
 inline std::optional<std::int64_t> leading_number(std::string_view text) {
   text.remove_prefix(std::min(text.find_first_not_of(" \t"), text.size()));
@@ -32,14 +34,22 @@ inline std::optional<std::int64_t> leading_number(std::string_view text) {
   return number;
 }
 
+/// The rest of the first line that opens with `key` and then a colon or a blank. Empty if there is no such line.
+inline std::string_view text_field(std::string_view text, std::string_view key) {
+  constexpr std::string_view separators = ": \t";
+  for (auto at = text.find(key); at != std::string_view::npos; at = text.find(key, at + 1)) {
+    const std::string_view rest = first_line(text.substr(at + key.size()));
+    const bool opens_line = at == 0 || text[at - 1] == '\n';
+    if (opens_line && rest.find_first_of(separators) == 0) {
+      return rest.substr(std::min(rest.find_first_not_of(separators), rest.size()));
+    }
+  }
+  return {};
+}
+
 /// The number on the line `key number` or `key: number`.
 inline std::optional<std::int64_t> field(std::string_view text, std::string_view key) {
-  for (auto at = text.find(key); at != std::string_view::npos; at = text.find(key, at + 1)) {
-    const std::string_view rest = text.substr(at + key.size());
-    const bool opens_line = at == 0 || text[at - 1] == '\n';
-    if (opens_line && (rest.starts_with(':') || rest.starts_with(' '))) return leading_number(rest.substr(1));
-  }
-  return std::nullopt;
+  return leading_number(text_field(text, key));
 }
 
 /// A field that the kernel gives in "kB", in bytes.
