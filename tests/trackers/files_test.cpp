@@ -11,6 +11,8 @@
 #include "support/refusal.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/trackers/csv.hpp"
+#include "torchtally/trackers/detail/event_file.hpp"
+#include "torchtally/trackers/detail/series.hpp"
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/sync.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
