@@ -8,6 +8,7 @@
 #include "torchtally/config/monitor.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/trackers/csv.hpp"
+#include "torchtally/trackers/detail/text.hpp"
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/sync.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
