@@ -7,6 +7,7 @@
 
 #include "torchtally/config/monitor.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/detail/text.hpp"
 #include "torchtally/trackers/prometheus.hpp"

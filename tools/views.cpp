@@ -8,14 +8,18 @@
 #include <fstream>
 #include <string_view>
 #include <thread>
+#include <utility>
 
 #include "torchtally/callbacks/detail/progress_line.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/folder/earlier_attempt.hpp"
+#include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/folder/train_output_file.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/report/detail/comparison.hpp"
+#include "torchtally/report/detail/page.hpp"
+#include "torchtally/report/detail/stored_run.hpp"
 #include "torchtally/report/html_report.hpp"
 
 namespace tool {
@@ -40,13 +44,10 @@ std::vector<tt::Record> last_records(const fs::path& folder) {
   std::ifstream file{folder / tt::detail::metrics_file_name, std::ios::binary | std::ios::ate};
   constexpr std::streamoff most_bytes = 4 << 20;
   file.seekg(std::max<std::streamoff>(0, std::streamoff{file.tellg()} - most_bytes));
-  tt::detail::RecordScanner scanner{""};
   std::vector<tt::Record> records;
   for (std::string line; std::getline(file, line);) {
-    try {
-      records.push_back(scanner.scan(line, 1).to_record());
-    } catch (const tt::InputError&) {  // NOLINT(bugprone-empty-catch): the first line and the last may be cut.
-    }
+    // The first line and the last may be cut.
+    if (auto record = tt::detail::record_in(line)) records.push_back(std::move(*record));
   }
   return records;
 }

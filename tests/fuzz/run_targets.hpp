@@ -13,6 +13,7 @@
 #include "torchtally/callbacks/rules.hpp"
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
+#include "torchtally/detail/folder/metrics_reader.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/report/html_report.hpp"

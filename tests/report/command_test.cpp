@@ -10,6 +10,7 @@
 #include "support/files.hpp"
 #include "support/paths.hpp"
 #include "support/scripted_run.hpp"
+#include "torchtally/report/detail/stored_run.hpp"
 #include "torchtally/report/html_report.hpp"
 
 namespace command_tests {

@@ -4,71 +4,47 @@
 #include <filesystem>
 #include <memory>
 #include <string>
-#include <utility>
 
 #include "torchtally/core/callback.hpp"
-#include "torchtally/detail/folder/names.hpp"
-#include "torchtally/report/detail/page.hpp"
+#include "torchtally/core/diagnosis.hpp"
+#include "torchtally/core/json.hpp"
+#include "torchtally/core/read_train_output.hpp"
 
 namespace torchtally {
 
-/// Writes a page about the run in `output_dir`, which may have ended, be going or have died, and gives its path:
-/// `file`, or else report.html in that folder. Throws an InputError where there is no run, and an IoError.
-inline std::filesystem::path write_report(const std::filesystem::path& output_dir, std::filesystem::path file = {}) {
-  const detail::StoredRun run = detail::read_stored_run(output_dir);
-  if (file.empty()) file = detail::run_folder_at(output_dir) / detail::report_file_name;
-  nlohmann::json data;
-  data["title"] = run.name;
-  detail::write_page(file, {&run, 1}, std::move(data), fmt::format("{}", run.output));
-  return file;
-}
+/// Writes one self-contained HTML page about the run in `output_dir`, and returns the page's path. The page goes to
+/// `file`, or to report.html in `output_dir` if `file` is empty.
+///
+/// The run may have ended, be going or have died. A damaged line or file is left out, with a note on the page. A long
+/// run's curves are thinned, with their extremes kept, so that the page stays under 2 MB.
+///
+/// Throws an InputError if the folder holds no run, and an IoError if a file cannot be read or the page be written.
+std::filesystem::path write_report(const std::filesystem::path& output_dir, std::filesystem::path file = {});
 
-/// Writes report.html in output_dir once the run is over, however it ends. A failure to do so is a warning.
+/// Calls write_report() on `output_dir` once the run is over, whether it finished or failed.
+///
+///     trainer.add_callback(tt::HtmlReport{});
+///
+/// With several ranks, only rank 0 writes. A run without `output_dir`, or a failure to write, gives a warning.
 class HtmlReport : public Callback {
  public:
-  void on_train_begin(Context& ctx) override { arrange(ctx); }
+  /// Arranges for the page to be written after the run's last file.
+  void on_train_begin(Context& ctx) override;
 
-  /// An earlier callback may have thrown in on_train_begin.
-  void on_exception(Context& ctx, std::exception_ptr /*error*/) override {
-    if (arranged_.expired()) arrange(ctx);
-  }
+  /// Arranges the same if an earlier callback threw in on_train_begin, so that this callback's hook was not reached.
+  void on_exception(Context& ctx, std::exception_ptr error) override;
 
+  /// The name under which the callback's time is reported.
   [[nodiscard]] std::string name() const override { return "HtmlReport"; }
 
  private:
-  /// No hook comes after the run's last file is written, but the release of what it holds does.
-  class WritesWhenReleased {
-   public:
-    WritesWhenReleased(std::filesystem::path folder, std::shared_ptr<const SystemFeed> feed)
-        : folder_(std::move(folder)), feed_(std::move(feed)) {}
-    WritesWhenReleased(const WritesWhenReleased&) = delete;
-    WritesWhenReleased& operator=(const WritesWhenReleased&) = delete;
-    ~WritesWhenReleased() {
-      try {
-        write_report(folder_);
-      } catch (const std::exception& error) {
-        feed_->warn("[HtmlReport] there is no report: " + detail::cause_of(error));
-      }
-    }
-
-   private:
-    std::filesystem::path folder_;
-    std::shared_ptr<const SystemFeed> feed_;
-  };
-
-  void arrange(const Context& ctx) {
-    if (ctx.group.rank() != 0) return;
-    if (ctx.args.output_dir.empty()) {
-      ctx.warn("[HtmlReport] there is no report, as it is made from the files in output_dir; set that argument");
-      return;
-    }
-    auto writer =
-        std::make_shared<WritesWhenReleased>(std::filesystem::absolute(ctx.args.output_dir), ctx.system_feed());
-    arranged_ = writer;
-    ctx.hold_until_over(std::move(writer));
-  }
+  void arrange(const Context& ctx);
 
   std::weak_ptr<void> arranged_;
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/report/html_report.ipp"
+#endif

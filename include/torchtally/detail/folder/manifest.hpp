@@ -4,7 +4,6 @@
 #include <chrono>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <random>
@@ -18,6 +17,7 @@
 #include "torchtally/detail/folder/output_folder.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/stored_json.hpp"
 
 namespace torchtally::detail {
 
@@ -88,60 +88,40 @@ inline void write_manifest(const std::filesystem::path& folder, const RunManifes
   replace_file(folder / manifest_file_name, [&](File& file) { file.write(dump(json, 2) + '\n'); });
 }
 
-/// Throws a std::exception that says what is wrong.
+/// A fault is a DamagedField.
 inline RunManifest manifest_from_json(const nlohmann::json& json) {
-  const auto require = [](bool holds, const std::string& problem) {
-    if (!holds) throw InputError{problem};
-  };
-  const auto time_in = [&](const nlohmann::json& object, const char* key) {
+  using Field = Stored<nlohmann::json>;
+  const auto time_at = [](const Field& field) {
     constexpr std::int64_t year_2200 = 7'258'118'400'000;
-    const auto time = count_from_json(object.at(key));
-    require(time < year_2200, fmt::format("{} must be in Unix milliseconds, got {}", key, time));
+    const auto time = field.as<std::int64_t>();
+    field.require(time < year_2200, "Unix milliseconds");
     return time;
   };
-  const auto object_at = [&](const char* key) {
-    require(json.at(key).is_object(), fmt::format("{} must be an object", key));
-    return json.at(key);
-  };
-  const std::int64_t format = count_from_json(json.at("format"));
-  require(format == RunManifest::format,
-          fmt::format("it has format {}, and this version reads format {}", format, RunManifest::format));
-  RunManifest run{.id = json.at("id").get<std::string>(),
-                  .creation_time = time_in(json, "creation_time"),
-                  .parameters = object_at("parameters"),
-                  .metadata = object_at("metadata"),
-                  .trackers = object_at("trackers")};
-  require(is_run_id(run.id), "id must be 24 hexadecimal digits");
-  if (json.contains("monitors")) json.at("monitors").get_to(run.monitors);
-  if (json.contains("machine")) run.machine = object_at("machine");
-  if (json.contains("max_steps")) run.max_steps = count_from_json(json.at("max_steps"));
-  if (json.contains("saves")) {
-    for (const nlohmann::json& step : json.at("saves")) run.saves.push_back(count_from_json(step));
+  const Field stored{json};
+  if (const auto format = stored["format"].as<std::int64_t>(); format != RunManifest::format) {
+    throw DamagedField{fmt::format("it has format {}, and this version reads format {}", format, RunManifest::format)};
   }
-  run.lost_time = json.value("lost_time", 0.0);
-  require(run.lost_time >= 0, "lost_time must be at least 0");
+  RunManifest run{.id = stored["id"].as<std::string>(),
+                  .creation_time = time_at(stored["creation_time"]),
+                  .parameters = stored["parameters"].object(),
+                  .metadata = stored["metadata"].object(),
+                  .trackers = stored["trackers"].object(),
+                  .lost_time = stored["lost_time"].value_or(0.0),
+                  .max_steps = stored["max_steps"].as<std::optional<std::int64_t>>()};
+  stored["id"].require(is_run_id(run.id), "24 hexadecimal digits");
+  stored["lost_time"].require(run.lost_time >= 0, "a number of at least 0");
+  if (stored["machine"].is_present()) run.machine = stored["machine"].object();
+  for (const Field& monitor : stored["monitors"].items()) run.monitors.push_back(monitor.json());
+  for (const Field& step : stored["saves"].items()) run.saves.push_back(step.as<std::int64_t>());
   for (const RunStatus status : {RunStatus::finished, RunStatus::failed, RunStatus::killed}) {
-    if (json.at("status").get<std::string>() == to_string(status)) run.status = status;
+    if (stored["status"].as<std::string>() == to_string(status)) run.status = status;
   }
-  for (const nlohmann::json& attempt : json.at("attempts")) {
-    run.attempts.push_back({count_from_json(attempt.at("first_line")), time_in(attempt, "start_time")});
-    if (attempt.contains("resumed_step"))
-      run.attempts.back().resumed_step = count_from_json(attempt.at("resumed_step"));
+  for (const Field& attempt : stored["attempts"].items()) {
+    run.attempts.push_back({attempt["first_line"].as<std::int64_t>(), time_at(attempt["start_time"]),
+                            attempt["resumed_step"].as<std::optional<std::int64_t>>()});
   }
-  require(!run.attempts.empty(), "attempts must not be empty");
+  stored["attempts"].require(!run.attempts.empty(), "at least one attempt");
   return run;
-}
-
-/// One of the small files that only a run writes. Throws a std::exception that says what is wrong.
-inline nlohmann::json read_own_json(const std::filesystem::path& path) {
-  std::ifstream file{path, std::ios::binary};
-  if (!file) fail_on_file("read", path, {errno, std::generic_category()});
-  const auto limit_depth = [](int depth, nlohmann::json::parse_event_t, const nlohmann::json&) {
-    constexpr int deepest = 200;
-    if (depth > deepest) throw InputError{fmt::format("it nests deeper than the limit of {} levels", deepest)};
-    return true;
-  };
-  return nlohmann::json::parse(file, limit_depth);
 }
 
 /// Nothing if the folder has none. A damaged one is an InputError.
@@ -149,11 +129,9 @@ inline std::optional<RunManifest> read_manifest(const std::filesystem::path& fol
   const std::filesystem::path path = folder / manifest_file_name;
   if (std::error_code ignored; !std::filesystem::exists(path, ignored)) return std::nullopt;
   try {
-    return manifest_from_json(read_own_json(path));
-  } catch (const IoError&) {
-    throw;
-  } catch (const std::exception& error) {
-    fail("torchtally", "cannot use '{}': {}", printable(path.string()), printable(error.what()));
+    return manifest_from_json(read_stored_json(path));
+  } catch (const DamagedField& error) {
+    fail("torchtally", "cannot use '{}': {}", printable(path.string()), error.what());
   }
 }
 

@@ -149,21 +149,4 @@ inline std::optional<Record> record_in(std::string_view line) {
   return record;
 }
 
-inline Value logged_value(const nlohmann::ordered_json& json) {
-  if (json.is_number_float()) return Value{json.get<double>()};
-  if (json.is_number_unsigned()) return Value{json.get<std::uint64_t>()};
-  if (json.is_number()) return Value{json.get<std::int64_t>()};
-  if (json.is_boolean()) return Value{json.get<bool>() ? 1 : 0};
-  const std::string text = json.is_string() ? json.get<std::string>() : json.dump();
-  const auto number = non_finite_named(text);
-  return number ? Value{*number} : Value{text};
-}
-
-/// Takes one key of a line back into a record's logs.
-inline void read_logged_value(Logs& logs, const std::string& key, const nlohmann::ordered_json& value) {
-  if (key != "kind" && key != "step" && key != "time" && !key.empty() && !value.is_null()) {
-    logs[key] = logged_value(value);
-  }
-}
-
 }  // namespace torchtally::detail

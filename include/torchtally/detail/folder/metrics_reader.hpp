@@ -1,6 +1,9 @@
 #pragma once
 
-#include <algorithm>
+// Reads a metrics.jsonl for `torchtally sync` and the report, which name the line of each fault.
+
+#include <cmath>
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
@@ -9,7 +12,8 @@
 #include <string>
 #include <string_view>
 
-#include "torchtally/core/json.hpp"
+#include "torchtally/core/error.hpp"
+#include "torchtally/core/record.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/support/json_text.hpp"
@@ -17,26 +21,53 @@
 
 namespace torchtally::detail {
 
-/// One line of metrics.jsonl. `number` counts from 1.
-inline Record parse_record(std::string_view component, const std::string& file, std::string_view line,
-                           std::int64_t number) {
-  auto json = parse_json<nlohmann::ordered_json>(component, file, line,
-                                                 {.max_values = 1'000'000, .lenient = true, .first_line = number});
+inline constexpr std::size_t most_values_in_a_line = 1'000'000;
+
+/// A line that a person or Python wrote, as a run would have written it: strict JSON, with each nested value as a text.
+/// A line that is not even lenient JSON, repeats a key or passes a limit is an InputError.
+inline std::string as_plain_line(std::string_view component, const std::string& file, std::string_view line,
+                                 std::int64_t number) {
+  auto json = parse_json<nlohmann::ordered_json>(
+      component, file, line, {.max_values = most_values_in_a_line, .lenient = true, .first_line = number});
+  for (nlohmann::ordered_json& value : json) {
+    if (value.is_structured()) value = value.dump();
+  }
+  return json.dump();
+}
+
+/// Reads line `number` of `file`, counted from 1, into `record`, whose memory is used again. A line that holds no
+/// record is an InputError.
+inline void read_record(std::string_view component, const std::string& file, std::string_view line, std::int64_t number,
+                        Record& record) {
+  std::optional<LineParser::Found> found = LineParser::parse(line, record, most_values_in_a_line - 1);
+  // The parser stops at a zero byte. Any key that did not reach the record was repeated, nested or empty.
+  const bool is_plain =
+      found && found->is_record() && found->keys == record.logs.size() + 3 && line.find('\0') == std::string_view::npos;
+  if (!is_plain) found = LineParser::parse(as_plain_line(component, file, line, number), record);
   const auto require = [&](bool holds, std::string_view expected) {
     if (!holds) fail(component, "{}:{}: expected {}", printable(file), number, expected);
   };
-  require(json.is_object(), "a JSON object");
-  const auto* kind =
-      std::ranges::find(record_kind_names, json["kind"].is_string() ? json["kind"].get<std::string>() : "");
-  require(kind != record_kind_names.end(), "\"kind\" to be train, eval, system or summary");
-  const double step = json["step"].is_number() ? json["step"].get<double>() : -1;
-  require(step >= 0 && step <= 0x1p53 && step == std::floor(step), "\"step\" to be a whole number, at least 0");
-  require(json["time"].is_number(), "\"time\" to be a number");
+  require(found && found->is_object, "a JSON object");
+  require(found->has_kind, "\"kind\" to be train, eval, system or summary");
+  require(found->step && *found->step == std::floor(*found->step), "\"step\" to be a whole number, at least 0");
+  require(found->has_time, "\"time\" to be a number");
+}
 
-  Record record{static_cast<RecordKind>(kind - record_kind_names.begin()), static_cast<std::int64_t>(step),
-                json["time"].get<double>()};
-  for (const auto& [key, value] : json.items()) read_logged_value(record.logs, key, value);
+inline Record parse_record(std::string_view component, const std::string& file, std::string_view line,
+                           std::int64_t number) {
+  Record record;
+  read_record(component, file, line, number, record);
   return record;
+}
+
+/// False for a file that another program has saved: with a byte-order mark, in UTF-16 or UTF-32, or with CR for LF.
+inline bool begins_as_a_run_writes(std::ifstream& file) {
+  std::string head(std::size_t{1} << 16U, '\0');
+  file.read(head.data(), std::ssize(head));
+  head.resize(static_cast<std::size_t>(file.gcount()));
+  file.clear();
+  file.seekg(0);
+  return head.starts_with('{') && head.find('\0') != 1 && head.find("\r{") == std::string::npos;
 }
 
 /// Calls visit(line, number) for each line of a metrics.jsonl that is not blank, counted from 1. A last line that was
@@ -47,16 +78,12 @@ bool for_each_metrics_line(std::string_view component, const std::filesystem::pa
     if (line.find_first_not_of(" \t\r") != std::string_view::npos) visit(line, number);
   };
   std::ifstream file{path, std::ios::binary};
-  std::string line(1U << 16U, '\0');
-  line.resize(static_cast<std::size_t>(file.read(line.data(), std::ssize(line)).gcount()));
-  // The general reader takes a file that was saved again, but would refuse one cut off inside a character.
-  const bool ends_lines_with_cr = line.find("\r{") != std::string::npos;
-  if (!line.starts_with('{') || detect_encoding(line).encoding != Encoding::utf8 || ends_lines_with_cr) {
+  // The reader of users' text takes a file that was saved again, but would refuse one cut off inside a character.
+  if (!begins_as_a_run_writes(file)) {
     for_each_line(component, path, take);
     return false;
   }
-  file.clear();
-  file.seekg(0);
+  std::string line;
   for (std::int64_t number = 1; std::getline(file, line); ++number) {
     if (file.eof() && !nlohmann::json::accept(line)) return true;
     take(line, number);
@@ -69,8 +96,11 @@ bool for_each_metrics_line(std::string_view component, const std::filesystem::pa
 /// A line that holds no record is an InputError that names it.
 template <class Visitor>
 bool for_each_record(std::string_view component, const std::filesystem::path& path, const Visitor& visit) {
+  const std::string file = path.string();
+  Record record;
   return for_each_metrics_line(component, path, [&](std::string_view line, std::int64_t number) {
-    visit(parse_record(component, path.string(), line, number), number - 1);
+    read_record(component, file, line, number, record);
+    visit(record, number - 1);
   });
 }
 

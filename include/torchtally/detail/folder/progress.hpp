@@ -11,6 +11,7 @@
 #include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/stored_json.hpp"
 
 namespace torchtally::detail {
 
@@ -49,10 +50,11 @@ inline void write_progress(const std::filesystem::path& folder, const RunProgres
 inline RunProgress read_progress(const std::filesystem::path& folder, const RunManifest& manifest) {
   RunProgress progress{manifest.max_steps, manifest.saves};
   try {
-    const nlohmann::json json = read_own_json(folder / progress_file_name);
-    if (json.contains("max_steps")) progress.max_steps = count_from_json(json.at("max_steps"));
-    for (const nlohmann::json& step : json.at("saves")) add_mark(progress.saves, count_from_json(step));
-    progress.figures = json.at("figures");
+    const nlohmann::json json = read_stored_json(folder / progress_file_name);
+    const Stored stored{json};
+    if (stored["max_steps"].is_present()) progress.max_steps = stored["max_steps"].as<std::int64_t>();
+    for (const auto& step : stored["saves"].items()) add_mark(progress.saves, step.as<std::int64_t>());
+    progress.figures = stored["figures"].json();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
   }
   return progress;

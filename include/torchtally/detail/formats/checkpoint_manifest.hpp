@@ -12,7 +12,6 @@
 #include <filesystem>
 #include <map>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,10 +24,11 @@
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/json_text.hpp"
+#include "torchtally/detail/support/stored_json.hpp"
 
 namespace torchtally::detail::checkpoints {
 
-inline constexpr std::uint64_t format_version = 1;
+inline constexpr std::int64_t format_version = 1;
 inline constexpr std::string_view format_name = "torchtally checkpoint";
 inline constexpr std::string_view manifest_name = "manifest.json";
 inline constexpr std::int64_t max_manifest_bytes = std::int64_t{16} << 20U;
@@ -75,14 +75,13 @@ inline std::string encode_manifest(const Manifest& manifest) {
   return detail::dump(json, 2) + '\n';
 }
 
-inline std::optional<ListedFile> parse_listed_file(nlohmann::json& json) {
-  if (!json.is_object() || !json["bytes"].is_number_unsigned() || !json["crc32c"].is_string()) return std::nullopt;
-  ListedFile file{.bytes = static_cast<std::int64_t>(json["bytes"].get<std::uint64_t>())};
-  const auto digits = json["crc32c"].get<std::string>();
+/// A fault is a DamagedField.
+inline ListedFile listed_file_at(const Stored<nlohmann::json>& entry) {
+  ListedFile file{.bytes = entry["bytes"].as<std::int64_t>()};
+  const auto digits = entry["crc32c"].as<std::string>();
   const char* end = digits.data() + digits.size();
-  if (file.bytes < 0 || digits.size() != 8 || std::from_chars(digits.data(), end, file.checksum, 16).ptr != end) {
-    return std::nullopt;
-  }
+  const bool is_hexadecimal = std::from_chars(digits.data(), end, file.checksum, 16).ptr == end;
+  entry["crc32c"].require(is_hexadecimal && digits.size() == 8, "8 hexadecimal digits");
   return file;
 }
 
@@ -99,22 +98,23 @@ inline Manifest parse_manifest(std::string_view text, const std::filesystem::pat
     refuse(folder,
            fmt::format("is not a checkpoint: its {} does not have the format \"{}\"", manifest_name, format_name));
   }
-  const auto version = json["format_version"].is_number_unsigned() ? json["format_version"].get<std::uint64_t>() : 0;
-  if (version == 0) refuse_file(folder, manifest_name, "has no format_version");
-  if (version > format_version) {
-    fail<NewerFormat>("checkpoint",
-                      "'{}' has a newer format: its {} gives version {}, and this torchtally reads up to {}",
-                      printable(folder.string()), manifest_name, version, format_version);
-  }
-  if (!json["files"].is_object()) refuse_file(folder, manifest_name, "has no list of files");
-
+  const Stored stored{json};
   Manifest manifest;
-  for (const auto& [name, entry] : json["files"].items()) {
-    const auto file = parse_listed_file(entry);
-    if (!file || !is_listable(name)) {
-      refuse_file(folder, manifest_name, fmt::format("has a wrong name, size or checksum for '{}'", excerpt(name)));
+  try {
+    const auto version = stored["format_version"].value_or<std::int64_t>(0);
+    if (version == 0) refuse_file(folder, manifest_name, "has no format_version");
+    if (version > format_version) {
+      fail<NewerFormat>("checkpoint",
+                        "'{}' has a newer format: its {} gives version {}, and this torchtally reads up to {}",
+                        printable(folder.string()), manifest_name, version, format_version);
     }
-    manifest[name] = *file;
+    if (!stored["files"].is_present()) refuse_file(folder, manifest_name, "has no list of files");
+    for (const auto& [name, entry] : stored["files"].members()) {
+      if (!is_listable(name)) refuse_file(folder, manifest_name, fmt::format("has a wrong name, '{}'", excerpt(name)));
+      manifest[name] = listed_file_at(entry);
+    }
+  } catch (const DamagedField& error) {
+    refuse_file(folder, manifest_name, fmt::format("is damaged at {}", error.what()));
   }
   return manifest;
 }

@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -21,6 +20,7 @@
 #include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/detail/ranks/rank_figures.hpp"
 #include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/stored_json.hpp"
 #include "torchtally/detail/time/phases.hpp"
 
 namespace torchtally::detail {
@@ -118,17 +118,6 @@ inline nlohmann::json write(const SavedRun& saved) {
   return json;
 }
 
-template <class Field>
-void read_field(const nlohmann::json& stored, Field& field) {
-  if constexpr (requires { field.has_value(); }) {
-    if (!stored.is_null()) read_field(stored, field.emplace());
-  } else if constexpr (std::is_same_v<Field, std::int64_t>) {
-    field = count_from_json(stored);
-  } else {
-    stored.get_to(field);
-  }
-}
-
 /// The runtime is taken from today's date, which must stay one that clocks can hold.
 inline void check_times(const SavedRun& saved) {
   const auto check = [](std::string_view place, double seconds) {
@@ -144,6 +133,21 @@ inline void check_times(const SavedRun& saved) {
   check("/lost_time", saved.lost_time);
 }
 
+/// A fault is a DamagedField.
+inline void read_fields(const Stored<nlohmann::json>& stored, SavedRun& saved) {
+  for_each_field(saved, [&]<class Field>(const std::string& name, Field& field) {
+    const Stored place = stored[name];
+    field = place.template as<Field>();
+    if (place.json().is_number() && !name.ends_with("/loss_sum")) {
+      place.require(place.template as<double>() >= 0, "a number of at least 0");
+    }
+  });
+  saved.callback_times = stored["time/by_callback"].value_or(SecondsByName{});
+  saved.window_logs = stored["window/logs"].read_with(logs_from_json);
+  saved.loss_share = stored["loss_share"].value_or(LossShare{});
+  stored["run_id"].require(saved.run_id.empty() || is_run_id(saved.run_id), "24 hexadecimal digits");
+}
+
 inline SavedRun read(nlohmann::json json) {
   if (!json.is_object() || !json.contains("format")) {
     fail("Run", "load_state needs the object that save_state() gave, got {} with no 'format'", json.type_name());
@@ -152,27 +156,13 @@ inline SavedRun read(nlohmann::json json) {
     fail("Run", "the saved state has format {}, and this version reads format {}", dump(json["format"]), format);
   }
   SavedRun saved;
-  std::string place = "/";
   try {
     change_leaves(json, unwrap_non_finite);
-    for_each_field(saved, [&](const std::string& name, auto& field) {
-      const nlohmann::json& stored = json.at(nlohmann::json::json_pointer{place = name});
-      read_field(stored, field);
-      if (stored.is_number() && !name.ends_with("/loss_sum") && !(stored.get<double>() >= 0)) {
-        fail("Run", "the saved state is damaged at {}: expected a number of at least 0, got {}", name, dump(stored));
-      }
-    });
-    place = "/time/by_callback";
-    saved.callback_times = json.at("time").value("by_callback", SecondsByName{});
-    place = "/window/logs";
-    saved.window_logs = logs_from_json(json.at("window").at("logs"));
-    place = "/loss_share";
-    if (json.contains("loss_share")) json.at("loss_share").get_to(saved.loss_share);
-  } catch (const nlohmann::json::exception& error) {
-    fail("Run", "the saved state is damaged at {}: {}", place, printable(error.what()));
-  }
-  if (!saved.run_id.empty() && !is_run_id(saved.run_id)) {
-    fail("Run", "the saved state is damaged at /run_id: expected 24 hexadecimal digits");
+    read_fields(Stored{json}, saved);
+  } catch (const DamagedField& error) {
+    fail("Run", "the saved state is damaged at {}", error.what());
+  } catch (const nlohmann::json::exception& error) {  // From a non-finite number's tag.
+    fail("Run", "the saved state is damaged at /: {}", printable(error.what()));
   }
   for (std::int64_t* count : {&saved.records.train_records, &saved.records.eval_records}) {
     *count = std::clamp<std::int64_t>(*count, 0, ResumePoint{}.train_records);

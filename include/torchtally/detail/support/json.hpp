@@ -38,11 +38,13 @@ inline std::string dump(const nlohmann::json& json, int indent = -1) {
   return json.dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
-/// A stored count, small enough to add to. get<std::int64_t>() would take any number, even one that does not fit.
+/// The limit on a stored count, which leaves room to add to it.
+inline constexpr std::int64_t largest_count = std::int64_t{1} << 61U;
+
+/// get<std::int64_t>() would take any number, even one that does not fit.
 inline std::int64_t count_from_json(const nlohmann::json& json) {
-  constexpr std::int64_t most = std::int64_t{1} << 61U;
   const std::int64_t count = json.is_number_integer() ? json.get<std::int64_t>() : -1;
-  if (count >= 0 && count <= most) return count;
+  if (count >= 0 && count <= largest_count) return count;
   const std::string got = json.is_number() ? json.dump() : json.type_name();
   throw nlohmann::json::type_error::create(302, "expected a whole number of at least 0 and at most 2^61, got " + got,
                                            nullptr);

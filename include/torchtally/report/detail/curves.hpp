@@ -11,7 +11,8 @@
 #include <string_view>
 #include <vector>
 
-#include "torchtally/report/detail/record_scanner.hpp"
+#include "torchtally/core/logs.hpp"
+#include "torchtally/core/record.hpp"
 
 namespace torchtally::detail {
 
@@ -101,20 +102,21 @@ class Curves {
   static constexpr std::size_t most_keys = 10'000;
   static constexpr std::size_t most_points = 2048;
 
-  void add(const ScannedRecord& record) {
+  void add(const Record& record) {
     // With thousands of keys, each gets fewer points: memory stays under 200 MB.
     const std::size_t room = std::min(most_points, (std::size_t{1} << 20U) / (all_.size() + 1));
     std::vector<std::size_t>& guesses = last_places_.at(static_cast<std::size_t>(record.kind));
-    if (guesses.size() < record.fields.size()) guesses.resize(record.fields.size(), most_keys);
-    for (std::size_t i = 0; i < record.fields.size(); ++i) {
-      const ScannedRecord::Field& field = record.fields[i];
-      if (field.text) {
-        keep_text(field.key, *field.text);
+    if (guesses.size() < record.logs.size()) guesses.resize(record.logs.size(), most_keys);
+    auto guess = guesses.begin();
+    for (const auto& [key, value] : record.logs) {
+      std::size_t& place = *guess;
+      ++guess;
+      if (const auto text = value.text()) {
+        keep_text(key, *text);
         continue;
       }
-      std::size_t& place = guesses[i];
-      if (place == most_keys || all_[place].key != field.key) place = place_for(record.kind, field.key);
-      if (place != most_keys) all_[place].add(record.step, record.time, field.number, room);
+      if (place == most_keys || all_[place].key != key) place = place_for(record.kind, key);
+      if (place != most_keys) all_[place].add(record.step, record.time, value.number().value_or(0), room);
     }
   }
 

@@ -2,12 +2,14 @@
 
 // The TrainOutput of a run that has not written one, from what it did write.
 
+#include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "torchtally/core/train_output.hpp"
-#include "torchtally/formats/train_output_reader.hpp"
+#include "torchtally/detail/folder/stored_output.hpp"
 #include "torchtally/report/detail/stored_records.hpp"
 
 namespace torchtally::detail {

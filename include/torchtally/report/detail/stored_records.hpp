@@ -4,14 +4,17 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <utility>
 #include <vector>
 
+#include "torchtally/core/error.hpp"
+#include "torchtally/core/record.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/folder/metrics_reader.hpp"
 #include "torchtally/detail/folder/progress.hpp"
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/report/detail/curves.hpp"
@@ -40,12 +43,13 @@ class NewestLines {
   void add(RecordKind kind, std::string_view line, std::int64_t number) {
     auto& [lines, count] = by_kind_.at(static_cast<std::size_t>(kind));
     if (lines.size() < StoredRecords::newest_per_kind) lines.emplace_back();
-    Line& kept = lines[count++ % StoredRecords::newest_per_kind];
+    Line& kept = lines[count % StoredRecords::newest_per_kind];
+    ++count;
     kept.number = number;
     kept.text = line;
   }
 
-  [[nodiscard]] std::vector<Record> records(RecordScanner& scanner) const {
+  [[nodiscard]] std::vector<Record> records() const {
     std::vector<const Line*> lines;
     for (const Ring& ring : by_kind_) {
       for (const Line& line : ring.lines) lines.push_back(&line);
@@ -53,7 +57,7 @@ class NewestLines {
     std::sort(lines.begin(), lines.end(), [](const Line* a, const Line* b) { return a->number < b->number; });
     std::vector<Record> records;
     records.reserve(lines.size());
-    for (const Line* line : lines) records.push_back(scanner.scan(line->text, line->number).to_record());
+    for (const Line* line : lines) records.push_back(parse_record("torchtally", "", line->text, line->number));
     return records;
   }
 
@@ -72,14 +76,11 @@ class NewestLines {
 /// Turns the losses of windows back into the mean over their steps.
 class LossMean {
  public:
-  void add(const ScannedRecord& record) {
-    std::optional<double> loss;
-    auto full_steps = static_cast<double>(record.step);
-    for (const ScannedRecord::Field& field : record.fields) {
-      if (field.key == "loss" && !field.text) loss = field.number;
-      if (field.key == "empty_steps") full_steps -= field.number;
-    }
-    const double weight = full_steps - std::exchange(full_steps_, full_steps);
+  void add(const Record& record) {
+    const std::optional<double> loss = record.logs.number("loss");
+    const double full_steps = static_cast<double>(record.step) - record.logs.number("empty_steps").value_or(0);
+    const double weight = full_steps - full_steps_;
+    full_steps_ = full_steps;
     if (!loss || !(weight > 0)) return;
     sum_ += *loss * weight;
     weight_ += weight;
@@ -106,13 +107,14 @@ inline std::string cause_of(const std::exception& error) {
 inline StoredRecords read_stored_records(const std::filesystem::path& path) {
   constexpr std::int64_t most_bad_lines = 10'000;
   StoredRecords stored;
-  RecordScanner scanner{path.string()};
+  const std::string file = path.string();
+  Record record;
   NewestLines newest;
   LossMean loss;
   const auto take = [&](std::string_view line, std::int64_t number) {
-    const ScannedRecord& record = scanner.scan(line, number);
+    read_record("torchtally", file, line, number, record);
     if (record.kind == RecordKind::summary) {
-      stored.summary = parse_record("torchtally", path.string(), line, number);
+      stored.summary = record;
       return;
     }
     if (record.kind != RecordKind::system) stored.summary.reset();  // The run went on.
@@ -128,7 +130,8 @@ inline StoredRecords read_stored_records(const std::filesystem::path& path) {
       try {
         take(line, number);
       } catch (const InputError& error) {
-        if (bad_lines++ == 0) first_fault = cause_of(error);
+        ++bad_lines;
+        if (bad_lines == 1) first_fault = cause_of(error);
         if (bad_lines > most_bad_lines) {
           fail("torchtally", "more than {} lines hold no record, the first being {}", most_bad_lines, first_fault);
         }
@@ -141,7 +144,7 @@ inline StoredRecords read_stored_records(const std::filesystem::path& path) {
   } catch (const InputError& error) {
     stored.damage = "The records could not be read to their end: " + cause_of(error);
   }
-  stored.newest = newest.records(scanner);
+  stored.newest = newest.records();
   stored.training_loss = loss.mean();
   return stored;
 }

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "torchtally/core/diagnosis.hpp"
+#include "torchtally/core/read_train_output.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/folder/progress.hpp"

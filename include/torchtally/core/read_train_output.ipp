@@ -1,0 +1,49 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <filesystem>
+#include <nlohmann/json.hpp>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "torchtally/core/read_train_output.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/folder/metrics_reader.hpp"
+#include "torchtally/detail/folder/stored_output.hpp"
+#include "torchtally/detail/support/json_text.hpp"
+#include "torchtally/detail/support/stored_json.hpp"
+
+namespace torchtally {
+
+TORCHTALLY_INLINE TrainOutput read_train_output(const std::filesystem::path& path, WithHistory history) {
+  return parse_train_output(detail::read_stored_text("TrainOutput", path), path.string(), history);
+}
+
+TORCHTALLY_INLINE TrainOutput parse_train_output(std::string_view text, const std::string& source,
+                                                 WithHistory history) {
+  const std::vector<std::string_view> lines = detail::cut_off_history(text);
+  const std::string head = lines.empty() ? "" : std::string{text} + "}";
+  const auto json = detail::parse_json<nlohmann::ordered_json>("TrainOutput", source, lines.empty() ? text : head,
+                                                               {.max_values = 32'000'000, .lenient = true});
+  TrainOutput output;
+  try {
+    output = detail::train_output_from(detail::Stored{json}, source);
+  } catch (const detail::DamagedField& error) {
+    detail::fail("TrainOutput", "{}: {}", detail::printable(source), error.what());
+  }
+  if (history == WithHistory::no) {
+    output.log_history = {};
+    return output;
+  }
+  std::int64_t number = std::ranges::count(text, '\n') + 3;  // The line of the first record.
+  for (const std::string_view line : lines) {
+    output.log_history.push_back(detail::parse_record("TrainOutput", source, line, number));
+    ++number;
+  }
+  return output;
+}
+
+}  // namespace torchtally

@@ -1,0 +1,182 @@
+#pragma once
+
+// Reads back the JSON that the library wrote. Such a file is UTF-8, but may be damaged in any way.
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cmath>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <fstream>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <system_error>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/json_text.hpp"
+
+namespace torchtally::detail {
+
+/// Its message reads "/attempts/0/start_time: expected ..., got ...". Whoever catches it adds the file's name.
+class DamagedField : public InputError {
+ public:
+  using InputError::InputError;
+};
+
+/// A place in a JSON tree, which must outlive it: `Stored{json}["totals/steps"].as<std::int64_t>()`. A place that is
+/// missing or holds null is absent. A value of the wrong type is a DamagedField.
+template <class Json>
+class Stored {
+ public:
+  explicit Stored(const Json& root) : Stored(&root, "") {}
+
+  [[nodiscard]] bool is_present() const { return json_ != nullptr && !json_->is_null(); }
+
+  /// A member, or a member's member: `path` is keys joined by slashes.
+  [[nodiscard]] Stored operator[](std::string_view path) const {
+    Stored found = *this;
+    while (!path.empty()) {
+      const std::string key{path.substr(0, path.find('/'))};
+      path.remove_prefix(std::min(key.size() + 1, path.size()));
+      if (key.empty()) continue;
+      const bool is_there = found.is_present() && found.object().contains(key);
+      found = found.child(is_there ? &found.json_->at(key) : nullptr, key);
+    }
+    return found;
+  }
+
+  /// An std::int64_t is a count, from 0 to largest_count. An std::optional is empty where the place is absent.
+  template <class T>
+  [[nodiscard]] T as() const {
+    if constexpr (requires(T optional) { optional.has_value(); }) {
+      return is_present() ? T{as<typename T::value_type>()} : T{};
+    } else if constexpr (std::is_same_v<T, std::int64_t>) {
+      return count();
+    } else {
+      require(is_present(), "a value");
+      if (std::is_same_v<T, bool>) require(json_->is_boolean(), "true or false");
+      if (std::is_same_v<T, double>) require(json_->is_number(), "a number");
+      if (std::is_same_v<T, std::string>) require(json_->is_string(), "text");
+      return read_with([](const Json& value) { return value.template get<T>(); });
+    }
+  }
+
+  template <class T>
+  [[nodiscard]] T value_or(T fallback) const {
+    return is_present() ? as<T>() : std::move(fallback);
+  }
+
+  /// Gives read(json()), and names this place in any exception of nlohmann_json.
+  template <class Read>
+  [[nodiscard]] auto read_with(const Read& read) const {
+    try {
+      return read(json());
+    } catch (const nlohmann::json::exception& error) {
+      refuse(printable(error.what()));
+    }
+  }
+
+  [[nodiscard]] const Json& object() const {
+    require(is_present() && json_->is_object(), "a JSON object");
+    return *json_;
+  }
+
+  /// The items of a list; none where the place is absent.
+  [[nodiscard]] std::vector<Stored> items() const {
+    std::vector<Stored> all;
+    if (!is_present()) return all;
+    require(json_->is_array(), "a list");
+    for (const Json& item : *json_) all.push_back(child(&item, std::to_string(all.size())));
+    return all;
+  }
+
+  /// The keys of an object, with their values; none where the place is absent.
+  [[nodiscard]] std::vector<std::pair<std::string, Stored>> members() const {
+    std::vector<std::pair<std::string, Stored>> all;
+    if (!is_present()) return all;
+    for (const auto& member : object().items()) all.emplace_back(member.key(), child(&member.value(), member.key()));
+    return all;
+  }
+
+  /// The value as it is stored, of whatever type.
+  [[nodiscard]] const Json& json() const {
+    require(json_ != nullptr, "a value");
+    return *json_;
+  }
+
+  void require(bool holds, std::string_view expected) const {
+    if (holds) return;
+    if (json_ == nullptr) refuse(fmt::format("expected {}, got nothing", expected));
+    // Only a number is shown: a text may be a secret.
+    refuse(fmt::format("expected {}, got {}", expected, json_->is_number() ? json_->dump() : json_->type_name()));
+  }
+
+ private:
+  Stored(const Json* json, std::string place) : json_(json), place_(std::move(place)) {}
+
+  [[nodiscard]] Stored child(const Json* json, std::string_view key) const {
+    return {json, place_ + '/' + excerpt(key)};
+  }
+
+  [[nodiscard]] std::int64_t count() const {
+    const double real = is_present() && json_->is_number() ? json_->template get<double>() : -1;
+    require(real >= 0 && real <= static_cast<double>(largest_count) && real == std::floor(real),
+            "a whole number of at least 0 and at most 2^61");
+    return json_->template get<std::int64_t>();
+  }
+
+  [[noreturn]] void refuse(const std::string& problem) const {
+    throw DamagedField{place_.empty() ? problem : place_ + ": " + problem};
+  }
+
+  const Json* json_;
+  std::string place_;
+};
+
+/// The bytes of a file or a pipe. A file that is missing or has more than `most_bytes` is an InputError, and a failure
+/// to read is an IoError.
+inline std::string read_stored_text(std::string_view component, const std::filesystem::path& path,
+                                    std::size_t most_bytes = std::size_t{2} << 30U) {
+  const std::string name = printable(path.string());
+  std::error_code ignored;
+  const std::filesystem::file_type type = std::filesystem::status(path, ignored).type();
+  if (type == std::filesystem::file_type::not_found) fail(component, "{}: no such file", name);
+  if (type == std::filesystem::file_type::directory) fail(component, "{}: expected a file, got a folder", name);
+  std::ifstream file{path, std::ios::binary};
+  if (!file) fail<IoError>(component, "{}: cannot open it: {}", name, std::generic_category().message(errno));
+  std::string text;
+  for (std::string piece(std::size_t{1} << 16U, '\0'); file;) {
+    file.read(piece.data(), std::ssize(piece));
+    if (file.bad()) fail<IoError>(component, "{}: cannot read it: {}", name, std::generic_category().message(errno));
+    text.append(piece, 0, static_cast<std::size_t>(file.gcount()));
+    if (text.size() > most_bytes) fail(component, "{}: larger than the limit of {} bytes", name, most_bytes);
+  }
+  return text;
+}
+
+/// One of the small files that only a run writes. A file that is not JSON, or nests too deep to be copied safely, is a
+/// DamagedField. Unlike parse_json(), this takes a repeated key, as dump() can mend two broken keys into the same text.
+inline nlohmann::json read_stored_json(const std::filesystem::path& path) {
+  const auto limit_depth = [](int depth, nlohmann::json::parse_event_t /*event*/, const nlohmann::json& /*value*/) {
+    constexpr int deepest = 200;
+    if (depth > deepest) throw DamagedField{fmt::format("it nests deeper than the limit of {} levels", deepest)};
+    return true;
+  };
+  try {
+    return nlohmann::json::parse(read_stored_text("torchtally", path), limit_depth);
+  } catch (const nlohmann::json::exception& error) {
+    throw DamagedField{printable(error.what())};
+  }
+}
+
+}  // namespace torchtally::detail
