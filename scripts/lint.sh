@@ -74,6 +74,12 @@ check_types() {
   ((${#typed[@]} == 0)) || "$linters/mypy" "${typed[@]}"
 }
 
+check_web_assets() {
+  local biome
+  biome=$(environment_from "$root/.ci/biome.yml")/bin/biome
+  "$biome" check --error-on-warnings "$@" && "$root/scripts/embed_assets.sh" --check
+}
+
 lint() {
   local linters file files=() failed=() tidied='\.[ch]pp$' whole_tree=
   linters=$(environment_from "$root/.ci/environment.yml")/bin
@@ -96,6 +102,7 @@ lint() {
   lint_matching "ruff format" '\.py$' "$linters/ruff" format --quiet --diff
   lint_matching mypy '\.py$' check_types
   lint_matching shellcheck '(^|/)run$|\.sh$' "$linters/shellcheck" --external-sources
+  lint_matching biome '\.(js|css)$' check_web_assets
   lint_matching clang-tidy "$tidied" tidy
   ((${#failed[@]} == 0)) || die "lint: findings by ${failed[*]}"
 }

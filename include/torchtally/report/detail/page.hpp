@@ -13,12 +13,7 @@
 #include "torchtally/detail/figures/summary_text.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json.hpp"
-#include "torchtally/report/detail/assets/basics_script.hpp"
-#include "torchtally/report/detail/assets/charts_script.hpp"
-#include "torchtally/report/detail/assets/page_script.hpp"
-#include "torchtally/report/detail/assets/plot_script.hpp"
-#include "torchtally/report/detail/assets/pointer_script.hpp"
-#include "torchtally/report/detail/assets/style.hpp"
+#include "torchtally/report/detail/assets.hpp"
 #include "torchtally/report/detail/curves_json.hpp"
 #include "torchtally/report/detail/run_page.hpp"
 
@@ -66,7 +61,7 @@ inline std::string script_json(const nlohmann::json& json) {
   return result;
 }
 
-/// Writes one run's page, or a comparison's. `data` has the "title", and what else assets/page_script.hpp wants beside
+/// Writes one run's page, or a comparison's. `data` has the "title", and what else assets/page.js wants beside
 /// the runs. `plain_text` is for a viewer that runs no scripts.
 inline void write_page(const std::filesystem::path& path, std::span<const StoredRun> runs, nlohmann::json data,
                        std::string_view plain_text) {
@@ -99,10 +94,7 @@ inline void write_page(const std::filesystem::path& path, std::span<const Stored
                            html_text(plain_text)));
     file.write(R"(<script id="data" type="application/json">)" + script_json(data) +
                "</script>\n<script>\n'use strict';");
-    for (const std::string_view script : {assets::basics_script, assets::plot_script, assets::pointer_script,
-                                          assets::charts_script, assets::page_script}) {
-      file.write(script);
-    }
+    file.write(assets::script);
     file.write("</script>\n</body>\n</html>\n");
   });
 }

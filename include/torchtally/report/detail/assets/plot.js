@@ -1,22 +1,34 @@
-#pragma once
+// Draws one chart.
 
-#include <string_view>
+import {
+  colored,
+  compact,
+  duration,
+  extent,
+  linearScale,
+  logScale,
+  roundTimeStep,
+  roundWholeStep,
+  svg,
+} from './basics.js';
 
-namespace torchtally::detail::report_assets {
-
-/// Draws one chart.
-inline constexpr std::string_view plot_script = R"js(
 // What the controls choose, for all charts. `range` and `zoom` are by axis: step or time.
-const view = {axis: 'step', log: false, range: {}, zoom: {}};
+export const view = {axis: 'step', log: false, range: {}, zoom: {}};
 
 // A point stands for one record, or for the records from step `first` to `step`. `mean` is null where none was finite.
-function pointsOf(run, series) {
+export function pointsOf(run, series) {
   const {first, step, time} = run.axes[series.axis];
   const faults = new Map(series.nonfinite);
   return series.mean.map((mean, i) => ({
-    first: first?.[i] ?? step[i], step: step[i], time: time[i], mean, nonfinite: faults.get(i),
-    min: series.min?.[i] ?? mean, max: series.max?.[i] ?? mean,
-    minStep: series.min_step?.[i], maxStep: series.max_step?.[i],
+    first: first?.[i] ?? step[i],
+    step: step[i],
+    time: time[i],
+    mean,
+    nonfinite: faults.get(i),
+    min: series.min?.[i] ?? mean,
+    max: series.max?.[i] ?? mean,
+    minStep: series.min_step?.[i],
+    maxStep: series.max_step?.[i],
   }));
 }
 
@@ -28,9 +40,12 @@ const markShapes = {
 };
 
 // Marks that would overlap are drawn once.
-function drawMarks(kind, places, frame) {
-  let last = -Infinity;
-  const apart = places.filter(x => x >= frame.left - 1 && x <= frame.right + 1 && x - last >= 8 && (last = x));
+export function drawMarks(kind, places, frame) {
+  const apart = [];
+  for (const x of places) {
+    const isInside = x >= frame.left - 1 && x <= frame.right + 1;
+    if (isInside && x - (apart.at(-1) ?? -Infinity) >= 8) apart.push(x);
+  }
   return apart.length > 0 && svg('path', {class: kind, d: apart.map(x => markShapes[kind](x, frame)).join('')});
 }
 
@@ -48,12 +63,24 @@ function drawLine(line, frame) {
   const path = (name, pieces) => pieces.length > 0 && svg('path', {class: name, d: pieces.join('')});
   const drawn = stretches.filter(points => points.length > 0);
   const isSparse = line.shown.length * 24 < frame.right - frame.left && line.series.kind === 'eval';
-  const dotted = drawn.flatMap(points => points.length === 1 || isSparse ? points : []);
+  const dotted = drawn.flatMap(points => (points.length === 1 || isSparse ? points : []));
   const band = points => `M${trace(points, 'max')}L${trace([...points].reverse(), 'min')}z`;
-  return colored(svg('g', {},
-                     line.series.min && path('band', drawn.map(band)),
-                     path('line', drawn.map(points => `M${trace(points, 'mean')}`)),
-                     path('dots', dotted.map(point => `M${place(point, point.mean)}h0`))), line.color);
+  return colored(
+    svg(
+      'g',
+      {},
+      line.series.min && path('band', drawn.map(band)),
+      path(
+        'line',
+        drawn.map(points => `M${trace(points, 'mean')}`),
+      ),
+      path(
+        'dots',
+        dotted.map(point => `M${place(point, point.mean)}h0`),
+      ),
+    ),
+    line.color,
+  );
 }
 
 // The chart's scales and edges. Sets each line's `shown`.
@@ -61,8 +88,9 @@ function frameOf(chart, width, height) {
   const axis = chart.lines.every(line => line.series.kind === 'system') ? 'time' : view.axis;
   const [start, end] = view.zoom[axis] ?? view.range[axis];
   for (const line of chart.lines) line.shown = line.points.filter(point => point[axis] >= start && point[axis] <= end);
-  const finite = chart.lines.flatMap(line => line.shown.flatMap(point => [point.min, point.mean, point.max]))
-                     .filter(value => value !== null);
+  const finite = chart.lines
+    .flatMap(line => line.shown.flatMap(point => [point.min, point.mean, point.max]))
+    .filter(value => value !== null);
   const isLog = view.log && finite.some(value => value > 0) && finite.every(value => value >= 0);
   const holds = value => value !== null && (!isLog || value > 0);
   let [low, high] = extent(finite.filter(holds));
@@ -73,14 +101,21 @@ function frameOf(chart, width, height) {
   const y = low > high ? {ticks: []} : (isLog ? logScale : linearScale)(low, high, bottom, top + 2, count);
   const labels = y.ticks.map(tick => chart.format(tick, Math.min(y.digits, tick < 1e3 ? 15 : 5.9) | 0));
   const left = Math.max(38, 10 + 6.3 * Math.max(0, ...labels.map(label => label.length)));
-  const x = linearScale(start, end, left, right, Math.max(2, (right - left) / 56),
-                        axis === 'time' ? roundTimeStep : roundWholeStep);
+  const x = linearScale(
+    start,
+    end,
+    left,
+    right,
+    Math.max(2, (right - left) / 56),
+    axis === 'time' ? roundTimeStep : roundWholeStep,
+  );
   return {axis, x, y, labels, holds, left, right, top, bottom};
 }
 
-function draw(chart) {
+export function draw(chart) {
   const {clientWidth: width, clientHeight: height} = chart.plot;
-  const frame = chart.frame = frameOf(chart, width, height);
+  const frame = frameOf(chart, width, height);
+  chart.frame = frame;
   const {axis, x, y, left, right, bottom} = frame;
   const label = (text, at, level, anchor) => svg('text', {x: at, y: level, 'text-anchor': anchor}, text);
   const below = x.ticks.map(tick => {
@@ -88,18 +123,31 @@ function draw(chart) {
     return label(text, Math.min(x.at(tick), width - 3.1 * text.length), bottom + 18, 'middle');
   });
   const marks = Object.keys(markShapes).map(kind => {
-    const where = kind === 'nonfinite' ? chart.lines.flatMap(line => line.shown.filter(point => point.nonfinite))
-                                       : chart.marks.filter(mark => mark.kind === kind);
-    return drawMarks(kind, where.map(mark => x.at(mark[axis])).sort((a, b) => a - b), frame);
+    const where =
+      kind === 'nonfinite'
+        ? chart.lines.flatMap(line => line.shown.filter(point => point.nonfinite))
+        : chart.marks.filter(mark => mark.kind === kind);
+    return drawMarks(
+      kind,
+      where.map(mark => x.at(mark[axis])).sort((a, b) => a - b),
+      frame,
+    );
   });
   chart.overlay = svg('g', {});
-  chart.plot.replaceChildren(svg(
-      'svg', {role: 'img', 'aria-label': `${chart.title} by ${axis}`},
-      svg('path', {class: 'grid', d: [...y.ticks.map(y.at ?? Number), bottom].map(at => `M${left} ${at}H${right}`).join('')}),
-      y.ticks.map((tick, i) => label(frame.labels[i], left - 7, y.at(tick) + 4, 'end')), below,
+  chart.plot.replaceChildren(
+    svg(
+      'svg',
+      {role: 'img', 'aria-label': `${chart.title} by ${axis}`},
+      svg('path', {
+        class: 'grid',
+        d: [...y.ticks.map(y.at ?? Number), bottom].map(at => `M${left} ${at}H${right}`).join(''),
+      }),
+      y.ticks.map((tick, i) => label(frame.labels[i], left - 7, y.at(tick) + 4, 'end')),
+      below,
       y.ticks.length === 0 && !y.at && label('no finite value', (left + right) / 2, bottom / 2 + 8, 'middle'),
-      chart.lines.map(line => drawLine(line, frame)), marks, chart.overlay));
+      chart.lines.map(line => drawLine(line, frame)),
+      marks,
+      chart.overlay,
+    ),
+  );
 }
-)js";
-
-}  // namespace torchtally::detail::report_assets

@@ -1,22 +1,36 @@
-#pragma once
+// Sorts the keys into charts and sections, under their controls.
 
-#include <string_view>
+import {extent, fill, formatterFor, html, svg, swatch} from './basics.js';
+import {draw, drawMarks, pointsOf, view} from './plot.js';
+import {followPointer, markNames} from './pointer.js';
 
-namespace torchtally::detail::report_assets {
-
-/// Sorts the keys into charts and sections, under their controls.
-inline constexpr std::string_view charts_script = R"js(
 // A series goes to the first section that takes it, and within it the order is that of the patterns.
 const sections = [
   {title: 'System', place: 3, kind: 'system', keys: [/^gpu_/, /cpu/, /memory/, /./s], fromZero: true},
   {title: 'Training', place: 0, keys: [/^(eval_)?loss$/, /^learning_rate$/, /^grad_norm$/]},
-  {title: 'Speed and memory', place: 1, fromZero: true,
-   keys: [/^tokens_per_second$/, /^(train_|train_step_)?mfu$/, /^[cg]pu_memory_.*gib$/, /^samples_per_second$/,
-          /^padding_fraction$/, /^straggler_score$/]},
-  {title: 'Counters and other rates', place: 4, minor: true,
-   keys: [/^(eval_)?(tokens|samples|steps|tokens_with_padding|loss_tokens|flops)_per_second(_per_device)?$/,
-          /^(epoch|num_input_tokens_seen|(nonfinite|empty|skipped)_steps|first_(step|data)_time)$/,
-          /^(eval_runtime|world_size|straggler_rank|rank_wait_time)$/]},
+  {
+    title: 'Speed and memory',
+    place: 1,
+    fromZero: true,
+    keys: [
+      /^tokens_per_second$/,
+      /^(train_|train_step_)?mfu$/,
+      /^[cg]pu_memory_.*gib$/,
+      /^samples_per_second$/,
+      /^padding_fraction$/,
+      /^straggler_score$/,
+    ],
+  },
+  {
+    title: 'Counters and other rates',
+    place: 4,
+    minor: true,
+    keys: [
+      /^(eval_)?(tokens|samples|steps|tokens_with_padding|loss_tokens|flops)_per_second(_per_device)?$/,
+      /^(epoch|num_input_tokens_seen|(nonfinite|empty|skipped)_steps|first_(step|data)_time)$/,
+      /^(eval_runtime|world_size|straggler_rank|rank_wait_time)$/,
+    ],
+  },
   {title: 'More keys', place: 2, keys: [/./s]},
 ];
 
@@ -30,7 +44,10 @@ function chartTitleOf(key) {
 // Marks are stored by step. Their time is that of the step, between the train records around it.
 function marksOf(run) {
   const axes = run.series.filter(series => series.kind !== 'system').map(series => run.axes[series.axis]);
-  const {step: steps, time: times} = axes.reduce((a, b) => b.step.length > a.step.length ? b : a, {step: [], time: []});
+  const {step: steps, time: times} = axes.reduce((a, b) => (b.step.length > a.step.length ? b : a), {
+    step: [],
+    time: [],
+  });
   const timeAt = step => {
     const next = steps.findIndex(each => each >= step);
     if (next < 0) return times.at(-1) ?? 0;
@@ -51,18 +68,32 @@ function planCharts(runs) {
       const title = alone ? chartTitleOf(series.key) : series.key;
       const name = `${section.place} ${alone ? '' : series.kind} ${title}`;
       if (!charts.has(name)) {
-        charts.set(name, {title, section, rank: rankIn(section), fromZero: section.fromZero, marks, lines: [],
-                          format: formatterFor(title)});
+        charts.set(name, {
+          title,
+          section,
+          rank: rankIn(section),
+          fromZero: section.fromZero,
+          marks,
+          lines: [],
+          format: formatterFor(title),
+        });
       }
       const {lines} = charts.get(name);
       const isRepeated = lines.some(line => line.series.key === series.key);
-      lines.push({series, points: pointsOf(run, series), color: alone ? lines.length : position,
-                  label: alone ? series.key + (isRepeated ? ` (${series.kind})` : '') : run.name});
+      lines.push({
+        series,
+        points: pointsOf(run, series),
+        color: alone ? lines.length : position,
+        label: alone ? series.key + (isRepeated ? ` (${series.kind})` : '') : run.name,
+      });
     }
   });
   for (const axis of ['step', 'time']) {
-    const [low, high] = extent([0, ...marks.map(mark => mark[axis]),
-                                ...runs.flatMap(run => run.axes.flatMap(each => extent(each[axis])))]);
+    const [low, high] = extent([
+      0,
+      ...marks.map(mark => mark[axis]),
+      ...runs.flatMap(run => run.axes.flatMap(each => extent(each[axis]))),
+    ]);
     view.range[axis] = [low, high > low ? high : low + 1];
   }
   return [...charts.values()].sort((a, b) => a.section.place - b.section.place || a.rank - b.rank);
@@ -74,23 +105,37 @@ function chartCard(chart, alone, isLarge) {
   const last = typeof series.last === 'number' ? chart.format(series.last, 4) : series.last;
   const hasLegend = chart.lines.length > 1 || !alone;
   chart.plot = html('div.plot');
-  return chart.card = html(
-      `figure.card.chart${isLarge ? '.large' : ''}${chart.section.minor ? '.minor' : ''}`,
-      html('figcaption.row.spread', html('h3', chart.title), alone && html('span.last', last)),
-      hasLegend && html('div.row.legend', chart.lines.map(line => html('span', swatch(line.color), line.label))),
-      chart.plot);
+  chart.card = html(
+    `figure.card.chart${isLarge ? '.large' : ''}${chart.section.minor ? '.minor' : ''}`,
+    html('figcaption.row.spread', html('h3', chart.title), alone && html('span.last', last)),
+    hasLegend &&
+      html(
+        'div.row.legend',
+        chart.lines.map(line => html('span', swatch(line.color), line.label)),
+      ),
+    chart.plot,
+  );
+  return chart.card;
 }
 
 function marksLegend(charts) {
   const kinds = new Set(charts[0].marks.map(mark => mark.kind));
   if (charts.some(chart => chart.lines.some(line => line.series.nonfinite))) kinds.add('nonfinite');
   const frames = {evaluation: {bottom: 2}, save: {top: 10}, restart: {top: 0, bottom: 12}, nonfinite: {top: 2}};
-  return html('div.row.legend', [...kinds].map(kind => html(
-      'span', svg('svg', {width: 10, height: 12}, drawMarks(kind, [5], {left: 0, right: 10, ...frames[kind]})),
-      markNames[kind])), html('span', 'drag to zoom'));
+  return html(
+    'div.row.legend',
+    [...kinds].map(kind =>
+      html(
+        'span',
+        svg('svg', {width: 10, height: 12}, drawMarks(kind, [5], {left: 0, right: 10, ...frames[kind]})),
+        markNames[kind],
+      ),
+    ),
+    html('span', 'drag to zoom'),
+  );
 }
 
-function chartSections(runs) {
+export function chartSections(runs) {
   const charts = planCharts(runs);
   if (charts.length === 0) return html('p.card.muted', 'No number has been logged, so there are no charts.');
   const byPlot = new Map();
@@ -101,11 +146,20 @@ function chartSections(runs) {
     for (const [button, isOn] of toggles) button.setAttribute('aria-pressed', isOn());
     reset.hidden = Object.keys(view.zoom).length === 0;
   };
-  const button = (text, act) => Object.assign(html('button', text), {onclick: () => (act(), refresh())});
-  const toggles = [[button('By step', () => view.axis = 'step'), () => view.axis === 'step'],
-                   [button('By time', () => view.axis = 'time'), () => view.axis === 'time'],
-                   [button('Log scale', () => view.log = !view.log), () => view.log]];
-  const reset = button('Reset zoom', () => view.zoom = {});
+  const button = (text, act) => {
+    const element = html('button', text);
+    element.onclick = () => {
+      act();
+      refresh();
+    };
+    return element;
+  };
+  const toggles = [
+    [button('By step', () => (view.axis = 'step')), () => view.axis === 'step'],
+    [button('By time', () => (view.axis = 'time')), () => view.axis === 'time'],
+    [button('Log scale', () => (view.log = !view.log)), () => view.log],
+  ];
+  const reset = button('Reset zoom', () => (view.zoom = {}));
   const blocks = [...new Set(charts.map(chart => chart.section))].map(section => {
     const own = charts.filter(chart => chart.section === section);
     const cards = own.map((chart, i) => chartCard(chart, runs.length === 1, section.place === 0 && i === 0));
@@ -115,28 +169,40 @@ function chartSections(runs) {
   const filter = fill(html('input'), {type: 'search', placeholder: 'Filter keys', 'aria-label': 'Filter keys'}, []);
   filter.oninput = () => {
     const wanted = filter.value.trim().toLowerCase();
-    for (const {card, lines} of charts) card.hidden = !lines.some(line => line.series.key.toLowerCase().includes(wanted));
+    for (const {card, lines} of charts)
+      card.hidden = !lines.some(line => line.series.key.toLowerCase().includes(wanted));
     for (const block of blocks) block.hidden = !block.querySelector('.chart:not([hidden])');
     refresh();
   };
-  const watcher = new IntersectionObserver(entries => entries.forEach(({target, isIntersecting}) => {
-    const chart = byPlot.get(target);
-    if (!isIntersecting) return inSight.delete(chart);
-    inSight.add(chart);
-    draw(chart);
-  }), {rootMargin: '600px'});
+  const drawInSight = entries => {
+    for (const {target, isIntersecting} of entries) {
+      const chart = byPlot.get(target);
+      if (isIntersecting) {
+        inSight.add(chart);
+        draw(chart);
+      } else {
+        inSight.delete(chart);
+      }
+    }
+  };
+  const watcher = new IntersectionObserver(drawInSight, {rootMargin: '600px'});
   for (const chart of charts) {
     followPointer(chart, refresh);
     if (inSight.has(chart)) continue;
     byPlot.set(chart.plot, chart);
     watcher.observe(chart.plot);
   }
-  const controls = html('div.controls.row.spread',
-                        html('div.row', toggles.map(([each]) => each), filter, reset), marksLegend(charts));
+  const controls = html(
+    'div.controls.row.spread',
+    html(
+      'div.row',
+      toggles.map(([each]) => each),
+      filter,
+      reset,
+    ),
+    marksLegend(charts),
+  );
   addEventListener('resize', refresh);
   addEventListener('DOMContentLoaded', refresh);
   return html('div', controls, blocks);
 }
-)js";
-
-}  // namespace torchtally::detail::report_assets

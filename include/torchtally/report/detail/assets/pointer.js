@@ -1,13 +1,10 @@
-#pragma once
+// Values on hover, and zooming by a drag.
 
-#include <string_view>
+import {colored, duration, extent, fill, html, svg, swatch, whole} from './basics.js';
+import {view} from './plot.js';
 
-namespace torchtally::detail::report_assets {
-
-/// Values on hover, and zooming by a drag.
-inline constexpr std::string_view pointer_script = R"js(
-const tooltip = Object.assign(html('div.card'), {id: 'tooltip', hidden: true});
-const markNames = {evaluation: 'evaluation', save: 'save', restart: 'restart', nonfinite: 'NaN or infinite'};
+export const tooltip = Object.assign(html('div.card'), {id: 'tooltip', hidden: true});
+export const markNames = {evaluation: 'evaluation', save: 'save', restart: 'restart', nonfinite: 'NaN or infinite'};
 
 // Height counts a little, so that a spike can be picked from the points that share its pixel.
 function nearestPoint(line, {axis, x, y, holds, top}, pointer) {
@@ -34,8 +31,10 @@ function describePoint(chart, line, point, heading) {
     point.nonfinite && point.mean !== null && `also ${point.nonfinite}`,
   ];
   const shown = point.mean === null ? point.nonfinite : (point.min !== point.max ? 'mean ' : '') + value(point.mean);
-  return [html('div.row.spread', html('span', swatch(line.color), line.label), html('b', shown)),
-          details.map(detail => detail && html('div.muted', detail))];
+  return [
+    html('div.row.spread', html('span', swatch(line.color), line.label), html('b', shown)),
+    details.map(detail => detail && html('div.muted', detail)),
+  ];
 }
 
 function showValues(chart, pointer, event) {
@@ -43,24 +42,32 @@ function showValues(chart, pointer, event) {
   const found = chart.lines.map(line => ({line, point: nearestPoint(line, chart.frame, pointer)})).filter(f => f.point);
   if (found.length === 0) return;
   const away = point => Math.abs(x.at(point[axis]) - pointer.x);
-  const heading = found.map(f => f.point).reduce((best, point) => away(point) < away(best) - 2 ? point : best);
-  const events = new Set(chart.marks.filter(mark => mark.step >= heading.first && mark.step <= heading.step)
-                             .map(mark => markNames[mark.kind]));
+  const heading = found.map(f => f.point).reduce((best, point) => (away(point) < away(best) - 2 ? point : best));
+  const events = new Set(
+    chart.marks
+      .filter(mark => mark.step >= heading.first && mark.step <= heading.step)
+      .map(mark => markNames[mark.kind]),
+  );
   fill(chart.overlay, {}, [
     svg('path', {class: 'cursor', d: `M${x.at(heading[axis])} ${top}V${bottom}`}),
-    found.map(({line, point}) => holds(point.mean) && colored(
-        svg('circle', {class: 'focus', cx: x.at(point[axis]), cy: y.at(point.mean), r: 3.5}), line.color)),
+    found.map(
+      ({line, point}) =>
+        holds(point.mean) &&
+        colored(svg('circle', {class: 'focus', cx: x.at(point[axis]), cy: y.at(point.mean), r: 3.5}), line.color),
+    ),
   ]);
   tooltip.replaceChildren();
-  fill(tooltip, {}, [html('div.muted', [stepsOf(heading), duration(heading.time), ...events].join(' · ')),
-                     found.map(({line, point}) => describePoint(chart, line, point, heading))]);
+  fill(tooltip, {}, [
+    html('div.muted', [stepsOf(heading), duration(heading.time), ...events].join(' · ')),
+    found.map(({line, point}) => describePoint(chart, line, point, heading)),
+  ]);
   tooltip.hidden = false;
   const beside = (at, size, room) => `${Math.max(4, at + 14 + size < room ? at + 14 : at - 14 - size)}px`;
   tooltip.style.left = beside(event.clientX, tooltip.offsetWidth, document.documentElement.clientWidth);
   tooltip.style.top = beside(event.clientY, tooltip.offsetHeight, innerHeight);
 }
 
-function followPointer(chart, onZoom) {
+export function followPointer(chart, onZoom) {
   let dragStart = null;
   const pointerOf = event => {
     const box = chart.plot.getBoundingClientRect();
@@ -77,8 +84,15 @@ function followPointer(chart, onZoom) {
     showValues(chart, pointer, event);
     if (dragStart === null) return;
     const {top, bottom} = chart.frame;
-    chart.overlay.append(svg('rect', {class: 'selection', x: Math.min(dragStart, pointer.x), y: top,
-                                      width: Math.abs(pointer.x - dragStart), height: bottom - top}));
+    chart.overlay.append(
+      svg('rect', {
+        class: 'selection',
+        x: Math.min(dragStart, pointer.x),
+        y: top,
+        width: Math.abs(pointer.x - dragStart),
+        height: bottom - top,
+      }),
+    );
   });
   on('pointerdown', (pointer, event) => {
     clear();
@@ -96,9 +110,6 @@ function followPointer(chart, onZoom) {
     }
     dragStart = null;
   });
-  on('pointerleave', (pointer, event) => event.pointerType !== 'touch' && clear());
+  on('pointerleave', (_pointer, event) => event.pointerType !== 'touch' && clear());
 }
-addEventListener('scroll', () => tooltip.hidden = true, {passive: true});
-)js";
-
-}  // namespace torchtally::detail::report_assets
+addEventListener('scroll', () => (tooltip.hidden = true), {passive: true});

@@ -1,34 +1,28 @@
-#pragma once
+// Elements, numbers and scales.
 
-#include <string_view>
-
-namespace torchtally::detail::report_assets {
-
-/// Elements, numbers and scales.
-inline constexpr std::string_view basics_script = R"js(
 // Strings among the children become text nodes, so a user's names are never read as markup.
-function fill(element, attributes, children) {
+export function fill(element, attributes, children) {
   for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
   for (const child of children.flat(Infinity)) if (child) element.append(child);
   return element;
 }
-function html(selector, ...children) {
+export function html(selector, ...children) {
   const [tag, ...classes] = selector.split('.');
   return fill(document.createElement(tag), classes.length ? {class: classes.join(' ')} : {}, children);
 }
-function svg(tag, attributes, ...children) {
+export function svg(tag, attributes, ...children) {
   return fill(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
 }
-function colored(element, color) {
+export function colored(element, color) {
   element.style.setProperty('--color', `var(--c${color % 8})`);
   return element;
 }
-const swatch = color => colored(html('i.key'), color);
+export const swatch = color => colored(html('i.key'), color);
 
-const whole = number => number.toLocaleString('en-US', {maximumFractionDigits: 0});
+export const whole = number => number.toLocaleString('en-US', {maximumFractionDigits: 0});
 const rounded = (number, digits) => String(Number(number.toPrecision(digits)));
 
-function compact(number, digits) {
+export function compact(number, digits) {
   const size = Math.abs(number);
   if (size >= 1e15 || (size > 0 && size < 1e-3)) {
     return number.toExponential(digits - 1).replace(/\.?0*e\+?/, 'e');
@@ -37,7 +31,7 @@ function compact(number, digits) {
   return rounded(number / 1e3 ** power, digits) + ['', 'k', 'M', 'B', 'T', 'P'][power];
 }
 
-function duration(seconds, digits = 4) {
+export function duration(seconds, digits = 4) {
   const size = Math.abs(seconds);
   if (size >= 1e9 || (size > 0 && size < 1e-3)) return `${compact(seconds, digits)} s`;
   if (size < 120) return `${rounded(seconds, digits)} s`;
@@ -45,42 +39,42 @@ function duration(seconds, digits = 4) {
 }
 
 // A function of a value and its digits, in the unit that the key's name tells.
-function formatterFor(key) {
+export function formatterFor(key) {
   if (/(^|_)(mfu|fraction|goodput)$/.test(key)) {
-    return (value, digits) => Math.abs(value) < 1e9 ? `${compact(value * 100, digits)}%` : compact(value, digits);
+    return (value, digits) => (Math.abs(value) < 1e9 ? `${compact(value * 100, digits)}%` : compact(value, digits));
   }
   if (key === 'flops_per_second') return (value, digits) => compact(value, digits).replace('B', 'G');
   if (key.endsWith('_percent')) return (value, digits) => `${compact(value, digits)}%`;
   const isWrittenOut = (value, digits) => digits >= 6 && Math.abs(value) >= 1e3 && Math.abs(value) < 1e12;
-  return (value, digits) => isWrittenOut(value, digits) ? value.toLocaleString('en-US') : compact(value, digits);
+  return (value, digits) => (isWrittenOut(value, digits) ? value.toLocaleString('en-US') : compact(value, digits));
 }
 
 const roundStep = least => {
   const power = 10 ** Math.floor(Math.log10(least));
   return power * ([1, 2, 2.5, 5].find(factor => power * factor >= least) ?? 10);
 };
-const roundWholeStep = least => least <= 1 ? 1 : least > 2 && least <= 5 ? 5 : roundStep(least);
-function roundTimeStep(least) {
-  const [unit, factors] = least > 1800 ? [3600, [1, 2, 3, 6, 12]] : [60, [.25, .5, 1, 2, 5, 10, 15, 30]];
+export const roundWholeStep = least => (least <= 1 ? 1 : least > 2 && least <= 5 ? 5 : roundStep(least));
+export function roundTimeStep(least) {
+  const [unit, factors] = least > 1800 ? [3600, [1, 2, 3, 6, 12]] : [60, [0.25, 0.5, 1, 2, 5, 10, 15, 30]];
   if (least <= 10) return roundStep(least);
   return unit * (factors.find(factor => unit * factor >= least) ?? roundStep(least / unit));
 }
 
 // Maps [low, high] onto [from, to]. Halves are taken so that no difference of two doubles overflows.
-function linearScale(low, high, from, to, count, chooseStep = roundStep) {
+export function linearScale(low, high, from, to, count, chooseStep = roundStep) {
   const size = Math.max(Math.abs(low), Math.abs(high));
   if (high / 2 - low / 2 <= size * 1e-12 || size < 1e-300) return {at: () => (from + to) / 2, ticks: [low], digits: 4};
   const step = chooseStep(high / count - low / count);
   const first = Math.ceil(low / step - 1e-9);
   return {
     at: value => from + (to - from) * ((value / 2 - low / 2) / (high / 2 - low / 2)),
-    valueAt: place => low + (high - low) * (place - from) / (to - from),
+    valueAt: place => low + ((high - low) * (place - from)) / (to - from),
     ticks: Array.from({length: Math.floor(high / step + 1e-9) - first + 1}, (_, i) => (first + i) * step),
     digits: Math.min(15, Math.max(3, Math.ceil(Math.log10(size / step)) + 2)),
   };
 }
 
-function logScale(low, high, from, to, count) {
+export function logScale(low, high, from, to, count) {
   const decades = Math.log10(high) - Math.log10(low);
   const inner = linearScale(Math.log10(low), Math.log10(high), from, to, count, roundWholeStep);
   const at = value => inner.at(Math.log10(value));
@@ -90,11 +84,8 @@ function logScale(low, high, from, to, count) {
   return {at, ticks: ticks.filter(tick => tick >= low && tick <= high), digits: 3};
 }
 
-function extent(values) {
+export function extent(values) {
   let [low, high] = [Infinity, -Infinity];
   for (const value of values) [low, high] = [Math.min(low, value), Math.max(high, value)];
   return [low, high];
 }
-)js";
-
-}  // namespace torchtally::detail::report_assets

@@ -1,0 +1,1127 @@
+#pragma once
+
+// Generated from assets/ by scripts/embed_assets.sh. Edit those files, and then run the script.
+
+#include <string_view>
+
+namespace torchtally::detail::report_assets {
+
+inline constexpr std::string_view style = R"css(
+:root {
+  color-scheme: light dark;
+  --page: #f6f7f9;
+  --card: #fff;
+  --text: #1a2029;
+  --muted: #5d6775;
+  --rule: #e1e5ea;
+  --grid: #edf0f3;
+  --good: #15773c;
+  --warn: #9a5b00;
+  --bad: #c22a2a;
+  --c0: #2767d9;
+  --c1: #e0700d;
+  --c2: #12947a;
+  --c3: #9050d0;
+  --c4: #d2417f;
+  --c5: #8d8110;
+  --c6: #1a97bd;
+  --c7: #8993a1;
+}
+@media (prefers-color-scheme: dark) {
+  :root {
+    --page: #101318;
+    --card: #191d25;
+    --text: #e6e9ee;
+    --muted: #98a2b1;
+    --rule: #2b313c;
+    --grid: #242a34;
+    --good: #56cd85;
+    --warn: #f0b34e;
+    --bad: #ff7b74;
+    --c0: #619bff;
+    --c1: #f79d4b;
+    --c2: #3ccaa9;
+    --c3: #b98bf0;
+    --c4: #f27bb0;
+    --c5: #cfc250;
+    --c6: #55c5e8;
+    --c7: #7b8594;
+  }
+}
+* {
+  box-sizing: border-box;
+  min-width: 0;
+}
+[hidden] {
+  /* biome-ignore lint/complexity/noImportantStyles: it must win over each class that sets a display. */
+  display: none !important;
+}
+body {
+  margin: 0;
+  background: var(--page);
+  color: var(--text);
+  overflow-wrap: anywhere;
+  font:
+    14px / 1.45 Inter,
+    -apple-system,
+    "Segoe UI",
+    Roboto,
+    "Helvetica Neue",
+    Arial,
+    sans-serif;
+  font-variant-numeric: tabular-nums;
+}
+main,
+noscript {
+  display: block;
+  max-width: 1240px;
+  margin: 0 auto;
+  padding: 28px 24px 40px;
+}
+h1 {
+  margin: 0;
+  font-size: 26px;
+  line-height: 1.2;
+  letter-spacing: -0.01em;
+}
+h2 {
+  margin: 28px 0 10px;
+  font-size: 17px;
+}
+h3 {
+  margin: 0;
+  font-size: 14px;
+  font-weight: 600;
+}
+p {
+  margin: 0;
+}
+pre {
+  overflow-x: auto;
+}
+.muted,
+footer {
+  color: var(--muted);
+}
+footer {
+  margin-top: 28px;
+  font-size: 12px;
+}
+.row {
+  display: flex;
+  flex-wrap: wrap;
+  align-items: center;
+  gap: 6px 14px;
+}
+.spread {
+  justify-content: space-between;
+}
+.stack {
+  display: grid;
+  gap: 10px;
+}
+.card {
+  margin: 0;
+  padding: 12px 14px;
+  background: var(--card);
+  border: 1px solid var(--rule);
+  border-radius: 9px;
+}
+.good {
+  --tone: var(--good);
+}
+.warn {
+  --tone: var(--warn);
+}
+.bad {
+  --tone: var(--bad);
+}
+.live {
+  --tone: var(--c0);
+}
+.pill {
+  padding: 1px 10px;
+  border: 1px solid;
+  border-radius: 11px;
+  color: var(--tone);
+  font-size: 12px;
+  font-weight: 600;
+}
+.notice {
+  border-left: 4px solid var(--tone, var(--c7));
+  white-space: pre-line;
+}
+.notice p + p,
+.notice .row + p {
+  margin-top: 3px;
+}
+.notice strong {
+  color: var(--tone);
+}
+header.stack {
+  gap: 6px;
+  margin-bottom: 16px;
+}
+
+.tiles {
+  display: flex;
+  flex-wrap: wrap;
+  gap: 10px;
+}
+.tiles .card {
+  flex: 1 1 150px;
+  max-width: 300px;
+}
+.tiles b {
+  display: block;
+  font-size: 24px;
+  font-weight: 600;
+  line-height: 1.3;
+  letter-spacing: -0.01em;
+}
+.tiles small {
+  font-size: 12px;
+}
+
+.bar {
+  display: flex;
+  gap: 2px;
+  height: 22px;
+  margin: 6px 0;
+  overflow: hidden;
+  border-radius: 5px;
+}
+.bar i,
+.key {
+  background: var(--color);
+}
+.key {
+  display: inline-block;
+  width: 9px;
+  height: 9px;
+  margin-right: 6px;
+  border-radius: 2px;
+}
+.parts {
+  padding-top: 8px;
+  border-top: 1px solid var(--grid);
+  font-size: 13px;
+}
+
+.controls {
+  position: sticky;
+  top: 0;
+  z-index: 1;
+  margin: 20px 0 -20px;
+  padding: 8px 0;
+  background: var(--page);
+}
+button,
+input {
+  padding: 4px 11px;
+  background: var(--card);
+  color: inherit;
+  border: 1px solid var(--rule);
+  border-radius: 6px;
+  font: inherit;
+  font-size: 13px;
+}
+button {
+  cursor: pointer;
+}
+button[aria-pressed="true"] {
+  border-color: var(--c0);
+  color: var(--c0);
+}
+.controls .row:not(.legend) {
+  gap: 6px;
+}
+.legend {
+  gap: 0 12px;
+  color: var(--muted);
+  font-size: 12px;
+}
+.legend svg {
+  margin-right: 4px;
+  vertical-align: -2px;
+}
+
+.charts {
+  display: grid;
+  grid-template-columns: repeat(auto-fill, minmax(min(310px, 100%), 1fr));
+  gap: 10px;
+}
+.chart {
+  display: flex;
+  flex-direction: column;
+  gap: 3px;
+  padding-bottom: 6px;
+}
+.chart > .spread {
+  flex-wrap: nowrap;
+  align-items: baseline;
+}
+.chart .last {
+  flex: none;
+  color: var(--muted);
+}
+.plot {
+  flex: 1 0 150px;
+  position: relative;
+  touch-action: pan-y;
+  user-select: none;
+}
+.minor .plot {
+  flex-basis: 96px;
+}
+.plot svg {
+  position: absolute;
+  width: 100%;
+  height: 100%;
+}
+@media (min-width: 700px) {
+  .chart.large {
+    grid-area: span 2 / span 2;
+  }
+}
+.charts .chart.large:only-child {
+  grid-column: 1 / -1;
+}
+svg text {
+  fill: var(--muted);
+  font-size: 11px;
+}
+.grid {
+  stroke: var(--grid);
+  shape-rendering: crispEdges;
+}
+.line {
+  fill: none;
+  stroke: var(--color);
+  stroke-width: 1.6;
+  stroke-linejoin: round;
+}
+.dots {
+  stroke: var(--color);
+  stroke-width: 5;
+  stroke-linecap: round;
+}
+.band {
+  fill: var(--color);
+  fill-opacity: 0.16;
+  stroke: var(--color);
+  stroke-opacity: 0.45;
+  stroke-width: 0.7;
+}
+.evaluation {
+  fill: var(--c1);
+}
+.save {
+  fill: var(--c2);
+}
+.restart {
+  stroke: var(--c3);
+  stroke-dasharray: 4 3;
+}
+.nonfinite {
+  stroke: var(--bad);
+  stroke-width: 1.5;
+}
+.cursor {
+  stroke: var(--muted);
+}
+.selection {
+  fill: var(--c0);
+  fill-opacity: 0.12;
+}
+.focus {
+  fill: var(--card);
+  stroke: var(--color);
+  stroke-width: 2;
+}
+#tooltip {
+  position: fixed;
+  z-index: 2;
+  width: max-content;
+  max-width: min(360px, 92vw);
+  padding: 7px 10px;
+  box-shadow: 0 4px 16px #0003;
+  font-size: 12px;
+  pointer-events: none;
+}
+
+.columns {
+  display: grid;
+  grid-template-columns: repeat(auto-fit, minmax(min(340px, 100%), 1fr));
+  gap: 10px;
+}
+.columns .card {
+  align-self: start;
+}
+.scrolls {
+  overflow-x: auto;
+}
+table {
+  width: 100%;
+  border-collapse: collapse;
+  font-size: 13px;
+}
+th,
+td {
+  padding: 4px 12px 4px 0;
+  border-top: 1px solid var(--grid);
+  text-align: left;
+  vertical-align: top;
+}
+tr:first-child > * {
+  border-top: 0;
+}
+td:first-child {
+  width: 55%;
+  color: var(--muted);
+}
+h3 + table,
+summary + table {
+  margin-top: 6px;
+}
+.scrolls :is(th, td) {
+  width: auto;
+  min-width: 120px;
+  font-size: 14px;
+}
+summary {
+  cursor: pointer;
+  font-weight: 600;
+}
+@media (max-width: 500px) {
+  main {
+    padding: 18px 12px;
+  }
+  h1 {
+    font-size: 21px;
+  }
+  .tiles .card {
+    max-width: none;
+  }
+  .tiles b {
+    font-size: 20px;
+  }
+  .controls {
+    position: static;
+  }
+}
+@media print {
+  .controls button,
+  .controls input {
+    display: none;
+  }
+  .card {
+    break-inside: avoid;
+  }
+}
+)css";
+
+inline constexpr std::string_view script = R"js(
+// Elements, numbers and scales.
+
+// Strings among the children become text nodes, so a user's names are never read as markup.
+function fill(element, attributes, children) {
+  for (const [name, value] of Object.entries(attributes)) element.setAttribute(name, value);
+  for (const child of children.flat(Infinity)) if (child) element.append(child);
+  return element;
+}
+function html(selector, ...children) {
+  const [tag, ...classes] = selector.split('.');
+  return fill(document.createElement(tag), classes.length ? {class: classes.join(' ')} : {}, children);
+}
+function svg(tag, attributes, ...children) {
+  return fill(document.createElementNS('http://www.w3.org/2000/svg', tag), attributes, children);
+}
+function colored(element, color) {
+  element.style.setProperty('--color', `var(--c${color % 8})`);
+  return element;
+}
+const swatch = color => colored(html('i.key'), color);
+
+const whole = number => number.toLocaleString('en-US', {maximumFractionDigits: 0});
+const rounded = (number, digits) => String(Number(number.toPrecision(digits)));
+
+function compact(number, digits) {
+  const size = Math.abs(number);
+  if (size >= 1e15 || (size > 0 && size < 1e-3)) {
+    return number.toExponential(digits - 1).replace(/\.?0*e\+?/, 'e');
+  }
+  const power = size < 1e3 ? 0 : Math.floor(Math.log10(size) / 3);
+  return rounded(number / 1e3 ** power, digits) + ['', 'k', 'M', 'B', 'T', 'P'][power];
+}
+
+function duration(seconds, digits = 4) {
+  const size = Math.abs(seconds);
+  if (size >= 1e9 || (size > 0 && size < 1e-3)) return `${compact(seconds, digits)} s`;
+  if (size < 120) return `${rounded(seconds, digits)} s`;
+  return size < 7200 ? `${rounded(seconds / 60, digits)} min` : `${rounded(seconds / 3600, digits)} h`;
+}
+
+// A function of a value and its digits, in the unit that the key's name tells.
+function formatterFor(key) {
+  if (/(^|_)(mfu|fraction|goodput)$/.test(key)) {
+    return (value, digits) => (Math.abs(value) < 1e9 ? `${compact(value * 100, digits)}%` : compact(value, digits));
+  }
+  if (key === 'flops_per_second') return (value, digits) => compact(value, digits).replace('B', 'G');
+  if (key.endsWith('_percent')) return (value, digits) => `${compact(value, digits)}%`;
+  const isWrittenOut = (value, digits) => digits >= 6 && Math.abs(value) >= 1e3 && Math.abs(value) < 1e12;
+  return (value, digits) => (isWrittenOut(value, digits) ? value.toLocaleString('en-US') : compact(value, digits));
+}
+
+const roundStep = least => {
+  const power = 10 ** Math.floor(Math.log10(least));
+  return power * ([1, 2, 2.5, 5].find(factor => power * factor >= least) ?? 10);
+};
+const roundWholeStep = least => (least <= 1 ? 1 : least > 2 && least <= 5 ? 5 : roundStep(least));
+function roundTimeStep(least) {
+  const [unit, factors] = least > 1800 ? [3600, [1, 2, 3, 6, 12]] : [60, [0.25, 0.5, 1, 2, 5, 10, 15, 30]];
+  if (least <= 10) return roundStep(least);
+  return unit * (factors.find(factor => unit * factor >= least) ?? roundStep(least / unit));
+}
+
+// Maps [low, high] onto [from, to]. Halves are taken so that no difference of two doubles overflows.
+function linearScale(low, high, from, to, count, chooseStep = roundStep) {
+  const size = Math.max(Math.abs(low), Math.abs(high));
+  if (high / 2 - low / 2 <= size * 1e-12 || size < 1e-300) return {at: () => (from + to) / 2, ticks: [low], digits: 4};
+  const step = chooseStep(high / count - low / count);
+  const first = Math.ceil(low / step - 1e-9);
+  return {
+    at: value => from + (to - from) * ((value / 2 - low / 2) / (high / 2 - low / 2)),
+    valueAt: place => low + ((high - low) * (place - from)) / (to - from),
+    ticks: Array.from({length: Math.floor(high / step + 1e-9) - first + 1}, (_, i) => (first + i) * step),
+    digits: Math.min(15, Math.max(3, Math.ceil(Math.log10(size / step)) + 2)),
+  };
+}
+
+function logScale(low, high, from, to, count) {
+  const decades = Math.log10(high) - Math.log10(low);
+  const inner = linearScale(Math.log10(low), Math.log10(high), from, to, count, roundWholeStep);
+  const at = value => inner.at(Math.log10(value));
+  if (decades < 1) return {...linearScale(low, high, from, to, count), at};
+  const powers = decades < 2.5 ? [0, 1, 2, 3].map(i => Math.floor(Math.log10(low)) + i) : inner.ticks;
+  const ticks = powers.flatMap(power => (decades < 2.5 ? [1, 3] : [1]).map(factor => factor * 10 ** power));
+  return {at, ticks: ticks.filter(tick => tick >= low && tick <= high), digits: 3};
+}
+
+function extent(values) {
+  let [low, high] = [Infinity, -Infinity];
+  for (const value of values) [low, high] = [Math.min(low, value), Math.max(high, value)];
+  return [low, high];
+}
+// Draws one chart.
+
+// What the controls choose, for all charts. `range` and `zoom` are by axis: step or time.
+const view = {axis: 'step', log: false, range: {}, zoom: {}};
+
+// A point stands for one record, or for the records from step `first` to `step`. `mean` is null where none was finite.
+function pointsOf(run, series) {
+  const {first, step, time} = run.axes[series.axis];
+  const faults = new Map(series.nonfinite);
+  return series.mean.map((mean, i) => ({
+    first: first?.[i] ?? step[i],
+    step: step[i],
+    time: time[i],
+    mean,
+    nonfinite: faults.get(i),
+    min: series.min?.[i] ?? mean,
+    max: series.max?.[i] ?? mean,
+    minStep: series.min_step?.[i],
+    maxStep: series.max_step?.[i],
+  }));
+}
+
+const markShapes = {
+  evaluation: (x, {bottom}) => `M${x} ${bottom + 1}l3 3l-3 3l-3-3z`,
+  save: (x, {top}) => `M${x - 3.5} ${top - 7}h7l-3.5 6z`,
+  restart: (x, {top, bottom}) => `M${x} ${top}V${bottom}`,
+  nonfinite: (x, {top}) => `M${x - 3} ${top + 1}l6 6m0-6l-6 6`,
+};
+
+// Marks that would overlap are drawn once.
+function drawMarks(kind, places, frame) {
+  const apart = [];
+  for (const x of places) {
+    const isInside = x >= frame.left - 1 && x <= frame.right + 1;
+    if (isInside && x - (apart.at(-1) ?? -Infinity) >= 8) apart.push(x);
+  }
+  return apart.length > 0 && svg('path', {class: kind, d: apart.map(x => markShapes[kind](x, frame)).join('')});
+}
+
+function drawLine(line, frame) {
+  const stretches = [[]];
+  for (const point of line.shown) {
+    if (frame.holds(point.mean)) stretches.at(-1).push(point);
+    else if (stretches.at(-1).length > 0) stretches.push([]);
+  }
+  const place = (point, value) => {
+    const y = frame.holds(value) ? frame.y.at(value) : frame.bottom;
+    return `${frame.x.at(point[frame.axis]).toFixed(1)} ${y.toFixed(1)}`;
+  };
+  const trace = (points, name) => points.map(point => place(point, point[name])).join('L');
+  const path = (name, pieces) => pieces.length > 0 && svg('path', {class: name, d: pieces.join('')});
+  const drawn = stretches.filter(points => points.length > 0);
+  const isSparse = line.shown.length * 24 < frame.right - frame.left && line.series.kind === 'eval';
+  const dotted = drawn.flatMap(points => (points.length === 1 || isSparse ? points : []));
+  const band = points => `M${trace(points, 'max')}L${trace([...points].reverse(), 'min')}z`;
+  return colored(
+    svg(
+      'g',
+      {},
+      line.series.min && path('band', drawn.map(band)),
+      path(
+        'line',
+        drawn.map(points => `M${trace(points, 'mean')}`),
+      ),
+      path(
+        'dots',
+        dotted.map(point => `M${place(point, point.mean)}h0`),
+      ),
+    ),
+    line.color,
+  );
+}
+
+// The chart's scales and edges. Sets each line's `shown`.
+function frameOf(chart, width, height) {
+  const axis = chart.lines.every(line => line.series.kind === 'system') ? 'time' : view.axis;
+  const [start, end] = view.zoom[axis] ?? view.range[axis];
+  for (const line of chart.lines) line.shown = line.points.filter(point => point[axis] >= start && point[axis] <= end);
+  const finite = chart.lines
+    .flatMap(line => line.shown.flatMap(point => [point.min, point.mean, point.max]))
+    .filter(value => value !== null);
+  const isLog = view.log && finite.some(value => value > 0) && finite.every(value => value >= 0);
+  const holds = value => value !== null && (!isLog || value > 0);
+  let [low, high] = extent(finite.filter(holds));
+  // A rate or a size that starts from zero does not make a crisis of its noise.
+  if (chart.fromZero && !isLog && !view.zoom[axis] && low > 0) [low, high] = [0, Math.min(high * 1.1, 1.79e308)];
+  const [top, bottom, right] = [10, height - 22, width - 8];
+  const count = Math.max(2.5, (bottom - top) / 34);
+  const y = low > high ? {ticks: []} : (isLog ? logScale : linearScale)(low, high, bottom, top + 2, count);
+  const labels = y.ticks.map(tick => chart.format(tick, Math.min(y.digits, tick < 1e3 ? 15 : 5.9) | 0));
+  const left = Math.max(38, 10 + 6.3 * Math.max(0, ...labels.map(label => label.length)));
+  const x = linearScale(
+    start,
+    end,
+    left,
+    right,
+    Math.max(2, (right - left) / 56),
+    axis === 'time' ? roundTimeStep : roundWholeStep,
+  );
+  return {axis, x, y, labels, holds, left, right, top, bottom};
+}
+
+function draw(chart) {
+  const {clientWidth: width, clientHeight: height} = chart.plot;
+  const frame = frameOf(chart, width, height);
+  chart.frame = frame;
+  const {axis, x, y, left, right, bottom} = frame;
+  const label = (text, at, level, anchor) => svg('text', {x: at, y: level, 'text-anchor': anchor}, text);
+  const below = x.ticks.map(tick => {
+    const text = axis === 'time' ? duration(tick, x.digits) : compact(tick, x.digits);
+    return label(text, Math.min(x.at(tick), width - 3.1 * text.length), bottom + 18, 'middle');
+  });
+  const marks = Object.keys(markShapes).map(kind => {
+    const where =
+      kind === 'nonfinite'
+        ? chart.lines.flatMap(line => line.shown.filter(point => point.nonfinite))
+        : chart.marks.filter(mark => mark.kind === kind);
+    return drawMarks(
+      kind,
+      where.map(mark => x.at(mark[axis])).sort((a, b) => a - b),
+      frame,
+    );
+  });
+  chart.overlay = svg('g', {});
+  chart.plot.replaceChildren(
+    svg(
+      'svg',
+      {role: 'img', 'aria-label': `${chart.title} by ${axis}`},
+      svg('path', {
+        class: 'grid',
+        d: [...y.ticks.map(y.at ?? Number), bottom].map(at => `M${left} ${at}H${right}`).join(''),
+      }),
+      y.ticks.map((tick, i) => label(frame.labels[i], left - 7, y.at(tick) + 4, 'end')),
+      below,
+      y.ticks.length === 0 && !y.at && label('no finite value', (left + right) / 2, bottom / 2 + 8, 'middle'),
+      chart.lines.map(line => drawLine(line, frame)),
+      marks,
+      chart.overlay,
+    ),
+  );
+}
+// Values on hover, and zooming by a drag.
+
+const tooltip = Object.assign(html('div.card'), {id: 'tooltip', hidden: true});
+const markNames = {evaluation: 'evaluation', save: 'save', restart: 'restart', nonfinite: 'NaN or infinite'};
+
+// Height counts a little, so that a spike can be picked from the points that share its pixel.
+function nearestPoint(line, {axis, x, y, holds, top}, pointer) {
+  let [nearest, least] = [null, Infinity];
+  for (const point of line.shown) {
+    const levels = [point.min, point.max].filter(holds).map(value => y.at(value));
+    const above = Math.min(...[...levels, ...(point.nonfinite ? [top] : [])].map(at => Math.abs(at - pointer.y)), 999);
+    const distance = Math.max(Math.abs(x.at(point[axis]) - pointer.x), 1.5) + above / 100;
+    if (distance < least) [nearest, least] = [point, distance];
+  }
+  return nearest;
+}
+
+function stepsOf(point) {
+  return point.first === point.step ? `step ${whole(point.step)}` : `steps ${whole(point.first)}–${whole(point.step)}`;
+}
+
+function describePoint(chart, line, point, heading) {
+  const value = number => chart.format(number, 6);
+  const details = [
+    point.step !== heading.step && stepsOf(point),
+    point.min !== point.max && `max ${value(point.max)} at step ${whole(point.maxStep)}`,
+    point.min !== point.max && `min ${value(point.min)} at step ${whole(point.minStep)}`,
+    point.nonfinite && point.mean !== null && `also ${point.nonfinite}`,
+  ];
+  const shown = point.mean === null ? point.nonfinite : (point.min !== point.max ? 'mean ' : '') + value(point.mean);
+  return [
+    html('div.row.spread', html('span', swatch(line.color), line.label), html('b', shown)),
+    details.map(detail => detail && html('div.muted', detail)),
+  ];
+}
+
+function showValues(chart, pointer, event) {
+  const {axis, x, y, holds, top, bottom} = chart.frame;
+  const found = chart.lines.map(line => ({line, point: nearestPoint(line, chart.frame, pointer)})).filter(f => f.point);
+  if (found.length === 0) return;
+  const away = point => Math.abs(x.at(point[axis]) - pointer.x);
+  const heading = found.map(f => f.point).reduce((best, point) => (away(point) < away(best) - 2 ? point : best));
+  const events = new Set(
+    chart.marks
+      .filter(mark => mark.step >= heading.first && mark.step <= heading.step)
+      .map(mark => markNames[mark.kind]),
+  );
+  fill(chart.overlay, {}, [
+    svg('path', {class: 'cursor', d: `M${x.at(heading[axis])} ${top}V${bottom}`}),
+    found.map(
+      ({line, point}) =>
+        holds(point.mean) &&
+        colored(svg('circle', {class: 'focus', cx: x.at(point[axis]), cy: y.at(point.mean), r: 3.5}), line.color),
+    ),
+  ]);
+  tooltip.replaceChildren();
+  fill(tooltip, {}, [
+    html('div.muted', [stepsOf(heading), duration(heading.time), ...events].join(' · ')),
+    found.map(({line, point}) => describePoint(chart, line, point, heading)),
+  ]);
+  tooltip.hidden = false;
+  const beside = (at, size, room) => `${Math.max(4, at + 14 + size < room ? at + 14 : at - 14 - size)}px`;
+  tooltip.style.left = beside(event.clientX, tooltip.offsetWidth, document.documentElement.clientWidth);
+  tooltip.style.top = beside(event.clientY, tooltip.offsetHeight, innerHeight);
+}
+
+function followPointer(chart, onZoom) {
+  let dragStart = null;
+  const pointerOf = event => {
+    const box = chart.plot.getBoundingClientRect();
+    const x = Math.min(Math.max(event.clientX - box.left, chart.frame.left), chart.frame.right);
+    return {x, y: event.clientY - box.top};
+  };
+  const clear = () => {
+    chart.overlay.replaceChildren();
+    tooltip.hidden = true;
+  };
+  const on = (name, act) => chart.plot.addEventListener(name, event => chart.frame && act(pointerOf(event), event));
+  on('pointermove', (pointer, event) => {
+    clear();
+    showValues(chart, pointer, event);
+    if (dragStart === null) return;
+    const {top, bottom} = chart.frame;
+    chart.overlay.append(
+      svg('rect', {
+        class: 'selection',
+        x: Math.min(dragStart, pointer.x),
+        y: top,
+        width: Math.abs(pointer.x - dragStart),
+        height: bottom - top,
+      }),
+    );
+  });
+  on('pointerdown', (pointer, event) => {
+    clear();
+    showValues(chart, pointer, event);
+    if (event.pointerType !== 'mouse' || event.button !== 0) return;
+    dragStart = pointer.x;
+    chart.plot.setPointerCapture(event.pointerId);
+  });
+  on('pointerup', pointer => {
+    const {axis, x} = chart.frame;
+    if (dragStart !== null && Math.abs(pointer.x - dragStart) > 8 && x.valueAt) {
+      view.zoom[axis] = extent([x.valueAt(dragStart), x.valueAt(pointer.x)]);
+      clear();
+      onZoom();
+    }
+    dragStart = null;
+  });
+  on('pointerleave', (_pointer, event) => event.pointerType !== 'touch' && clear());
+}
+addEventListener('scroll', () => (tooltip.hidden = true), {passive: true});
+// Sorts the keys into charts and sections, under their controls.
+
+// A series goes to the first section that takes it, and within it the order is that of the patterns.
+const sections = [
+  {title: 'System', place: 3, kind: 'system', keys: [/^gpu_/, /cpu/, /memory/, /./s], fromZero: true},
+  {title: 'Training', place: 0, keys: [/^(eval_)?loss$/, /^learning_rate$/, /^grad_norm$/]},
+  {
+    title: 'Speed and memory',
+    place: 1,
+    fromZero: true,
+    keys: [
+      /^tokens_per_second$/,
+      /^(train_|train_step_)?mfu$/,
+      /^[cg]pu_memory_.*gib$/,
+      /^samples_per_second$/,
+      /^padding_fraction$/,
+      /^straggler_score$/,
+    ],
+  },
+  {
+    title: 'Counters and other rates',
+    place: 4,
+    minor: true,
+    keys: [
+      /^(eval_)?(tokens|samples|steps|tokens_with_padding|loss_tokens|flops)_per_second(_per_device)?$/,
+      /^(epoch|num_input_tokens_seen|(nonfinite|empty|skipped)_steps|first_(step|data)_time)$/,
+      /^(eval_runtime|world_size|straggler_rank|rank_wait_time)$/,
+    ],
+  },
+  {title: 'More keys', place: 2, keys: [/./s]},
+];
+
+// In the report of one run, related keys share a chart.
+function chartTitleOf(key) {
+  if (key === 'eval_loss') return 'loss';
+  if (/^train_(step_)?mfu$/.test(key)) return 'mfu';
+  return key.replace(/^([cg]pu_memory)_(allocated_|reserved_|peak_)?gib$/, '$1_gib').replace(/^gpu_\d+_/, 'gpu_*_');
+}
+
+// Marks are stored by step. Their time is that of the step, between the train records around it.
+function marksOf(run) {
+  const axes = run.series.filter(series => series.kind !== 'system').map(series => run.axes[series.axis]);
+  const {step: steps, time: times} = axes.reduce((a, b) => (b.step.length > a.step.length ? b : a), {
+    step: [],
+    time: [],
+  });
+  const timeAt = step => {
+    const next = steps.findIndex(each => each >= step);
+    if (next < 0) return times.at(-1) ?? 0;
+    const [before, then] = [steps[next - 1] ?? 0, times[next - 1] ?? 0];
+    return then + (times[next] - then) * ((step - before) / (steps[next] - before) || 0);
+  };
+  return Object.entries(run.marks).flatMap(([kind, all]) => all.map(step => ({kind, step, time: timeAt(step)})));
+}
+
+function planCharts(runs) {
+  const alone = runs.length === 1;
+  const marks = alone ? marksOf(runs[0]) : [];
+  const charts = new Map();
+  runs.forEach((run, position) => {
+    for (const series of run.series) {
+      const rankIn = section => section.keys.findIndex(pattern => pattern.test(series.key));
+      const section = sections.find(each => (each.kind ?? series.kind) === series.kind && rankIn(each) >= 0);
+      const title = alone ? chartTitleOf(series.key) : series.key;
+      const name = `${section.place} ${alone ? '' : series.kind} ${title}`;
+      if (!charts.has(name)) {
+        charts.set(name, {
+          title,
+          section,
+          rank: rankIn(section),
+          fromZero: section.fromZero,
+          marks,
+          lines: [],
+          format: formatterFor(title),
+        });
+      }
+      const {lines} = charts.get(name);
+      const isRepeated = lines.some(line => line.series.key === series.key);
+      lines.push({
+        series,
+        points: pointsOf(run, series),
+        color: alone ? lines.length : position,
+        label: alone ? series.key + (isRepeated ? ` (${series.kind})` : '') : run.name,
+      });
+    }
+  });
+  for (const axis of ['step', 'time']) {
+    const [low, high] = extent([
+      0,
+      ...marks.map(mark => mark[axis]),
+      ...runs.flatMap(run => run.axes.flatMap(each => extent(each[axis]))),
+    ]);
+    view.range[axis] = [low, high > low ? high : low + 1];
+  }
+  return [...charts.values()].sort((a, b) => a.section.place - b.section.place || a.rank - b.rank);
+}
+
+function chartCard(chart, alone, isLarge) {
+  const [{series}] = chart.lines;
+  if (chart.lines.length === 1) chart.title = series.key;
+  const last = typeof series.last === 'number' ? chart.format(series.last, 4) : series.last;
+  const hasLegend = chart.lines.length > 1 || !alone;
+  chart.plot = html('div.plot');
+  chart.card = html(
+    `figure.card.chart${isLarge ? '.large' : ''}${chart.section.minor ? '.minor' : ''}`,
+    html('figcaption.row.spread', html('h3', chart.title), alone && html('span.last', last)),
+    hasLegend &&
+      html(
+        'div.row.legend',
+        chart.lines.map(line => html('span', swatch(line.color), line.label)),
+      ),
+    chart.plot,
+  );
+  return chart.card;
+}
+
+function marksLegend(charts) {
+  const kinds = new Set(charts[0].marks.map(mark => mark.kind));
+  if (charts.some(chart => chart.lines.some(line => line.series.nonfinite))) kinds.add('nonfinite');
+  const frames = {evaluation: {bottom: 2}, save: {top: 10}, restart: {top: 0, bottom: 12}, nonfinite: {top: 2}};
+  return html(
+    'div.row.legend',
+    [...kinds].map(kind =>
+      html(
+        'span',
+        svg('svg', {width: 10, height: 12}, drawMarks(kind, [5], {left: 0, right: 10, ...frames[kind]})),
+        markNames[kind],
+      ),
+    ),
+    html('span', 'drag to zoom'),
+  );
+}
+
+function chartSections(runs) {
+  const charts = planCharts(runs);
+  if (charts.length === 0) return html('p.card.muted', 'No number has been logged, so there are no charts.');
+  const byPlot = new Map();
+  // Of thousands of charts, only those that are near the window are drawn.
+  const inSight = new Set(charts.slice(0, 100));
+  const refresh = () => {
+    for (const chart of inSight) if (chart.plot.clientWidth > 0) draw(chart);
+    for (const [button, isOn] of toggles) button.setAttribute('aria-pressed', isOn());
+    reset.hidden = Object.keys(view.zoom).length === 0;
+  };
+  const button = (text, act) => {
+    const element = html('button', text);
+    element.onclick = () => {
+      act();
+      refresh();
+    };
+    return element;
+  };
+  const toggles = [
+    [button('By step', () => (view.axis = 'step')), () => view.axis === 'step'],
+    [button('By time', () => (view.axis = 'time')), () => view.axis === 'time'],
+    [button('Log scale', () => (view.log = !view.log)), () => view.log],
+  ];
+  const reset = button('Reset zoom', () => (view.zoom = {}));
+  const blocks = [...new Set(charts.map(chart => chart.section))].map(section => {
+    const own = charts.filter(chart => chart.section === section);
+    const cards = own.map((chart, i) => chartCard(chart, runs.length === 1, section.place === 0 && i === 0));
+    return html('section', html('h2', section.title), html('div.charts', cards));
+  });
+
+  const filter = fill(html('input'), {type: 'search', placeholder: 'Filter keys', 'aria-label': 'Filter keys'}, []);
+  filter.oninput = () => {
+    const wanted = filter.value.trim().toLowerCase();
+    for (const {card, lines} of charts)
+      card.hidden = !lines.some(line => line.series.key.toLowerCase().includes(wanted));
+    for (const block of blocks) block.hidden = !block.querySelector('.chart:not([hidden])');
+    refresh();
+  };
+  const drawInSight = entries => {
+    for (const {target, isIntersecting} of entries) {
+      const chart = byPlot.get(target);
+      if (isIntersecting) {
+        inSight.add(chart);
+        draw(chart);
+      } else {
+        inSight.delete(chart);
+      }
+    }
+  };
+  const watcher = new IntersectionObserver(drawInSight, {rootMargin: '600px'});
+  for (const chart of charts) {
+    followPointer(chart, refresh);
+    if (inSight.has(chart)) continue;
+    byPlot.set(chart.plot, chart);
+    watcher.observe(chart.plot);
+  }
+  const controls = html(
+    'div.controls.row.spread',
+    html(
+      'div.row',
+      toggles.map(([each]) => each),
+      filter,
+      reset,
+    ),
+    marksLegend(charts),
+  );
+  addEventListener('resize', refresh);
+  addEventListener('DOMContentLoaded', refresh);
+  return html('div', controls, blocks);
+}
+// Lays out the page of one run, or of a comparison. ../page.hpp makes its data.
+
+const tones = {finished: 'good', running: 'live', killed: 'warn', failed: 'bad', died: 'bad'};
+const phaseColors = new Map([
+  ['step', 0],
+  ['data', 1],
+  ['evaluate', 2],
+  ['checkpoint', 3],
+  ['callbacks', 4],
+  ['other', 7],
+]);
+
+const section = (title, ...content) => html('section', html('h2', title), html('div.stack', content));
+const pill = run => html(`span.pill.${tones[run.status]}`, run.status);
+const notice = (tone, text) => html(`p.card.notice${tone ? `.${tone}` : ''}`, text);
+const table = rows =>
+  html(
+    'table',
+    rows.map(row =>
+      html(
+        'tr',
+        row.map(cell => html('td', cell)),
+      ),
+    ),
+  );
+
+function findingCard([title, gain, evidence, advice], owner) {
+  return html(
+    'div.card.notice.warn.finding',
+    html('div.row.spread', html('h3', owner ? `${owner}: ${title}` : title), gain && html('strong', gain)),
+    html('p', evidence),
+    html('p.muted', advice),
+  );
+}
+
+// Each entry of `time` is a name, its share, and the two as texts.
+function ledgerCard(run, heading) {
+  let named = 0;
+  const entries = run.time.map(([name, share, percent, seconds]) => {
+    return {name, share, percent, seconds, color: phaseColors.get(name) ?? 5 + (named++ % 2)};
+  });
+  const segments = entries
+    .filter(entry => entry.share >= 0.0005)
+    .map(entry => {
+      const segment = colored(html('i'), entry.color);
+      segment.style.flex = `${entry.share * 100} 0 1px`;
+      return fill(segment, {title: `${entry.name}: ${entry.percent}, ${entry.seconds}`}, []);
+    });
+  const figure = (name, percent, seconds) => [name, ' ', html('b', percent), ' ', html('span.muted', seconds)];
+  const parts = (title, all) =>
+    all.length > 0 &&
+    html(
+      'div.row.parts',
+      html('span.muted', title),
+      all.map(([name, , percent, seconds]) => html('span', figure(name, percent, seconds))),
+    );
+  return html(
+    'div.card.stack.ledger',
+    html(
+      'div',
+      heading,
+      html('div.bar', segments),
+      html(
+        'div.row',
+        entries.map(entry => html('span', swatch(entry.color), figure(entry.name, entry.percent, entry.seconds))),
+      ),
+    ),
+    parts('Of step:', run.step_parts),
+    parts('Of callbacks:', run.callback_times),
+  );
+}
+
+function runPage(run) {
+  const tile = ([name, value, detail]) =>
+    html('div.card', html('span.muted', name), html('b', value), html('small.muted', detail));
+  const listed = ([title, rows]) => rows.length > 0 && html('div.card', html('h3', title), table(rows));
+  const folded = (title, rows) => rows.length > 0 && html('details.card', html('summary', title), table(rows));
+  const hasSettings = run.settings.some(([, rows]) => rows.length > 0);
+  return [
+    html('header.stack', html('div.row', html('h1', run.name), pill(run)), html('p.muted', run.facts.join(' · '))),
+    html(
+      'div.stack',
+      run.ending && notice(tones[run.status], run.ending),
+      html('div.tiles', run.figures.map(tile)),
+      run.notes.map(note => notice('', note)),
+    ),
+    (run.step > 0 || run.warnings.length > 0) &&
+      section(
+        'Findings',
+        run.findings.map(finding => findingCard(finding)),
+        run.findings.length === 0 && notice('good', 'The run’s numbers show nothing to fix.'),
+        folded(
+          `Warnings (${run.warnings.length})`,
+          run.warnings.map(warning => [warning]),
+        ),
+      ),
+    run.time.length > 0 && section('Where the time went', ledgerCard(run)),
+    run.series.length > 0 ? chartSections([run]) : section('Charts', chartSections([run])),
+    run.texts.length > 0 && section('Logged text', html('div.card', table(run.texts))),
+    (hasSettings || run.summary.length > 0) &&
+      section(
+        'Configuration and machine',
+        html('div.columns', run.settings.map(listed)),
+        folded('Every figure of the summary', run.summary),
+      ),
+  ];
+}
+
+function comparisonPage({title, runs, figures, differences, verdicts}) {
+  const name = (run, position) => html('span', swatch(position), run.name);
+  const sideBySide = rows => {
+    const body = table(rows);
+    body.prepend(
+      html(
+        'tr',
+        html('th'),
+        runs.map((run, position) => html('th', name(run, position))),
+      ),
+    );
+    return html('div.card.scrolls', body);
+  };
+  const findings = runs.flatMap(run => run.findings.map(finding => findingCard(finding, run.name)));
+  const ledgers = runs.flatMap(run => (run.time.length > 0 ? [ledgerCard(run, html('h3', run.name))] : []));
+  return [
+    html('header.stack', html('h1', title), html('p.muted', `Changes are from the baseline, ${runs[0].name}.`)),
+    html(
+      'div.stack',
+      verdicts.map(([passes, text]) => notice(passes ? 'good' : 'bad', text)),
+      sideBySide(figures),
+      runs.map(run => run.notes.map(note => notice('', `${run.name}: ${note}`))),
+    ),
+    section('Settings that differ', differences.length > 0 ? sideBySide(differences) : html('p.card.muted', 'None.')),
+    findings.length > 0 && section('Findings', findings),
+    ledgers.length > 0 && section('Where the time went', ledgers),
+    runs.some(run => run.series.length > 0) && chartSections(runs),
+  ];
+}
+
+const data = JSON.parse(document.getElementById('data').textContent);
+document.title = `${data.title} · torchtally`;
+document.body.append(
+  html(
+    'main',
+    data.runs.length === 1 ? runPage(data.runs[0]) : comparisonPage(data),
+    html(
+      'footer',
+      'Made by torchtally. Where a chart has more records than room, its line is their mean and its ',
+      'band reaches their extremes.',
+    ),
+  ),
+  tooltip,
+);
+)js";
+
+}  // namespace torchtally::detail::report_assets

@@ -1,0 +1,156 @@
+// Lays out the page of one run, or of a comparison. ../page.hpp makes its data.
+
+import {colored, fill, html, swatch} from './basics.js';
+import {chartSections} from './charts.js';
+import {tooltip} from './pointer.js';
+
+const tones = {finished: 'good', running: 'live', killed: 'warn', failed: 'bad', died: 'bad'};
+const phaseColors = new Map([
+  ['step', 0],
+  ['data', 1],
+  ['evaluate', 2],
+  ['checkpoint', 3],
+  ['callbacks', 4],
+  ['other', 7],
+]);
+
+const section = (title, ...content) => html('section', html('h2', title), html('div.stack', content));
+const pill = run => html(`span.pill.${tones[run.status]}`, run.status);
+const notice = (tone, text) => html(`p.card.notice${tone ? `.${tone}` : ''}`, text);
+const table = rows =>
+  html(
+    'table',
+    rows.map(row =>
+      html(
+        'tr',
+        row.map(cell => html('td', cell)),
+      ),
+    ),
+  );
+
+function findingCard([title, gain, evidence, advice], owner) {
+  return html(
+    'div.card.notice.warn.finding',
+    html('div.row.spread', html('h3', owner ? `${owner}: ${title}` : title), gain && html('strong', gain)),
+    html('p', evidence),
+    html('p.muted', advice),
+  );
+}
+
+// Each entry of `time` is a name, its share, and the two as texts.
+function ledgerCard(run, heading) {
+  let named = 0;
+  const entries = run.time.map(([name, share, percent, seconds]) => {
+    return {name, share, percent, seconds, color: phaseColors.get(name) ?? 5 + (named++ % 2)};
+  });
+  const segments = entries
+    .filter(entry => entry.share >= 0.0005)
+    .map(entry => {
+      const segment = colored(html('i'), entry.color);
+      segment.style.flex = `${entry.share * 100} 0 1px`;
+      return fill(segment, {title: `${entry.name}: ${entry.percent}, ${entry.seconds}`}, []);
+    });
+  const figure = (name, percent, seconds) => [name, ' ', html('b', percent), ' ', html('span.muted', seconds)];
+  const parts = (title, all) =>
+    all.length > 0 &&
+    html(
+      'div.row.parts',
+      html('span.muted', title),
+      all.map(([name, , percent, seconds]) => html('span', figure(name, percent, seconds))),
+    );
+  return html(
+    'div.card.stack.ledger',
+    html(
+      'div',
+      heading,
+      html('div.bar', segments),
+      html(
+        'div.row',
+        entries.map(entry => html('span', swatch(entry.color), figure(entry.name, entry.percent, entry.seconds))),
+      ),
+    ),
+    parts('Of step:', run.step_parts),
+    parts('Of callbacks:', run.callback_times),
+  );
+}
+
+function runPage(run) {
+  const tile = ([name, value, detail]) =>
+    html('div.card', html('span.muted', name), html('b', value), html('small.muted', detail));
+  const listed = ([title, rows]) => rows.length > 0 && html('div.card', html('h3', title), table(rows));
+  const folded = (title, rows) => rows.length > 0 && html('details.card', html('summary', title), table(rows));
+  const hasSettings = run.settings.some(([, rows]) => rows.length > 0);
+  return [
+    html('header.stack', html('div.row', html('h1', run.name), pill(run)), html('p.muted', run.facts.join(' · '))),
+    html(
+      'div.stack',
+      run.ending && notice(tones[run.status], run.ending),
+      html('div.tiles', run.figures.map(tile)),
+      run.notes.map(note => notice('', note)),
+    ),
+    (run.step > 0 || run.warnings.length > 0) &&
+      section(
+        'Findings',
+        run.findings.map(finding => findingCard(finding)),
+        run.findings.length === 0 && notice('good', 'The run’s numbers show nothing to fix.'),
+        folded(
+          `Warnings (${run.warnings.length})`,
+          run.warnings.map(warning => [warning]),
+        ),
+      ),
+    run.time.length > 0 && section('Where the time went', ledgerCard(run)),
+    run.series.length > 0 ? chartSections([run]) : section('Charts', chartSections([run])),
+    run.texts.length > 0 && section('Logged text', html('div.card', table(run.texts))),
+    (hasSettings || run.summary.length > 0) &&
+      section(
+        'Configuration and machine',
+        html('div.columns', run.settings.map(listed)),
+        folded('Every figure of the summary', run.summary),
+      ),
+  ];
+}
+
+function comparisonPage({title, runs, figures, differences, verdicts}) {
+  const name = (run, position) => html('span', swatch(position), run.name);
+  const sideBySide = rows => {
+    const body = table(rows);
+    body.prepend(
+      html(
+        'tr',
+        html('th'),
+        runs.map((run, position) => html('th', name(run, position))),
+      ),
+    );
+    return html('div.card.scrolls', body);
+  };
+  const findings = runs.flatMap(run => run.findings.map(finding => findingCard(finding, run.name)));
+  const ledgers = runs.flatMap(run => (run.time.length > 0 ? [ledgerCard(run, html('h3', run.name))] : []));
+  return [
+    html('header.stack', html('h1', title), html('p.muted', `Changes are from the baseline, ${runs[0].name}.`)),
+    html(
+      'div.stack',
+      verdicts.map(([passes, text]) => notice(passes ? 'good' : 'bad', text)),
+      sideBySide(figures),
+      runs.map(run => run.notes.map(note => notice('', `${run.name}: ${note}`))),
+    ),
+    section('Settings that differ', differences.length > 0 ? sideBySide(differences) : html('p.card.muted', 'None.')),
+    findings.length > 0 && section('Findings', findings),
+    ledgers.length > 0 && section('Where the time went', ledgers),
+    runs.some(run => run.series.length > 0) && chartSections(runs),
+  ];
+}
+
+const data = JSON.parse(document.getElementById('data').textContent);
+document.title = `${data.title} · torchtally`;
+document.body.append(
+  html(
+    'main',
+    data.runs.length === 1 ? runPage(data.runs[0]) : comparisonPage(data),
+    html(
+      'footer',
+      'Made by torchtally. Where a chart has more records than room, its line is their mean and its ',
+      'band reaches their extremes.',
+    ),
+  ),
+  tooltip,
+);
