@@ -8,19 +8,6 @@
 
 #include "torchtally/core/run.hpp"
 
-namespace {
-
-struct Weighable {
-  std::int64_t bytes = 0;
-};
-
-}  // namespace
-
-template <>
-struct torchtally::detail::WeightTraits<Weighable> {
-  static std::optional<std::int64_t> bytes(const Weighable& model) { return model.bytes; }
-};
-
 namespace model_load_timer_tests {
 namespace {
 
@@ -61,10 +48,7 @@ TEST_CASE_METHOD(Scripted, "ModelLoadTimer fills the summary, from a load after 
   run.add_callback(timer);
   run.attach(tt::ModelFootprint{
       .total = [] { return tt::ModelBytes{.parameters = 2900, .buffers = 100, .gradients = 2900}; }});
-  timer.measure([&] {
-    now += 2;
-    return Weighable{1000};
-  });
+  timer.measure([&] { now += 2; }, 1000);
   const tt::TrainOutput output = output_of(run);
   CHECK(output.model_load_time == 2);
   CHECK(output.metrics.number("model_load_bytes") == 1000);

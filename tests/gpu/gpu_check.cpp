@@ -13,6 +13,7 @@
 
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/units.hpp"
+#include "torchtally/groups/detail/engines.hpp"
 
 namespace tt = torchtally;
 using tt::detail::steady_seconds;

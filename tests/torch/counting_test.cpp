@@ -6,6 +6,7 @@
 
 #include "support/torch_test.hpp"
 #include "torchtally/callbacks/mfu.hpp"
+#include "torchtally/torch/detail/flops/flop_tap.hpp"
 #include "torchtally/torch/device.hpp"
 
 namespace tt = torchtally;

@@ -1,4 +1,4 @@
-#include "torchtally/torch/operator_counter.hpp"
+#include "torchtally/torch/detail/flops/flop_counting.hpp"
 
 int main() {
   const at::Tensor weight = at::ones({5, 7}).requires_grad_();

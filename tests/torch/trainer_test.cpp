@@ -11,6 +11,7 @@
 #include "torchtally/callbacks/cpu_memory.hpp"
 #include "torchtally/callbacks/gpu_memory.hpp"
 #include "torchtally/callbacks/mfu.hpp"
+#include "torchtally/torch/detail/update/gradients.hpp"
 
 namespace tt = torchtally;
 using Catch::Approx;

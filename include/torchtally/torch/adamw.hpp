@@ -1,212 +1,53 @@
 #pragma once
 
-#include <ATen/ATen.h>
-#include <ATen/Parallel.h>
+#include <ATen/core/Tensor.h>
 #include <torch/optim/adamw.h>
 
-#include <algorithm>
 #include <cstdint>
-#include <memory>
-#include <optional>
-#include <tuple>
-#include <typeinfo>
-#include <utility>
-#include <vector>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/system/detail/single_threaded.hpp"
-#include "torchtally/torch/detail/update/gradients.hpp"
 
 namespace torchtally {
 
-/// torch::optim::AdamW on LibTorch's fused kernel: one pass over the weights, and no wait for the device. It takes the
-/// same options and groups, and each of the two loads what the other saved. A tied weight is updated once a step.
+/// torch::optim::AdamW on LibTorch's fused kernel: one pass over the weights, and no wait for the device.
+///
+///     const auto options = torch::optim::AdamWOptions{1e-4}.weight_decay(0.1);
+///     tt::AdamW optimizer{tt::decay_groups(model, options), options};
+///
+/// The options and groups are those of LibTorch's AdamW, and each of the two classes loads what the other saved. A tied
+/// weight is updated once a step. Every kind of step throws an InputError for sparse gradients, for complex weights,
+/// and for a loaded state whose shape is not that of its parameter.
 class AdamW : public torch::optim::AdamW {
  public:
   using torch::optim::AdamW::AdamW;
 
-  at::Tensor step(LossClosure closure = nullptr) override {
-    at::Tensor loss;
-    if (closure) {
-      const at::AutoGradMode with_gradients{true};
-      loss = closure();
-    }
-    step_scaled({});
-    return loss;
-  }
+  /// Updates every parameter that has a gradient. A `closure` is called first, with gradients enabled. Returns the
+  /// closure's loss, or an undefined tensor without a closure.
+  at::Tensor step(LossClosure closure = nullptr) override;
 
-  /// Clips the gradients to a norm of `max_norm` within the same pass. Gives the norm that they had, on their device.
-  at::Tensor step_clipped(double max_norm) {
-    if (!(max_norm > 0)) detail::fail("AdamW", "max_norm must be above 0, got {}", max_norm);
-    const detail::Gradients gradients{*this};
-    if (gradients.empty()) return at::zeros({});
-    const at::Tensor norm = gradients.norm();
-    step_scaled(detail::clipping_divisor(norm, max_norm));
-    return norm;
-  }
+  /// Updates with the gradients clipped to an L2 norm of `max_norm`, in the same pass. Returns the norm before
+  /// clipping, on the gradients' device, or 0 if there are no gradients. Throws an InputError unless `max_norm` is
+  /// above 0.
+  at::Tensor step_clipped(double max_norm);
 
-  /// Divides the gradients by `divisor` within the same pass, and changes nothing where `skip` is true. Each is a
-  /// tensor of one element, or undefined.
-  void step_scaled(const at::Tensor& divisor, const at::Tensor& skip = {}) {
-    for (const at::Tensor* given : {&divisor, &skip}) {
-      if (given->defined() && given->numel() != 1) {
-        detail::fail("AdamW", "divisor and skip must have one element each, got {}", given->numel());
-      }
-    }
-    const bool skip_is_on_host = skip.defined() && skip.is_cpu();
-    if (skip_is_on_host && skip.item<bool>()) return;
-    const bool changes_nothing = divisor.defined() && divisor.is_cpu() && divisor.item<double>() == 1;
-    const at::AutoDispatchBelowADInplaceOrView only_arithmetic;
-    ++passes_;
-    for (auto& group : param_groups()) {
-      const auto& options = static_cast<const torch::optim::AdamWOptions&>(group.options());
-      std::vector<Lists> launches = gather(group.params(), options.amsgrad());
-      for (Lists& lists : launches) {
-        launch(lists, options, changes_nothing ? at::Tensor{} : divisor, skip_is_on_host ? at::Tensor{} : skip);
-      }
-    }
-  }
+  /// Updates with the gradients divided by `divisor`, in the same pass. If `skip` is true, no weight changes. Each of
+  /// the two is a tensor of one element, or undefined to leave it out; any other size throws an InputError.
+  void step_scaled(const at::Tensor& divisor, const at::Tensor& skip = {});
 
-  /// Only the device knows which updates a `skip` there has left out. This waits for it, and corrects step() in each
-  /// parameter's state. Saving does so by itself.
-  void read_step_counts() const {
-    if (!std::exchange(counts_may_be_high_, false)) return;
-    for (const auto& [parameter, stored] : state()) {
-      if (auto* fused = dynamic_cast<State*>(stored.get())) fused->step(fused->count.item<std::int64_t>());
-    }
-  }
+  /// Corrects step() in each parameter's state. Only the device knows which updates a `skip` on the device has left
+  /// out, so this function may wait for the device. Saving calls it.
+  void read_step_counts() const;
 
-  void save(torch::serialize::OutputArchive& archive) const override {
-    read_step_counts();
-    torch::optim::AdamW::save(archive);
-  }
+  /// Writes the state as LibTorch's AdamW does, with corrected step counts.
+  void save(torch::serialize::OutputArchive& archive) const override;
 
  private:
-  struct State : torch::optim::AdamWParamState {
-    State() = default;
-    explicit State(const torch::optim::AdamWParamState& loaded) : AdamWParamState(loaded) {}
-    at::Tensor count;  // step(), as the kernel wants it.
-    std::uint64_t last_pass = 0;
-  };
-
-  /// The arguments of one call of the kernel, which wants one device and type.
-  struct Lists {
-    std::vector<at::Tensor> weights, gradients, averages, squares, largest_squares, counts;
-    /// Parameters with gaps in their memory, and the copies that are updated in their stead.
-    std::vector<std::pair<at::Tensor, at::Tensor>> stand_ins;
-  };
-
-  static bool has_strides_of(const at::Tensor& weight, const at::Tensor& tensor) {
-    for (std::size_t dim = 0; dim < weight.sizes().size(); ++dim) {
-      if (weight.sizes()[dim] > 1 && weight.strides()[dim] != tensor.strides()[dim]) return false;
-    }
-    return true;
-  }
-
-  /// The kernel walks all its tensors as flat memory, so each must be laid out as the weight is.
-  static void lay_out_like(const at::Tensor& weight, at::Tensor& tensor) {
-    if (!tensor.defined()) {
-      tensor = at::zeros_like(weight);
-    } else if (tensor.sizes() != weight.sizes()) {
-      detail::fail("AdamW", "a parameter of shape {} has a state of shape {}", c10::str(weight.sizes()),
-                   c10::str(tensor.sizes()));
-    } else if (!has_strides_of(weight, tensor) || tensor.dtype() != weight.dtype() ||
-               tensor.device() != weight.device()) {
-      tensor = at::empty_like(weight).copy_(tensor);
-    }
-  }
-
-  State& state_of(const at::Tensor& parameter) {
-    auto& stored = state()[parameter.unsafeGetTensorImpl()];
-    if (!stored) {
-      stored = std::make_unique<State>();
-    } else if (const auto& loaded = *stored; typeid(loaded) != typeid(State)) {
-      stored = std::make_unique<State>(dynamic_cast<const torch::optim::AdamWParamState&>(loaded));
-    }
-    auto& fused = static_cast<State&>(*stored);
-    if (!fused.count.defined()) {
-      fused.count = at::full({}, fused.step(), at::device(parameter.device()).dtype(at::kFloat));
-    } else if (fused.count.device() != parameter.device()) {
-      fused.count = fused.count.to(parameter.device());
-    }
-    return fused;
-  }
-
-  std::vector<Lists> gather(const std::vector<at::Tensor>& parameters, bool amsgrad) {
-    std::vector<Lists> launches;
-    for (const at::Tensor& parameter : parameters) {
-      at::Tensor& gradient = parameter.mutable_grad();
-      if (!gradient.defined()) continue;
-      if (gradient.layout() != at::kStrided || parameter.is_complex()) {
-        detail::fail("AdamW", "the fused kernel takes no {}",
-                     parameter.is_complex() ? "complex weights" : "sparse gradients");
-      }
-      State& fused = state_of(parameter);
-      if (std::exchange(fused.last_pass, passes_) == passes_) continue;
-      fused.step(fused.step() + 1);
-      parameter.unsafeGetTensorImpl()->bump_version();
-
-      Lists& lists = lists_for(parameter, launches, parameters.size());
-      const bool is_dense = parameter.is_non_overlapping_and_dense();
-      const at::Tensor& weight = lists.weights.emplace_back(is_dense ? parameter : parameter.contiguous());
-      if (!is_dense) lists.stand_ins.emplace_back(parameter, weight);
-      const auto add = [&](std::vector<at::Tensor>& list, at::Tensor& tensor) {
-        lay_out_like(weight, tensor);
-        list.push_back(tensor);
-      };
-      add(lists.gradients, gradient);
-      add(lists.averages, fused.exp_avg());
-      add(lists.squares, fused.exp_avg_sq());
-      if (amsgrad) add(lists.largest_squares, fused.max_exp_avg_sq());
-      lists.counts.push_back(fused.count);
-    }
-    return launches;
-  }
-
-  static Lists& lists_for(const at::Tensor& parameter, std::vector<Lists>& launches, std::size_t most) {
-    for (Lists& lists : launches) {
-      const at::Tensor& first = lists.weights.front();
-      if (first.device() == parameter.device() && first.dtype() == parameter.dtype()) return lists;
-    }
-    Lists& lists = launches.emplace_back();
-    for (auto* list : {&lists.weights, &lists.gradients, &lists.averages, &lists.squares, &lists.counts}) {
-      list->reserve(most);
-    }
-    return lists;
-  }
-
-  /// The CPU kernel wakes every thread for each tensor. Below this size, that takes longer than the arithmetic.
-  static bool is_small(const at::Tensor& weight) { return weight.numel() <= 8192; }
-
-  void launch(Lists& lists, const torch::optim::AdamWOptions& options, const at::Tensor& divisor,
-              const at::Tensor& skip) {
-    const c10::Device device = lists.weights.front().device();
-    const auto for_kernel = [&](const at::Tensor& scalar) -> std::optional<at::Tensor> {
-      if (!scalar.defined()) return std::nullopt;
-      return scalar.reshape({}).to(device, at::kFloat, /*non_blocking=*/!device.is_cpu());
-    };
-    const std::optional<at::Tensor> found_inf = for_kernel(skip.defined() ? skip.ne(0) : skip);
-    std::optional<detail::SingleThreaded> alone;
-    if (device.is_cpu()) {
-      for (const at::Tensor& count : lists.counts) ++*count.mutable_data_ptr<float>();
-      if (at::get_num_threads() > 1 && std::ranges::all_of(lists.weights, is_small)) alone.emplace();
-    } else {
-      at::_foreach_add_(lists.counts, 1);
-    }
-    at::_fused_adamw_(lists.weights, lists.gradients, lists.averages, lists.squares, lists.largest_squares,
-                      lists.counts, options.lr(), std::get<0>(options.betas()), std::get<1>(options.betas()),
-                      options.weight_decay(), options.eps(), options.amsgrad(), /*maximize=*/false, for_kernel(divisor),
-                      found_inf);
-    if (found_inf) {
-      at::_foreach_sub_(lists.counts, std::vector<at::Tensor>(lists.counts.size(), *found_inf));
-      counts_may_be_high_ = true;
-    }
-    for (const auto& [parameter, stand_in] : lists.stand_ins) parameter.copy_(stand_in);
-  }
-
   std::uint64_t passes_ = 0;
   mutable bool counts_may_be_high_ = false;
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/adamw.ipp"
+#endif

@@ -1,59 +1,21 @@
 #pragma once
 
-#include <ATen/ATen.h>
-#include <torch/csrc/autograd/custom_function.h>
-
-#include <array>
-#include <cstdint>
+#include <ATen/core/Tensor.h>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/torch/detail/kernels/cpu_loops.hpp"
 
 namespace torchtally {
-namespace detail {
 
-/// Whether an element stays depends on the seed and its index alone. So no mask is stored, and the threads do not
-/// matter.
-struct SeededDropout : torch::autograd::Function<SeededDropout> {
-  static at::Tensor forward(torch::autograd::AutogradContext* ctx, const at::Tensor& input, double p,
-                            std::int64_t seed) {
-    ctx->saved_data["p"] = p;
-    ctx->saved_data["seed"] = seed;
-    const at::Tensor source = input.contiguous();
-    at::Tensor result = at::empty(input.sizes(), input.options());
-    const auto* from = source.const_data_ptr<float>();
-    auto* to = result.mutable_data_ptr<float>();
-    const auto threshold = static_cast<std::uint64_t>(p * 0x1p64);
-    // A table, as a branch would be mispredicted.
-    const std::array factors{0.0F, static_cast<float>(1 / (1 - p))};
-    for_each_range(result, [=](std::int64_t begin, std::int64_t end) {
-      for (std::int64_t i = begin; i < end; ++i) to[i] = from[i] * factors[random_bits(seed, i) >= threshold ? 1 : 0];
-    });
-    return result;
-  }
-
-  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* ctx,
-                                                 const torch::autograd::variable_list& gradients) {
-    return {apply(gradients[0], ctx->saved_data["p"].toDouble(), ctx->saved_data["seed"].toInt()), {}, {}};
-  }
-
-  /// SplitMix64, less its last step, which changes only the low bits.
-  static std::uint64_t random_bits(std::int64_t seed, std::int64_t index) {
-    std::uint64_t bits = static_cast<std::uint64_t>(seed) + (static_cast<std::uint64_t>(index) * 0x9E3779B97F4A7C15U);
-    bits = (bits ^ (bits >> 30U)) * 0xBF58476D1CE4E5B9U;
-    return (bits ^ (bits >> 27U)) * 0x94D049BB133111EBU;
-  }
-};
-
-}  // namespace detail
-
-/// torch::dropout, but several times as fast for float32 on a CPU. There it draws one number from the default
-/// generator, so a seed or a checkpoint decides its result, which is not the one that torch::dropout would give.
-inline at::Tensor dropout(const at::Tensor& input, double p, bool train) {
-  if (!(p >= 0 && p <= 1)) detail::fail("dropout", "expected a probability from 0 to 1, got {}", p);
-  if (!train || p == 0 || p == 1 || !detail::is_cpu_float(input)) return at::dropout(input, p, train);
-  return detail::SeededDropout::apply(input, p, at::empty({}, at::kLong).random_().item<std::int64_t>());
-}
+/// Zeroes each element with probability `p` and divides the rest by 1 - p, as torch::dropout does. If `train` is false,
+/// nothing is dropped. Throws an InputError unless `p` is from 0 to 1.
+///
+/// For float32 on a CPU this function is several times as fast as torch::dropout, and stores no mask. It draws one
+/// number from the default generator there, so a seed or a checkpoint decides the result, but the result differs from
+/// that of torch::dropout. Any other input goes to torch::dropout.
+at::Tensor dropout(const at::Tensor& input, double p, bool train);
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/dropout.ipp"
+#endif

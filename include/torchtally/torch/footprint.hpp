@@ -1,114 +1,54 @@
 #pragma once
 
-#include <torch/optim.h>
+#include <ATen/core/Tensor.h>
+#include <torch/optim/optimizer.h>
 
 #include <cstdint>
-#include <functional>
-#include <optional>
-#include <set>
-#include <type_traits>
 #include <vector>
 
+#include "torchtally/core/error.hpp"
 #include "torchtally/core/footprint.hpp"
 #include "torchtally/detail/face/weights.hpp"
+#include "torchtally/torch/adamw.hpp"  // Programs written against 0.1 may get AdamW from here.
 #include "torchtally/torch/detail/face/model.hpp"
-#include "torchtally/torch/detail/update/optimizer_fields.hpp"
 
 namespace torchtally {
 namespace detail {
 
-/// Absent for an optimizer that LibTorch does not ship.
-inline std::optional<std::vector<at::Tensor>> state_tensors(const torch::optim::Optimizer& optimizer) {
-  std::vector<at::Tensor> tensors;
-  const auto keep = [&]<class Field>(const char* /*name*/, const Field& field) {
-    if constexpr (std::is_same_v<Field, at::Tensor>) tensors.push_back(field);
-  };
-  for (const auto& [parameter, state] : optimizer.state()) {
-    if (!visit_fields(*state, keep)) return std::nullopt;
-  }
-  if (tensors.empty() && !stock_name(optimizer)) return std::nullopt;  // It may keep its state elsewhere.
-  return tensors;
-}
-
-/// Sums the bytes of tensors, each piece of memory once.
-class ByteCounter {
- public:
-  /// Without a device, tensors count wherever they are.
-  explicit ByteCounter(std::optional<c10::Device> device = std::nullopt) : device_(device) {}
-
-  std::int64_t add(const std::vector<at::Tensor>& tensors) {
-    std::int64_t bytes = 0;
-    for (const at::Tensor& tensor : tensors) {
-      if (!tensor.defined() || tensor.is_meta() || (device_ && tensor.device() != *device_)) continue;
-      if (tensor.is_sparse()) {
-        bytes += add({tensor._indices(), tensor._values()});
-      } else if (!tensor.has_storage() || seen_.emplace(tensor.const_data_ptr(), tensor.numel()).second) {
-        bytes += tensor.numel() * tensor.element_size();
-      }
-    }
-    return bytes;
-  }
-
- private:
-  std::optional<c10::Device> device_;
-  std::set<std::pair<const void*, std::int64_t>> seen_;
-};
-
-template <class Module>
-ModelBytes weigh(const Module& module, const torch::optim::Optimizer* optimizer, std::optional<c10::Device> device) {
-  ByteCounter counter{device};
-  const std::vector<at::Tensor> parameters = parameters_of(module);
-  ModelBytes bytes{.parameters = counter.add(parameters), .buffers = counter.add(buffers_of(module))};
-  for (const at::Tensor& parameter : parameters) {
-    if (parameter.defined() && parameter.is_leaf()) bytes.gradients += counter.add({parameter.grad()});
-  }
-  if (const auto state = optimizer != nullptr ? state_tensors(*optimizer) : std::nullopt) {
-    bytes.optimizer_state = counter.add(*state);
-  }
-  return bytes;
-}
-
 /// The first accelerator among the tensors' devices, or else the CPU.
-inline c10::Device training_device(const std::vector<at::Tensor>& tensors) {
-  for (const at::Tensor& tensor : tensors) {
-    if (tensor.defined() && !tensor.is_cpu()) return tensor.device();
-  }
-  return at::kCPU;
-}
+c10::Device training_device(const std::vector<at::Tensor>& tensors);
 
-template <class Module>
-ModelFootprint footprint_of(const Module& module, const torch::optim::Optimizer* optimizer) {
-  return {.total = [&module, optimizer] { return weigh(module, optimizer, std::nullopt); },
-          .on_host = [&module, optimizer] { return weigh(module, optimizer, at::kCPU); },
-          .on_accelerator =
-              [&module, optimizer] {
-                const c10::Device device = training_device(parameters_of(module));
-                return device.is_cpu() ? ModelBytes{} : weigh(module, optimizer, device);
-              }};
-}
+/// `optimizer` may be null.
+ModelFootprint footprint_of(const torch::nn::Module& module, const torch::optim::Optimizer* optimizer);
+ModelFootprint footprint_of(const torch::jit::Module& module, const torch::optim::Optimizer* optimizer);
 
-template <ModelLike Model>
-struct WeightTraits<Model> {
-  static std::optional<std::int64_t> bytes(const Model& model) {
-    try {
-      const ModelBytes bytes = weigh(module_of(model), nullptr, std::nullopt);
-      return bytes.parameters + bytes.buffers;
-    } catch (const InputError&) {
-      return std::nullopt;  // A loader may answer with no model.
-    }
-  }
-};
+std::int64_t module_bytes(const torch::nn::Module& module);
+std::int64_t script_module_bytes(const torch::jit::Module& module);
+
+// Set here and not in the .ipp file, which a linker leaves out of a program that uses nothing else of it.
+inline const bool module_weigher_is_set = (module_weigher = module_bytes) != nullptr;
+inline const bool script_module_weigher_is_set = (script_module_weigher = script_module_bytes) != nullptr;
 
 }  // namespace detail
 
-/// For Run::attach: lets the memory callbacks split their peak, and ModelLoadTimer predict a load. Both are borrowed.
+/// Lets callbacks weigh a model and its optimizer in your own loop: `run.attach(tt::footprint(model, optimizer))`.
+/// The memory callbacks then split their peak, and ModelLoadTimer predicts a load. The Trainer attaches its own.
+///
+/// `model` is a module, a TorchScript module, or a holder or pointer of one. The module and the optimizer are borrowed,
+/// and must outlive the run. Throws an InputError for an empty holder or a null pointer.
 template <detail::ModelLike Model>
 ModelFootprint footprint(const Model& model, const torch::optim::Optimizer& optimizer) {
   return detail::footprint_of(detail::module_of(model), &optimizer);
 }
+
+/// The footprint of a model alone. The size of the optimizer's state is absent.
 template <detail::ModelLike Model>
 ModelFootprint footprint(const Model& model) {
   return detail::footprint_of(detail::module_of(model), nullptr);
 }
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/footprint.ipp"
+#endif

@@ -1,25 +1,8 @@
 #pragma once
 
-// Lets join_job() use Gloo. LibTorch holds its code but not its headers: link torchtally::gloo.
+// Including this header lets join_job() use c10d's Gloo backend. LibTorch holds Gloo's code but not its headers: link
+// torchtally::gloo, which finds the headers and includes this file for you.
 
-#include <memory>
-#include <string>
-#include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
-
-#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/core/json.hpp"  // Programs written against 0.1 may get its names from here.
 #include "torchtally/torch/c10d_group.hpp"
-#include "torchtally/torch/detail/ranks/c10d_store.hpp"
-
-namespace torchtally::detail {
-
-inline std::shared_ptr<Group> make_gloo_group(const Launch& launch, double timeout) {
-  return reaching_peers(launch.rank, [&] {
-    // This honours GLOO_SOCKET_IFNAME.
-    const auto options = c10d::ProcessGroupGloo::Options::create_default(in_milliseconds(timeout));
-    return std::make_shared<C10dGroup>(
-        c10::make_intrusive<c10d::ProcessGroupGloo>(connect_store(launch, timeout), launch.rank, launch.size, options));
-  });
-}
-inline const bool gloo_is_registered = (engines.gloo = make_gloo_group) != nullptr;
-
-}  // namespace torchtally::detail
+#include "torchtally/torch/gloo.ipp"

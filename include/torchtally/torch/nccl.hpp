@@ -1,29 +1,8 @@
 #pragma once
 
-// Lets join_job() use NCCL. It needs a CUDA build of LibTorch, and nccl.h: link torchtally::nccl.
+// Including this header lets join_job() use c10d's NCCL backend. That needs a CUDA build of LibTorch, and nccl.h: link
+// torchtally::nccl, which finds nccl.h and includes this file for you.
 
-#include <memory>
-#include <torch/csrc/distributed/c10d/ProcessGroupNCCL.hpp>
-#include <utility>
-
-#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/core/json.hpp"  // Programs written against 0.1 may get its names from here.
 #include "torchtally/torch/c10d_group.hpp"
-#include "torchtally/torch/detail/ranks/c10d_store.hpp"
-
-namespace torchtally::detail {
-
-inline std::shared_ptr<Group> make_nccl_group(const Launch& launch, double timeout, int gpu,
-                                              std::shared_ptr<Group> host) {
-  return reaching_peers(launch.rank, [&] {
-    const c10::Device device{at::kCUDA, static_cast<c10::DeviceIndex>(gpu)};
-    const auto options = c10d::ProcessGroupNCCL::Options::create();
-    options->timeout = in_milliseconds(timeout);
-    const auto backend = c10::make_intrusive<c10d::ProcessGroupNCCL>(connect_store(launch, timeout, host.get()),
-                                                                     launch.rank, launch.size, options);
-    backend->setBoundDeviceId(device);
-    return std::make_shared<C10dGroup>(backend, device, std::move(host));
-  });
-}
-inline const bool nccl_is_registered = (engines.nccl = make_nccl_group) != nullptr;
-
-}  // namespace torchtally::detail
+#include "torchtally/torch/nccl.ipp"

@@ -1,241 +1,106 @@
 #pragma once
 
-#include <ATen/MemoryOverlap.h>
-#include <fmt/format.h>
-#include <fmt/ranges.h>
 #include <torch/types.h>
 
-#include <algorithm>
-#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <functional>
 #include <map>
 #include <optional>
-#include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/formats/safetensors_reader.hpp"
-#include "torchtally/detail/formats/safetensors_writer.hpp"
-#include "torchtally/torch/detail/checkpoint/safetensors_tensors.hpp"
+#include "torchtally/core/environment.hpp"  // Programs written against 0.1 may get its names from here.
+#include "torchtally/core/error.hpp"
+#include "torchtally/torch/detail/face/named_tensors.hpp"
 
 namespace torchtally {
 
-/// Gives a tensor's new name, or nothing to leave the tensor out.
+/// Gives a tensor's new name, or std::nullopt to leave the tensor out. An empty function keeps every name.
 using RenameTensor = std::function<std::optional<std::string>(const std::string&)>;
 
+/// How load_safetensors matches a file's tensors with a model's weights.
 struct LoadSafetensorsOptions {
-  /// From the file's names to the model's.
+  /// Turns a name in the file into the model's name.
   RenameTensor rename{};
-  /// Weights that the file lacks keep their values.
+  /// If true, weights that the file lacks keep their values. If false, they are an error.
   bool allow_missing = false;
-  /// Tensors that the model lacks are skipped.
+  /// If true, tensors that the model lacks are skipped. If false, they are an error.
   bool allow_unexpected = false;
 };
 
+/// What load_safetensors loaded, and what it could not match.
 struct LoadSafetensorsResult {
-  /// The size, in the file, of the tensors loaded.
+  /// The bytes that the loaded tensors take in the file.
   std::int64_t bytes = 0;
+  /// The model's names of the weights that the file lacks.
   std::vector<std::string> missing{};
+  /// The file's names of the tensors that the model lacks. Tensors that `rename` left out are not listed.
   std::vector<std::string> unexpected{};
+  /// The strings in the file's header.
   std::map<std::string, std::string> metadata{};
 };
 
+/// How save_safetensors names, converts and splits the weights.
 struct SaveSafetensorsOptions {
-  /// From the model's names to the file's.
+  /// Turns a model's name into the name in the file.
   RenameTensor rename{};
-  /// What floating-point tensors are stored as: kFloat, kHalf, kBFloat16 or kDouble. Unset: as they are.
+  /// The type that floating-point tensors are stored as: kFloat, kHalf, kBFloat16 or kDouble. If unset, each keeps its
+  /// type. A finite value that would become infinite is an error.
   std::optional<torch::ScalarType> dtype{};
-  /// The most data in one file. Weights that need more become shards and an index.
+  /// The most bytes of data in one file, at least 1. Weights that need more become shards and an index, and a larger
+  /// tensor gets a file to itself. If unset, there is one file.
   std::optional<std::int64_t> max_shard_bytes{};
+  /// Strings for the file's header. The key "format" defaults to "pt".
   std::map<std::string, std::string> metadata{};
 };
 
+/// All that read_safetensors found.
 struct SafetensorsContent {
+  /// The tensors by their names in the file.
   std::map<std::string, torch::Tensor> tensors{};
+  /// The strings in the file's header.
   std::map<std::string, std::string> metadata{};
 };
 
 namespace detail::safetensors {
 
-inline std::optional<std::string> renamed(const RenameTensor& rename, const std::string& name) {
-  return rename ? rename(name) : name;
-}
-
-inline std::string some_of(const std::vector<std::string>& names) {
-  const std::size_t listed = std::min<std::size_t>(names.size(), 5);
-  const auto list = fmt::format("'{}'", fmt::join(std::span{names}.first(listed), "', '"));
-  return listed < names.size() ? fmt::format("{} and {} more", list, names.size() - listed) : list;
-}
-
-/// Decides which stored tensor goes to which weight, and finds every mismatch before any weight changes.
-class LoadPlan {
- public:
-  LoadPlan(std::vector<NamedTensor> targets, const std::filesystem::path& path, const LoadSafetensorsOptions& options)
-      : reader_(path), targets_(std::move(targets)), sources_(targets_.size()) {
-    for (const NamedTensor& target : targets_) require_dense(target, reader_.path());
-    first_ = first_of_ties(targets_);
-    for (std::size_t i = 0; i < targets_.size(); ++i) {
-      if (!positions_.emplace(targets_[i].name, i).second) refuse(path, "two tensors are named '{}'", targets_[i].name);
-    }
-    match_names(options.rename);
-    match_recorded_ties(options.rename);
-    for (std::size_t i = 0; i < targets_.size(); ++i) {
-      if (sources_[first_[i]] == nullptr) result_.missing.push_back(targets_[i].name);
-    }
-    refuse_unmatched(options);
-  }
-
-  LoadSafetensorsResult load() && {
-    std::multimap<const Reader::Stored*, std::size_t> in_file_order;
-    for (std::size_t i = 0; i < targets_.size(); ++i) {
-      if (sources_[i] != nullptr) in_file_order.emplace(sources_[i], i);
-    }
-    for (const auto& [stored, position] : in_file_order) {
-      read_into(targets_[position].tensor, reader_, *stored);
-      result_.bytes += stored->bytes;
-    }
-    result_.metadata = reader_.metadata();
-    return std::move(result_);
-  }
-
- private:
-  void match_names(const RenameTensor& rename) {
-    for (const auto& stored : reader_.tensors()) {
-      const auto name = renamed(rename, stored.name);
-      if (!name) continue;
-      if (const auto found = positions_.find(*name); found != positions_.end()) {
-        assign(stored, found->second);
-      } else {
-        result_.unexpected.push_back(stored.name);
-      }
-    }
-  }
-
-  /// A file's metadata maps each name that was left out as tied to the name that was kept.
-  void match_recorded_ties(const RenameTensor& rename) {
-    std::map<std::string, const Reader::Stored*> by_name;
-    for (const auto& stored : reader_.tensors()) by_name[stored.name] = &stored;
-    for (const auto& [dropped, kept] : reader_.metadata()) {
-      if (!by_name.contains(kept)) continue;
-      const auto name = renamed(rename, dropped);
-      const auto found = name ? positions_.find(*name) : positions_.end();
-      if (found != positions_.end() && sources_[first_[found->second]] == nullptr)
-        assign(*by_name[kept], found->second);
-    }
-  }
-
-  void assign(const Reader::Stored& stored, std::size_t position) {
-    const auto& [name, tensor] = targets_[position];
-    const auto& path = reader_.path_of(stored);
-    if (!tensor.sizes().equals(stored.shape)) {
-      refuse(path, "tensor '{}' must have the model's shape {}, got {}", stored.name, tensor.sizes().vec(),
-             stored.shape);
-    }
-    const auto type = scalar_type_of(stored, path);
-    if (type != tensor.scalar_type() && !(c10::isFloatingType(type) && tensor.is_floating_point())) {
-      refuse(path, "tensor '{}' must have the model's type {}, got {}", stored.name,
-             dtype_of(tensor.scalar_type()).value_or(""), stored.dtype);
-    }
-    if (at::has_internal_overlap(tensor) == at::MemOverlap::Yes) {
-      refuse(path, "the model's '{}' is an expanded view, which cannot be written to", name);
-    }
-    const Reader::Stored*& source = sources_[first_[position]];
-    if (source == nullptr) {
-      source = &stored;
-    } else if (!reader_.identical(*source, stored)) {
-      refuse(path, "tensors '{}' and '{}' differ, but are one tensor in the model", source->name, stored.name);
-    }
-  }
-
-  void refuse_unmatched(const LoadSafetensorsOptions& options) const {
-    std::vector<std::string> faults;
-    if (!options.allow_missing && !result_.missing.empty())
-      faults.push_back("the file lacks " + some_of(result_.missing));
-    if (!options.allow_unexpected && !result_.unexpected.empty()) {
-      faults.push_back("the model has no place for " + some_of(result_.unexpected));
-    }
-    if (!faults.empty()) refuse(reader_.path(), "{}", fmt::join(faults, "; "));
-  }
-
-  Reader reader_;
-  std::vector<NamedTensor> targets_;
-  std::vector<const Reader::Stored*> sources_;
-  std::vector<std::size_t> first_;
-  std::map<std::string, std::size_t> positions_;
-  LoadSafetensorsResult result_;
-};
-
-inline void validate(const SaveSafetensorsOptions& options) {
-  if (options.dtype && (!c10::isFloatingType(*options.dtype) || c10::elementSize(*options.dtype) < 2)) {
-    fail("safetensors", "dtype must be Float, Half, BFloat16 or Double, got {}", c10::toString(*options.dtype));
-  }
-  if (options.max_shard_bytes && *options.max_shard_bytes < 1) {
-    fail("safetensors", "max_shard_bytes must be at least 1, got {}", *options.max_shard_bytes);
-  }
-}
-
-inline void save(const Collected& weights, const std::filesystem::path& path, const SaveSafetensorsOptions& options) {
-  validate(options);
-  std::vector<NamedTensor> kept;
-  for (const auto& [name, tensor] : weights.tensors) {
-    if (auto new_name = renamed(options.rename, name))
-      require_dense(kept.emplace_back(NamedTensor{std::move(*new_name), tensor}), path);
-  }
-
-  Metadata metadata = options.metadata;
-  metadata.emplace("format", "pt");  // Hugging Face asks for this.
-  std::vector<Entry> entries;
-  std::map<std::string, torch::Tensor> by_name;
-  const auto first = first_of_ties(kept);
-  for (std::size_t i = 0; i < kept.size(); ++i) {
-    const auto& [name, tensor] = kept[i];
-    if (!by_name.emplace(name, tensor).second) refuse(path, "two tensors are named '{}'", name);
-    if (weights.from_module && first[i] != i) {
-      metadata.emplace(name, kept[first[i]].name);
-      continue;
-    }
-    const auto type = tensor.is_floating_point() ? options.dtype.value_or(tensor.scalar_type()) : tensor.scalar_type();
-    entries.push_back({.name = name,
-                       .dtype = std::string{dtype_of(type).value_or("")},
-                       .shape = tensor.sizes().vec(),
-                       .bytes = tensor.numel() * static_cast<std::int64_t>(c10::elementSize(type))});
-  }
-  Writer{path}.write(plan_shards(std::move(entries), metadata, options.max_shard_bytes),
-                     [&](const Entry& entry, File& file) { write_from(by_name.at(entry.name), entry, file, path); });
-}
+LoadSafetensorsResult load(std::vector<NamedTensor> targets, const std::filesystem::path& path,
+                           const LoadSafetensorsOptions& options);
+void save(const Collected& weights, const std::filesystem::path& path, const SaveSafetensorsOptions& options);
 
 }  // namespace detail::safetensors
 
-/// Loads weights by name, in place, from a file, an index of shards or a Hugging Face folder. `weights` is a module, a
-/// holder or pointer of one, a TorchScript module, or named tensors. A mismatch throws before any weight changes.
+/// Loads weights by name from a file, an index of shards or a Hugging Face folder. `weights` is a module, a holder or
+/// pointer of one, a TorchScript module, or a range of names and tensors.
+///
+/// The values go into the existing tensors, so an optimizer that holds them stays valid. Floating-point types convert
+/// to the model's type, and any other type must match. A wrong header, name, shape or type throws an InputError before
+/// any weight changes. Only an IoError can leave the model half loaded.
 template <class Weights>
 LoadSafetensorsResult load_safetensors(const Weights& weights, const std::filesystem::path& path,
                                        const LoadSafetensorsOptions& options = {}) {
-  return detail::safetensors::LoadPlan{detail::safetensors::collect(weights).tensors, path, options}.load();
+  return detail::safetensors::load(detail::safetensors::collect(weights).tensors, path, options);
 }
 
-/// Saves weights by name to NAME.safetensors or to a folder. What was there stays until the new weights are complete.
+/// Saves weights by name to NAME.safetensors, to NAME.safetensors.index.json and its shards, or else to a folder.
+/// `weights` is as for load_safetensors. A module's tied weights are stored once.
+///
+/// If the process is killed, the path holds either all the old weights or all the new. Two processes must not save to
+/// one path at once. Throws an InputError for a wrong option or a tensor that the format cannot hold, and an IoError if
+/// a write fails.
 template <class Weights>
 void save_safetensors(const Weights& weights, const std::filesystem::path& path,
                       const SaveSafetensorsOptions& options = {}) {
   detail::safetensors::save(detail::safetensors::collect(weights), path, options);
 }
 
-/// Every tensor of a file, an index or a folder, as it is stored.
-inline SafetensorsContent read_safetensors(const std::filesystem::path& path, torch::Device device = torch::kCPU) {
-  detail::safetensors::Reader reader{path};
-  SafetensorsContent content{.metadata = reader.metadata()};
-  for (const auto& stored : reader.tensors()) {
-    const auto type = detail::safetensors::scalar_type_of(stored, reader.path_of(stored));
-    auto tensor = torch::empty(stored.shape, torch::dtype(type).device(device));
-    detail::safetensors::read_into(tensor, reader, stored);
-    content.tensors.emplace(stored.name, std::move(tensor));
-  }
-  return content;
-}
+/// Reads every tensor of a file, an index or a folder onto `device`, each in its stored type. Throws an InputError if a
+/// file is malformed or has a type that LibTorch cannot hold, and an IoError if a read fails.
+SafetensorsContent read_safetensors(const std::filesystem::path& path, torch::Device device = torch::kCPU);
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/safetensors.ipp"
+#endif

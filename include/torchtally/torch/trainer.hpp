@@ -22,6 +22,7 @@
 #include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/torch/checkpoints.hpp"
+#include "torchtally/torch/detail/device/torch_device.hpp"
 #include "torchtally/torch/detail/loop/evaluation.hpp"
 #include "torchtally/torch/detail/loop/job_windows.hpp"
 #include "torchtally/torch/detail/loop/out_of_memory.hpp"

@@ -13,6 +13,7 @@
 #include "train.hpp"
 
 #include "torchtally/detail/support/clock.hpp"
+#include "torchtally/torch/detail/flops/peak_measurement.hpp"
 
 namespace tt = torchtally;
 namespace fs = std::filesystem;

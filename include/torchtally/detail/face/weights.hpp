@@ -3,25 +3,51 @@
 #include <atomic>
 #include <cstdint>
 #include <optional>
+#include <type_traits>
+
+// What code without LibTorch can ask about models and accelerators. The torch layer sets the hooks at start-up. No
+// definition here depends on what else a file includes, so all files of a program agree.
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
+namespace torch::jit {
+struct Module;
+}  // namespace torch::jit
 
 namespace torchtally::detail {
 
-/// The torch layer specializes this for models, with `static std::optional<std::int64_t> bytes(const T&)`.
-template <class T>
-struct WeightTraits {};
+inline std::atomic<std::int64_t (*)(const torch::nn::Module&)> module_weigher{nullptr};
+inline std::atomic<std::int64_t (*)(const torch::jit::Module&)> script_module_weigher{nullptr};
+inline std::atomic<void (*)()> accelerator_waiter{nullptr};
 
-/// The bytes of a model's parameters and buffers; absent for anything that is not a model.
+template <class T, class Module>
+concept KindOf = std::is_convertible_v<const std::remove_cvref_t<T>*, const Module*>;
+template <class T>
+concept AnyModule = KindOf<T, torch::nn::Module> || KindOf<T, torch::jit::Module>;
+/// A holder or pointer of a module, or a pointer to either.
+template <class T>
+concept LeadsToModule = requires(const T& pointer) {
+  { *pointer } -> AnyModule;
+} || requires(const T& pointer) {
+  { **pointer } -> AnyModule;
+};
+
+/// The bytes of a model's parameters and buffers. Absent for anything else, and in a program without the torch layer.
 template <class T>
 std::optional<std::int64_t> weight_bytes_of([[maybe_unused]] const T& value) {
-  if constexpr (requires { WeightTraits<T>::bytes(value); }) {
-    return WeightTraits<T>::bytes(value);
-  } else {
-    return std::nullopt;
+  if constexpr (KindOf<T, torch::nn::Module>) {
+    if (const auto weigh = module_weigher.load()) return weigh(value);
+  } else if constexpr (KindOf<T, torch::jit::Module>) {
+    if (const auto weigh = script_module_weigher.load()) return weigh(value);
+  } else if constexpr (LeadsToModule<T>) {
+    if constexpr (requires { !value; }) {
+      if (!value) return std::nullopt;  // A loader may answer with no model.
+    }
+    return weight_bytes_of(*value);
   }
+  return std::nullopt;
 }
-
-/// Set at start-up by the torch layer, so that code without LibTorch has one definition in every program.
-inline std::atomic<void (*)()> accelerator_waiter{nullptr};
 
 /// Waits for every accelerator that this process uses.
 inline void wait_for_accelerators() {

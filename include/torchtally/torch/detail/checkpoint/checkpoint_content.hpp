@@ -13,6 +13,7 @@
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/system/detail/available_memory.hpp"
 #include "torchtally/torch/detail/checkpoint/archive_tree.hpp"
+#include "torchtally/torch/detail/checkpoint/safetensors_tensors.hpp"
 #include "torchtally/torch/safetensors.hpp"
 
 namespace torchtally::detail {

@@ -16,7 +16,6 @@
 #include <string>
 #include <string_view>
 #include <tuple>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -26,8 +25,9 @@
 #include "torchtally/detail/formats/safetensors_reader.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/time/load_trace.hpp"
+#include "torchtally/torch/detail/face/named_tensors.hpp"
 
-// Finds a model's tensors, and moves one tensor's bytes between a file and a device.
+// Checks tensors for the format, and moves one tensor's bytes between a file and a device.
 namespace torchtally::detail::safetensors {
 
 inline constexpr std::array<std::pair<std::string_view, torch::ScalarType>, 19> scalar_types{{
@@ -64,48 +64,6 @@ inline std::optional<std::string_view> dtype_of(torch::ScalarType scalar_type) {
     if (type == scalar_type) return name;
   }
   return std::nullopt;
-}
-
-struct NamedTensor {
-  std::string name;
-  torch::Tensor tensor;
-};
-
-struct Collected {
-  std::vector<NamedTensor> tensors{};
-  bool from_module = false;
-};
-
-template <class Range>
-void append_tensors(const Range& range, std::vector<NamedTensor>& tensors) {
-  for (const auto& item : range) {
-    if constexpr (requires { item.key(); }) {
-      tensors.push_back({item.key(), item.value()});
-    } else if constexpr (requires { item.name; }) {
-      tensors.push_back({item.name, item.value});
-    } else {
-      tensors.push_back({item.first, item.second});
-    }
-  }
-}
-
-template <class Weights>
-Collected collect(const Weights& weights) {
-  Collected collected;
-  if constexpr (requires { weights.named_parameters(); }) {
-    collected.from_module = true;
-    append_tensors(weights.named_parameters(), collected.tensors);
-    append_tensors(weights.named_buffers(), collected.tensors);
-  } else if constexpr (requires { *weights; }) {
-    if constexpr (std::is_constructible_v<bool, const Weights&>) {
-      if (!weights) fail("safetensors", "expected a module, got an empty pointer or holder");
-    }
-    collected = collect(*weights);
-  } else {
-    static_assert(requires { weights.begin(); }, "expected a module, a holder or pointer of one, or named tensors");
-    append_tensors(weights, collected.tensors);
-  }
-  return collected;
 }
 
 inline void require_dense(const NamedTensor& named, const std::filesystem::path& path) {

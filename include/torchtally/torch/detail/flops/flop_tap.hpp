@@ -25,7 +25,7 @@
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/torch/detail/flops/flop_sink.hpp"
-#include "torchtally/torch/flop_formulas.hpp"
+#include "torchtally/torch/detail/flops/formulas.hpp"
 
 // Counting works through a dispatch key that only the heavy operators have a kernel for. It is switched on for the
 // training thread alone, and LibTorch hands that setting on to its backward threads. All other operators pass it at no
@@ -37,7 +37,8 @@ inline constexpr c10::DispatchKey counting_key = c10::DispatchKey::DeferredInit;
 
 using FlopCount = std::function<double(OperatorArguments)>;
 
-/// The kernels, registered once a process and never removed: removing one would race with other threads.
+/// The kernels, registered once a process and never removed: removing one would race with other threads. Reach them
+/// through flop_counting(), which knows whose copy of this class serves the process.
 class FlopTap {
  public:
   static FlopTap& instance() {
@@ -48,7 +49,8 @@ class FlopTap {
   void set_count(const std::string& name, FlopCount count) {
     const std::scoped_lock lock{mutex_};
     users_counts_[name] = std::make_shared<const FlopCount>(std::move(count));
-    any_users_count_ = stale_ = true;
+    any_users_count_ = true;
+    stale_ = true;
   }
 
   /// Also taps the operators that were defined since the last call.

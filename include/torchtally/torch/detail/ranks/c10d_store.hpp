@@ -1,7 +1,10 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <chrono>
 #include <cstdint>
+#include <nlohmann/json.hpp>
 #include <string>
 #include <torch/csrc/distributed/c10d/PrefixStore.hpp>
 #include <torch/csrc/distributed/c10d/TCPStore.hpp>
@@ -36,9 +39,10 @@ inline c10::intrusive_ptr<c10d::Store> connect_store(const Launch& launch, doubl
   }
   if (!store) store = c10::make_intrusive<c10d::TCPStore>(address, options);
   // torchrun's store outlives a restart, with the keys of the ranks that died.
-  static int stores = 0;
-  return c10::make_intrusive<c10d::PrefixStore>(
-      fmt::format("torchtally/{}/{}", environment_variable("TORCHELASTIC_RESTART_COUNT"), stores++), store);
+  const std::string attempt = "torchtally/" + environment_variable("TORCHELASTIC_RESTART_COUNT");
+  // The store counts a rank's joins, as each shared library of a process would have a static count of its own.
+  const std::int64_t join = store->add(fmt::format("{}/joins/{}", attempt, launch.rank), 1);
+  return c10::make_intrusive<c10d::PrefixStore>(fmt::format("{}/{}", attempt, join), store);
 }
 
 }  // namespace torchtally::detail

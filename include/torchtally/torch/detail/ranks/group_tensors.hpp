@@ -6,28 +6,21 @@
 #include <ATen/core/grad_mode.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "torchtally/core/group.hpp"
+#include "torchtally/torch/detail/face/tensor_group.hpp"
 
 namespace torchtally::detail {
 
-/// A group that takes some devices' tensors where they are. All others go through the host's memory.
-class TensorGroup : public Group {
- public:
-  [[nodiscard]] virtual bool reaches(c10::Device device) const = 0;
-  virtual std::unique_ptr<PendingSum> start_tensor_sum(const at::Tensor& tensor) = 0;
-  virtual void broadcast_tensor(const at::Tensor& tensor) = 0;
-
-  /// Null unless the group is one that reaches this device.
-  static TensorGroup* on(c10::Device device, Group& group) {
-    auto* direct = dynamic_cast<TensorGroup*>(&group);
-    return direct != nullptr && direct->reaches(device) ? direct : nullptr;
-  }
-};
+/// Null unless the group is a TensorGroup that reaches this device.
+inline TensorGroup* tensor_group_on(c10::Device device, Group& group) {
+  auto* direct = dynamic_cast<TensorGroup*>(&group);
+  return direct != nullptr && direct->reaches(device) ? direct : nullptr;
+}
 
 template <class T>
 std::span<T> elements_of(const at::Tensor& contiguous) {
@@ -36,12 +29,12 @@ std::span<T> elements_of(const at::Tensor& contiguous) {
 
 /// Whether start_sum() returns without waiting for the device.
 inline bool sums_in_place(Group& group, c10::Device device) {
-  return device.is_cpu() || TensorGroup::on(device, group) != nullptr;
+  return device.is_cpu() || tensor_group_on(device, group) != nullptr;
 }
 
 /// Of a contiguous tensor of float32 or float64.
 inline std::unique_ptr<PendingSum> start_sum(Group& group, const at::Tensor& tensor) {
-  if (TensorGroup* direct = TensorGroup::on(tensor.device(), group)) return direct->start_tensor_sum(tensor);
+  if (TensorGroup* direct = tensor_group_on(tensor.device(), group)) return direct->start_tensor_sum(tensor);
   if (tensor.is_cpu() && tensor.scalar_type() == at::kFloat) return group.start_sum(elements_of<float>(tensor));
   const at::Tensor on_host = tensor.cpu();
   if (tensor.scalar_type() == at::kFloat) {
@@ -66,20 +59,21 @@ inline void broadcast(Group& group, const std::vector<at::Tensor>& tensors) {
     parts.reserve(batch.size());
     for (const at::Tensor& tensor : batch) parts.push_back(bytes_of(tensor));
     at::Tensor bytes = at::cat(parts);
-    if (TensorGroup* direct = TensorGroup::on(bytes.device(), group)) {
+    if (TensorGroup* direct = tensor_group_on(bytes.device(), group)) {
       direct->broadcast_tensor(bytes);
     } else {
       bytes = bytes.cpu();
       group.broadcast(elements_of<std::byte>(bytes));
     }
     std::int64_t start = 0;
-    for (const at::Tensor& tensor : std::exchange(batch, {})) {
+    for (const at::Tensor& tensor : batch) {
       const auto size = static_cast<std::int64_t>(tensor.nbytes());
       // The clone is aligned for its type.
       if (group.rank() != 0)
         tensor.copy_(bytes.narrow(0, start, size).clone().view(tensor.scalar_type()).view(tensor.sizes()));
       start += size;
     }
+    batch.clear();
     batch_bytes = 0;
   };
   for (const at::Tensor& tensor : tensors) {

@@ -1,0 +1,94 @@
+#pragma once
+
+#include <ATen/core/dispatch/Dispatcher.h>
+#include <c10/core/impl/LocalDispatchKeySet.h>
+#include <fmt/format.h>
+#include <torch/library.h>
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/device.hpp"
+#include "torchtally/detail/support/os/keep_loaded.hpp"
+#include "torchtally/torch/detail/flops/flop_sink.hpp"
+#include "torchtally/torch/detail/flops/flop_tap.hpp"
+
+namespace torchtally::detail {
+
+class TorchOperatorCounter final : public OperatorCounter {
+ public:
+  explicit TorchOperatorCounter(c10::Device device) : sink_(std::make_shared<FlopSink>(device)) {
+    FlopTap::instance().add_sink(sink_);
+  }
+  TorchOperatorCounter(const TorchOperatorCounter&) = delete;
+  TorchOperatorCounter& operator=(const TorchOperatorCounter&) = delete;
+  ~TorchOperatorCounter() override { pause(); }
+
+  void resume() noexcept override {
+    if (sink_->running.exchange(true)) return;
+    FlopSink::join_this_thread(sink_);
+    c10::impl::tls_set_dispatch_key_included(counting_key, true);
+  }
+
+  void pause() noexcept override {
+    if (!sink_->running.exchange(false)) return;
+    FlopSink::leave_this_thread(sink_);
+    if (FlopSink::of_this_thread().empty()) c10::impl::tls_set_dispatch_key_included(counting_key, false);
+  }
+
+  [[nodiscard]] FlopsByPrecision flops() const override { return sink_->flops(); }
+  [[nodiscard]] std::vector<std::string> uncounted() const override { return sink_->uncounted(); }
+
+ private:
+  std::shared_ptr<FlopSink> sink_;
+};
+
+/// The ways into one copy of the counting code, and so into that copy's static and thread-local state.
+struct FlopCounting {
+  /// Copies of other versions call through this struct too. Raise the number when the struct or OperatorCounter
+  /// changes.
+  static constexpr const char* published_as = "torchtally::flop_counting_1";
+
+  std::unique_ptr<OperatorCounter> (*make_counter)(c10::Device device);
+  void (*set_count)(const std::string& name, FlopCount count);
+};
+
+inline constexpr FlopCounting own_flop_counting{
+    .make_counter = [](c10::Device device) -> std::unique_ptr<OperatorCounter> {
+      return std::make_unique<TorchOperatorCounter>(device);
+    },
+    .set_count = [](const std::string& name,
+                    FlopCount count) { FlopTap::instance().set_count(name, std::move(count)); }};
+
+/// Offers this copy to the process, and gives the copy that was offered first.
+///
+/// All copies share LibTorch's dispatcher, so the address is published there, in the schema of an operator that is
+/// never called. The dispatcher accepts only the first definition of a name, under its own lock.
+inline const FlopCounting& elect_flop_counting() {
+  // The dispatcher keeps the first copy's kernels, and the first copy keeps the counts that the others register.
+  platform::keep_loaded(&own_flop_counting);
+  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
+  const auto own = reinterpret_cast<std::intptr_t>(&own_flop_counting);
+  try {
+    const std::string schema = fmt::format("{}(int address={}) -> ()", FlopCounting::published_as, own);
+    static const c10::RegistrationHandleRAII definition =
+        dispatcher.registerDef(torch::schema(schema.c_str()), "torchtally");
+    return own_flop_counting;
+  } catch (const c10::Error&) {
+    const c10::FunctionSchema& schema = dispatcher.findSchemaOrThrow(FlopCounting::published_as, "").schema();
+    const std::int64_t first = schema.arguments().front().default_value()->toInt();
+    return *reinterpret_cast<const FlopCounting*>(first);  // NOLINT(performance-no-int-to-ptr)
+  }
+}
+
+/// The counting code of the whole process. Each shared library may have a copy of torchtally, but the dispatch key has
+/// room for only one set of kernels.
+inline const FlopCounting& flop_counting() {
+  static const FlopCounting& elected = elect_flop_counting();
+  return elected;
+}
+
+}  // namespace torchtally::detail

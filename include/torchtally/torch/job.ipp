@@ -1,0 +1,69 @@
+#pragma once
+
+#include <ATen/Parallel.h>
+#include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/cuda.h>
+
+#include <algorithm>
+#include <memory>
+#include <optional>
+#include <thread>
+
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/ranks/launch.hpp"
+#include "torchtally/detail/support/os/variables.hpp"
+#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/torch/detail/device/torch_device.hpp"
+#include "torchtally/torch/job.hpp"
+
+namespace torchtally {
+namespace detail {
+
+inline c10::Device device_of_rank(const Launch& launch, const JobOptions& options) {
+  c10::Device device = options.device.value_or(torch::cuda::is_available() ? at::kCUDA : at::kCPU);
+  if (device.is_cpu() || device.is_meta() || launch.size == 1) return device;
+  const c10::impl::VirtualGuardImpl gpus{device.type()};
+  if (gpus.deviceCount() == 0) fail("Job", "the device is {}, but rank {} has none", device.str(), launch.rank);
+  // Slurm may show each rank only its own.
+  if (!device.has_index()) device.set_index(static_cast<c10::DeviceIndex>(launch.local_rank % gpus.deviceCount()));
+  gpus.setDevice(device);
+  return device;
+}
+
+/// Ranks that each take every core run many times slower.
+inline void share_the_cores(const Launch& launch) {
+  if (launch.local_size == 1 || !environment_variable("OMP_NUM_THREADS").empty()) return;
+  const int share = std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / launch.local_size);
+  if (share < at::get_num_threads()) at::set_num_threads(share);
+}
+
+}  // namespace detail
+
+TORCHTALLY_INLINE Environment Job::environment() const {
+  return {.device = detail::TorchDevice::of(device), .group = group};
+}
+
+TORCHTALLY_INLINE Job join_job(const JobOptions& options) {
+  detail::check_timeout("Job", options.timeout);
+  const auto launch = detail::Launch::from_environment();
+  Job job{.device = detail::device_of_rank(launch, options)};
+  if (launch.size == 1) {
+    job.group = std::make_shared<Group>();
+    return job;
+  }
+  const detail::Engines& engines = detail::engines;
+  const detail::EngineChoice use = detail::choose_engines(launch, engines, job.device.is_cuda(),
+                                                          !detail::environment_variable("MASTER_ADDR").empty());
+  detail::share_the_cores(launch);
+  if (use.mpi) job.group = engines.mpi(options.timeout);
+  if (use.mpi && job.group->size() != launch.size) {
+    detail::fail("Job", "{}, but MPI finds {}; use the launcher of the MPI that the program links, or srun --mpi=pmix",
+                 launch.description(), job.group->size());
+  }
+  if (use.gloo) job.group = engines.gloo(launch, options.timeout);
+  if (use.nccl) job.group = engines.nccl(launch, options.timeout, job.device.index(), job.group);
+  return job;
+}
+
+}  // namespace torchtally
