@@ -4,14 +4,18 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 
 #include <algorithm>
+#include <chrono>
 #include <cstring>
+#include <future>
 #include <memory>
 
 #include "support/refusal.hpp"
 #include "support/scripted_run.hpp"
 #include "torchtally/callbacks/cpu_memory.hpp"
+#include "torchtally/callbacks/detail/peak_watch.hpp"
 #include "torchtally/callbacks/gpu_memory.hpp"
 #include "torchtally/callbacks/mfu.hpp"
+#include "torchtally/system/detail/process_memory.hpp"
 
 namespace mfu_and_memory_tests {
 
@@ -319,12 +323,75 @@ TEST_CASE("where the high-water mark cannot be restarted, a peak below it is abs
   const int gauge = 0;
   tt::detail::PeakWatch watch{&gauge};
   const auto peak_given = [&](std::int64_t mark) {
-    return watch.take([&] { return std::optional<tt::detail::MemoryReading>{{2, mark, false}}; }).value().peak;
+    const auto read = [&] { return tt::detail::MemoryReading{.current = 2, .peak = mark}; };
+    return watch.take(read, [] { return false; }).value().peak;
   };
   peak_given(8);
   CHECK(peak_given(8) == std::nullopt);
   CHECK(peak_given(10) == 10);
   CHECK(peak_given(10) == std::nullopt);
+}
+
+TEST_CASE("a peak counts once, even if another run reads the gauge at the same moment") {
+  std::int64_t mark = 8;
+  const auto read = [&] { return tt::detail::MemoryReading{.current = 2, .peak = mark}; };
+  const auto restart = [&] {
+    mark = 2;
+    return true;
+  };
+  tt::detail::PeakWatch slow{&mark};
+  tt::detail::PeakWatch quick{&mark};
+  const auto overtaken_read = [&] {
+    const tt::detail::MemoryReading reading = read();
+    if (mark == 8) CHECK(quick.take(read, restart).value().peak == 8);
+    return reading;
+  };
+  CHECK(slow.take(overtaken_read, restart).value().peak == 8);
+  CHECK(quick.take(read, restart).value().peak == 2);
+}
+
+TEST_CASE("a device that is slow to tell its memory holds up no other run") {
+  struct SlowDevice : PretendDevice {
+    std::optional<tt::DeviceMemory> memory() override {
+      if (!other.valid()) {
+        other = std::async(std::launch::async, [] {
+          tt::Run run;
+          run.add_callback(tt::GpuMemory{});
+          run.begin();
+          static_cast<void>(run.end());
+        });
+        other_ended = other.wait_for(std::chrono::seconds{30}) == std::future_status::ready;
+      }
+      return figures;
+    }
+    std::future<void> other;
+    bool other_ended = false;
+  };
+  const auto device = std::make_shared<SlowDevice>();
+  tt::Run run{{}, {.device = device}};
+  run.add_callback(tt::GpuMemory{});
+  run.begin();
+  CHECK(device->other_ended);
+}
+
+TEST_CASE("saving a memory callback's state leaves the high-water mark as it is") {
+  const auto device = std::make_shared<PretendDevice>();
+  const auto memory = std::make_shared<tt::GpuMemory>();
+  tt::Run run{{}, {.device = device}};
+  run.add_callback(memory);
+  run.begin();
+  device->spike_to(10 * gib);
+  CHECK(memory->save_state() == nlohmann::json{{"peak_bytes", 10 * gib}, {"window_peak_bytes", 10 * gib}});
+  CHECK(device->figures.peak == 10 * gib);
+  CHECK(run.end().metrics.number("gpu_memory_peak_gib") == 10);
+}
+
+TEST_CASE("a copy of an Mfu has options of its own") {
+  const tt::Mfu original{{.peak_flops = 1}};
+  tt::Mfu copy = original;
+  CHECK(copy.options().peak_flops == 1);
+  copy.set_options({.peak_flops = 2});
+  CHECK(original.options().peak_flops == 1);
 }
 
 TEST_CASE("steady growth is named, and warm-up, jumps and noise are not") {

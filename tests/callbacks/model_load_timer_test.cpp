@@ -6,6 +6,7 @@
 #include <memory>
 #include <stdexcept>
 
+#include "torchtally/callbacks/detail/load_estimate.hpp"
 #include "torchtally/core/run.hpp"
 
 namespace model_load_timer_tests {

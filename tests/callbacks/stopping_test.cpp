@@ -5,8 +5,11 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <condition_variable>
 #include <csignal>
 #include <future>
+#include <mutex>
+#include <thread>
 
 #include "support/files.hpp"
 #include "support/refusal.hpp"

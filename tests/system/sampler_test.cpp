@@ -8,6 +8,7 @@
 #include <cmath>
 #include <cstdint>
 #include <filesystem>
+#include <future>
 #include <limits>
 #include <memory>
 #include <optional>
@@ -21,6 +22,8 @@
 #include "system/stand_in.hpp"
 #include "torchtally/callbacks/system_sampler.hpp"
 #include "torchtally/core/run.hpp"
+#include "torchtally/system/detail/sample_statistics.hpp"
+#include "torchtally/system/detail/system_reader.hpp"
 
 namespace sampler_tests {
 
@@ -193,6 +196,29 @@ TEST_CASE("a sampler started early covers the load, in its first run only") {
     if (first) CHECK(std::ssize(samples_of(output)) == ticks.count());
   }
   CHECK(eventually([] { return !sampler_thread_exists(); }));
+}
+
+TEST_CASE("a restart that waits for a slow probe holds up no copy of the sampler") {
+  std::promise<void> release;
+  std::atomic<int> calls = 0;
+  auto sampler = host_sampler();
+  sampler.add_probe("slow", [&calls, released = release.get_future().share()] {
+    if (++calls == 1) released.wait();
+    return 1;
+  });
+  auto copy = sampler;
+  sampler.start();
+  CHECK(eventually([&] { return calls > 0; }));
+
+  std::atomic<int> returned = 0;
+  const auto restart = [&](tt::SystemSampler* which) {
+    which->start();
+    ++returned;
+  };
+  const auto first = std::async(std::launch::async, restart, &sampler);
+  const auto second = std::async(std::launch::async, restart, &copy);
+  CHECK(eventually([&] { return returned > 0; }));
+  release.set_value();
 }
 
 TEST_CASE("the thread stops however a run ends") {

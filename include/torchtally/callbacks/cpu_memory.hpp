@@ -1,43 +1,56 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include <exception>
+#include <nlohmann/json.hpp>
 #include <string>
 
-#include "torchtally/callbacks/detail/memory_callback.hpp"
-#include "torchtally/detail/support/units.hpp"
-#include "torchtally/system/detail/host_limits.hpp"
-#include "torchtally/system/detail/process_memory.hpp"
+#include "torchtally/core/callback.hpp"
+#include "torchtally/core/footprint.hpp"
+#include "torchtally/core/json.hpp"
+#include "torchtally/detail/face/boxed.hpp"
 
 namespace torchtally {
 
-/// Logs this process's resident memory, and its peak within each window. The peak is the kernel's own, so no spike
-/// is missed; restarting it also restarts what getrusage() reports as ru_maxrss.
-class CpuMemory : public detail::MemoryCallback {
- public:
-  CpuMemory() : MemoryCallback("cpu_memory", &ModelFootprint::on_host) {}
+namespace detail {
+class MemoryMeter;
+}  // namespace detail
 
-  [[nodiscard]] std::string name() const override { return "CpuMemory"; }
+/// Logs this process's resident memory as `cpu_memory_gib`, and its peak since the last record as
+/// `cpu_memory_peak_gib`. The summary has the whole run's peak, split by use, and the memory limit. docs/metrics.md
+/// lists the keys.
+///
+/// The peak is the kernel's own high-water mark, so no spike is missed. Each record restarts the mark, and with it
+/// what getrusage() reports as ru_maxrss. Where the system forbids that, a record has a peak only if it is the highest
+/// so far. Where the system does not tell the resident memory, there is a warning and no figure.
+class CpuMemory : public Callback {
+ public:
+  /// There are no options.
+  CpuMemory();
+
+  /// Restarts the high-water mark, so that the run's peak leaves out what came before.
+  void on_train_begin(Context& ctx) override;
+  /// Samples resident memory at ever longer intervals, and warns once if it grows steadily, by 16 MiB or more.
+  void on_step_end(Context& ctx) override;
+  /// With several ranks, writes each figure as that of the rank where it is highest.
+  void on_gather(Context& ctx) override;
+  /// In a run of one process, writes the figures into the train record or the summary.
+  void on_log(Context& ctx) override;
+  /// Writes this process's figures into the summary of a run that failed.
+  void on_exception(Context& ctx, std::exception_ptr error) override;
+
+  /// Gives "CpuMemory".
+  [[nodiscard]] std::string name() const override;
+  /// The peaks of the run and of the steps since the last record. The high-water mark is read, and not restarted.
+  [[nodiscard]] nlohmann::json save_state() const override;
+  /// The next run starts from these peaks.
+  void load_state(const nlohmann::json& state) override;
 
  private:
-  [[nodiscard]] const void* gauge(const Context& /*ctx*/) const override { return nullptr; }
-
-  std::optional<detail::MemoryReading> read_and_restart(const Context& ctx) override {
-    if (const auto resident = detail::read_resident_memory()) {
-      return {{resident->current_bytes, resident->peak_bytes, detail::reset_resident_peak()}};
-    }
-    ctx.warn("[CpuMemory] this system does not tell the process's resident memory");
-    return std::nullopt;
-  }
-
-  std::optional<std::int64_t> bytes_that_should_not_grow(const Context& ctx) override {
-    const auto resident = detail::platform::resident_bytes();
-    return resident ? std::optional{*resident - ctx.history_bytes()} : std::nullopt;
-  }
-
-  [[nodiscard]] std::optional<std::int64_t> limit() const override { return detail::host_limits().memory_bytes; }
-
-  void write_current(Logs& logs, std::int64_t bytes) const override { logs["cpu_memory_gib"] = detail::to_gib(bytes); }
+  detail::Boxed<detail::MemoryMeter> meter_;
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/callbacks/cpu_memory.ipp"
+#endif

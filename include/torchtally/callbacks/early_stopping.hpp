@@ -1,115 +1,68 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <set>
 #include <string>
-#include <utility>
 
 #include "torchtally/core/callback.hpp"
 #include "torchtally/core/json.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/support/arguments.hpp"
-#include "torchtally/detail/support/json.hpp"
-#include "torchtally/detail/support/stop.hpp"
-#include "torchtally/detail/support/words.hpp"
 
 namespace torchtally {
 
+/// What EarlyStopping watches, and how long it waits.
 struct EarlyStoppingOptions {
-  /// A key of eval records, whose eval_ may be left out. Empty: metric_for_best_model, else eval_loss.
+  /// A key of the eval records, whose `eval_` may be left out. If empty, it is `metric_for_best_model`, or else
+  /// `eval_loss`.
   std::string metric{};
-  /// Stop after this many evaluations in a row without an improvement.
+  /// The run stops after this many evaluations in a row without an improvement. At least 1.
   std::int64_t patience = 1;
-  /// An improvement beats the last one by more than this.
+  /// An improvement must beat the last improvement by more than this, in the metric's unit. Finite, and at least 0.
   double threshold = 0;
-  /// Unset: the argument of that name if it is about this metric, else true unless the metric ends in "loss".
+  /// Whether a higher value is an improvement. If unset, the training argument of this name decides, provided that it
+  /// is about the same metric. Otherwise higher is better, unless the metric's name ends in "loss".
   std::optional<bool> greater_is_better{};
 };
 
-/// Stops a run whose evaluations no longer improve. NaN is never an improvement.
+///     trainer.add_callback(tt::EarlyStopping{{.metric = "eval_loss", .patience = 3}});
+///
+/// Stops a run whose evaluations have ceased to improve. NaN is never an improvement. The run counts as finished, so a
+/// resume from its last step ends at once.
 class EarlyStopping : public Callback {
  public:
-  explicit EarlyStopping(EarlyStoppingOptions options = {}) : options_(std::move(options)) {
-    if (options_.patience < 1) detail::fail("EarlyStopping", "patience must be at least 1, got {}", options_.patience);
-    if (!std::isfinite(options_.threshold) || options_.threshold < 0) {
-      detail::fail("EarlyStopping", "threshold must be a finite number, at least 0, got {}", options_.threshold);
-    }
-  }
+  /// Throws an InputError if `patience` or `threshold` is out of range.
+  explicit EarlyStopping(EarlyStoppingOptions options = {});
 
-  void on_train_begin(Context& ctx) override {
-    const std::string of_arguments =
-        ctx.args.metric_for_best_model.empty() ? "eval_loss" : ctx.args.metric_for_best_model;
-    const std::string metric = options_.metric.empty() ? of_arguments : options_.metric;
-    std::optional<bool> given = options_.greater_is_better;
-    if (!given && prefixed(metric) == prefixed(of_arguments)) given = ctx.args.greater_is_better;
-    greater_is_better_ = detail::greater_is_better(metric, given);
-    if (!ctx.state.resumed || progress_.metric != metric) progress_ = {.metric = metric};
-  }
+  /// Forgets the best value, unless the run resumes with the same metric.
+  void on_train_begin(Context& ctx) override;
+  /// Compares the evaluation with the best so far. An evaluation without the metric does not count.
+  void on_evaluate(Context& ctx) override;
+  /// Warns if no evaluation had the metric, and names the nearest key.
+  void on_train_end(Context& ctx) override;
 
-  void on_evaluate(Context& ctx) override {
-    std::optional<double> value = ctx.logs.number(progress_.metric);
-    if (!value) value = ctx.logs.number(prefixed(progress_.metric));
-    if (!value) {
-      if (!progress_.has_begun()) note_keys(ctx.logs);
-      return;
-    }
-    if (improves(*value)) {
-      progress_.best = value;
-      progress_.waited = 0;
-    } else if (++progress_.waited >= options_.patience) {
-      detail::stop_for_good(ctx.control,
-                            fmt::format("early stopping: {} did not improve in {} evaluation{}", progress_.metric,
-                                        progress_.waited, progress_.waited > 1 ? "s" : ""));
-    }
-  }
-
-  void on_train_end(Context& ctx) override {
-    if (progress_.has_begun() || ctx.control.killed) return;
-    const std::string nearest = detail::nearest_word(progress_.metric, progress_.other_keys);
-    ctx.warn(fmt::format(R"([EarlyStopping] it had nothing to watch: no eval record had a number under "{}"{})",
-                         progress_.metric,
-                         nearest.empty() ? "" : fmt::format(R"(; the nearest key is "{}")", nearest)));
-  }
-
+  /// True, so that the metric may be one that another callback writes.
   [[nodiscard]] bool fires_last() const override { return true; }
-  [[nodiscard]] std::string name() const override { return "EarlyStopping"; }
-
-  [[nodiscard]] nlohmann::json save_state() const override {
-    nlohmann::json state{{"metric", progress_.metric}, {"waited", progress_.waited}};
-    if (progress_.best) state["best"] = *progress_.best;
-    return state;
-  }
-
-  void load_state(const nlohmann::json& state) override {
-    progress_ = {.metric = state.at("metric").get<std::string>(),
-                 .waited = detail::count_from_json(state.at("waited"))};
-    if (state.contains("best")) progress_.best = state["best"].get<double>();
-  }
+  /// Gives "EarlyStopping".
+  [[nodiscard]] std::string name() const override;
+  /// The metric, its best value, and the number of evaluations since that value.
+  [[nodiscard]] nlohmann::json save_state() const override;
+  /// A resumed run goes on counting from this state.
+  void load_state(const nlohmann::json& state) override;
 
  private:
   struct Progress {
     std::string metric{};
     std::optional<double> best{};
     std::int64_t waited = 0;
-    /// To suggest one, if the metric never comes.
-    std::set<std::string> other_keys{};
+    std::set<std::string> other_keys{};  // For a suggestion, if the metric never comes.
 
     [[nodiscard]] bool has_begun() const { return best || waited > 0; }
   };
 
-  static std::string prefixed(const std::string& key) { return key.starts_with("eval_") ? key : "eval_" + key; }
-
-  void note_keys(const Logs& logs) {
-    progress_.other_keys.clear();
-    for (const auto& entry : logs) progress_.other_keys.insert(entry.key);
-  }
-
-  [[nodiscard]] bool improves(double value) const {
-    if (!progress_.best) return !std::isnan(value);
-    return (greater_is_better_ ? value - *progress_.best : *progress_.best - value) > options_.threshold;
-  }
+  static std::string prefixed(const std::string& key);
+  void note_keys(const Logs& logs);
+  [[nodiscard]] bool improves(double value) const;
 
   EarlyStoppingOptions options_;
   bool greater_is_better_ = false;
@@ -117,3 +70,7 @@ class EarlyStopping : public Callback {
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/callbacks/early_stopping.ipp"
+#endif

@@ -1,44 +1,55 @@
 #pragma once
 
-#include <cstdint>
-#include <optional>
+#include <exception>
+#include <nlohmann/json.hpp>
 #include <string>
 
-#include "torchtally/callbacks/detail/memory_callback.hpp"
-#include "torchtally/detail/support/units.hpp"
+#include "torchtally/core/callback.hpp"
+#include "torchtally/core/footprint.hpp"
+#include "torchtally/core/json.hpp"
+#include "torchtally/detail/face/boxed.hpp"
 
 namespace torchtally {
 
-/// Logs what the accelerator's caching allocator has allocated and reserved, and the peak of allocated memory within
-/// each window. It never waits for the device, and writes nothing on a CPU.
-class GpuMemory : public detail::MemoryCallback {
- public:
-  GpuMemory() : MemoryCallback("gpu_memory", &ModelFootprint::on_accelerator) {}
+namespace detail {
+class MemoryMeter;
+}  // namespace detail
 
-  [[nodiscard]] std::string name() const override { return "GpuMemory"; }
+/// Logs the figures of the accelerator's caching allocator: `gpu_memory_allocated_gib`, `gpu_memory_reserved_gib`, and
+/// the peak of allocated memory since the last record as `gpu_memory_peak_gib`. The summary has the whole run's peak,
+/// split by use. docs/metrics.md lists the keys.
+///
+/// Each record restarts LibTorch's peak statistics. The callback never waits for the device, and writes nothing on a
+/// CPU.
+class GpuMemory : public Callback {
+ public:
+  /// There are no options.
+  GpuMemory();
+
+  /// Restarts the high-water mark, so that the run's peak leaves out what came before.
+  void on_train_begin(Context& ctx) override;
+  /// Samples allocated memory at ever longer intervals, and warns once if it grows steadily, by 16 MiB or more.
+  void on_step_end(Context& ctx) override;
+  /// With several ranks, writes each figure as that of the rank where it is highest.
+  void on_gather(Context& ctx) override;
+  /// In a run of one process, writes the figures into the train record or the summary.
+  void on_log(Context& ctx) override;
+  /// Writes this process's figures into the summary of a run that failed.
+  void on_exception(Context& ctx, std::exception_ptr error) override;
+
+  /// Gives "GpuMemory".
+  [[nodiscard]] std::string name() const override;
+  /// The peaks of the run and of the steps since the last record. The high-water mark is read, and not restarted.
+  [[nodiscard]] nlohmann::json save_state() const override;
+  /// The next run starts from these peaks.
+  void load_state(const nlohmann::json& state) override;
 
  private:
-  [[nodiscard]] const void* gauge(const Context& ctx) const override { return &ctx.device; }
-
-  std::optional<detail::MemoryReading> read_and_restart(const Context& ctx) override {
-    const auto memory = ctx.device.memory();
-    if (!memory) return std::nullopt;
-    ctx.device.reset_peak_memory();
-    reserved_ = memory->reserved;
-    return {{memory->allocated, memory->peak, true}};
-  }
-
-  std::optional<std::int64_t> bytes_that_should_not_grow(const Context& ctx) override {
-    const auto memory = ctx.device.memory();
-    return memory ? std::optional{memory->allocated} : std::nullopt;
-  }
-
-  void write_current(Logs& logs, std::int64_t bytes) const override {
-    logs["gpu_memory_allocated_gib"] = detail::to_gib(bytes);
-    logs["gpu_memory_reserved_gib"] = detail::to_gib(reserved_);
-  }
-
-  std::int64_t reserved_ = 0;
+  detail::Boxed<detail::MemoryMeter> meter_;
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/callbacks/gpu_memory.ipp"
+#endif

@@ -1,254 +1,65 @@
 #pragma once
 
-#include <fmt/ranges.h>
-
-#include <cmath>
-#include <cstddef>
 #include <exception>
-#include <memory>
-#include <optional>
+#include <nlohmann/json.hpp>
 #include <string>
-#include <string_view>
-#include <utility>
 
-#include "torchtally/callbacks/detail/mfu_peaks.hpp"
 #include "torchtally/callbacks/mfu_options.hpp"
 #include "torchtally/core/callback.hpp"
-#include "torchtally/detail/figures/counts.hpp"
+#include "torchtally/detail/face/boxed.hpp"
+#include "torchtally/system/peaks.hpp"
 
 namespace torchtally {
 
-/// Logs model FLOPs utilization: the model's FLOPs over what the device could have done in that time, as a fraction.
-/// The first step is left out. FLOPs come from Counts::flops, else from the options' formula, else from counting.
+namespace detail {
+class MfuMeter;
+}  // namespace detail
+
+///     trainer.add_callback(tt::Mfu{});
+///
+/// Logs model FLOPs utilization: the model's FLOPs over what the devices could have done in the same time, as a
+/// fraction. Each process's first step is left out, as it pays for warm-up. docs/mfu.md lists the keys.
+///
+/// The FLOPs come from Counts::flops, or else from a formula in the options, or else from counting operators. If any
+/// work goes uncounted, MFU is absent and one warning says why. With several ranks, add an Mfu on each.
 class Mfu : public Callback {
  public:
-  Mfu() = default;
-  explicit Mfu(const MfuOptions& options) { set_options(options); }
+  /// Counts operators, and finds the device's peak by itself.
+  Mfu();
+  /// Throws an InputError if the options break a rule of MfuOptions.
+  explicit Mfu(const MfuOptions& options);
 
-  [[nodiscard]] const MfuOptions& options() const { return options_; }
-  /// Between runs.
-  void set_options(const MfuOptions& options) {
-    detail::validate(options);
-    options_ = options;
-  }
+  /// The options that were last given.
+  [[nodiscard]] const MfuOptions& options() const;
+  /// Replaces the options, between runs. Throws as the constructor does.
+  void set_options(const MfuOptions& options);
 
-  [[nodiscard]] std::string name() const override { return "Mfu"; }
+  /// Starts counting operators, unless the options give a formula and also `dtype` or `peak_flops`.
+  void on_train_begin(Context& ctx) override;
+  /// Adds the micro-batch's FLOPs to those of the step.
+  void on_substep_end(Context& ctx) override;
+  /// Adds the step's FLOPs to those of the run. After the first step, a peak that is not known is measured here.
+  void on_step_end(Context& ctx) override;
+  /// Writes the MFU and the FLOP/s. The summary also gets the total FLOPs, the peak, and where both came from.
+  void on_log(Context& ctx) override;
+  /// Stops counting operators.
+  void on_train_end(Context& ctx) override;
+  /// Stops counting operators, and writes the summary's figures for the steps that were done.
+  void on_exception(Context& ctx, std::exception_ptr error) override;
 
-  void on_train_begin(Context& ctx) override {
-    run_ = {};
-    const std::optional<double> earlier = std::exchange(loaded_total_, std::nullopt);
-    run_.total = ctx.state.resumed ? earlier : 0;
-    if (ctx.group.size() > 1) run_.job = detail::services_of(ctx).job_flops;
-    if (ctx.state.resumed && earlier) run_.source = loaded_source_;
-    if (options_.num_params && !detail::attention_flops_per_token(options_) &&
-        (options_.num_layers || options_.num_attention_heads || options_.attention_head_size)) {
-      ctx.warn(
-          "[Mfu] attention is left out: it needs all of num_layers, num_attention_heads, attention_head_size and "
-          "sequence_length");
-    }
-    if (detail::has_formula(options_) && (options_.dtype || options_.peak_flops)) return;
-    try {
-      run_.counter = ctx.count_operators();
-    } catch (const std::exception& error) {
-      ctx.warn(fmt::format("[Mfu] operators cannot be counted: {}", error.what()));
-    }
-  }
-
-  void on_substep_end(Context& ctx) override { add_micro_batch(ctx); }
-
-  void on_step_end(Context& ctx) override {
-    add_micro_batch(ctx);
-    std::optional<double> flops = std::exchange(run_.step, std::nullopt);
-    if (run_.job) flops = flops.value_or(0);  // A rank may have had no batch.
-    if (!flops) give_up(ctx, what_is_lacking());
-    if (!flops || run_.incomplete) return;
-    if (run_.job) {
-      run_.job->step = flops;
-    } else if (run_.total) {
-      *run_.total += *flops;
-    }
-    if (std::exchange(run_.past_first_step, true)) {
-      run_.steady += *flops;
-    } else if (*flops > 0) {
-      peak_for(run_.products, ctx);  // Any measuring happens now, before the steady times begin.
-    }
-    // With a formula, the counter was there only to see the precision.
-    if (detail::has_formula(options_) && sum(run_.products) > 0) run_.counter.reset();
-  }
-
-  void on_log(Context& ctx) override {
-    follow_the_job(ctx);
-    if (ctx.record_kind == RecordKind::summary) {
-      write_summary(ctx);
-    } else if (const auto times = ctx.steady_times()) {
-      if (!std::exchange(run_.logged, true)) ctx.logs["first_step_time"] = times->first_step;
-      write_rates(ctx, *times, run_.at_last_record);
-      run_.at_last_record = {run_.steady, times->working, run_.products};
-    }
-  }
-
-  void on_train_end(Context& /*ctx*/) override { run_.counter.reset(); }
-
-  void on_exception(Context& ctx, std::exception_ptr /*error*/) override {
-    run_.counter.reset();
-    follow_the_job(ctx);
-    write_summary(ctx);
-  }
-
-  [[nodiscard]] nlohmann::json save_state() const override {
-    if (!total() || run_.incomplete) return nullptr;
-    return {{"total_flops", *total()}, {"source", run_.source}};
-  }
-  void load_state(const nlohmann::json& state) override {
-    loaded_total_ = state.at("total_flops").get<double>();
-    loaded_source_ = state.value("source", "");
-  }
+  /// Gives "Mfu".
+  [[nodiscard]] std::string name() const override;
+  /// The total FLOPs so far and their source. Null if the total is not known.
+  [[nodiscard]] nlohmann::json save_state() const override;
+  /// A resumed run adds its FLOPs to this total.
+  void load_state(const nlohmann::json& state) override;
 
  private:
-  /// The sums since the first step, at some moment.
-  struct Mark {
-    double flops = 0;
-    double working = 0;
-    FlopsByPrecision products{};
-  };
-
-  struct ThisRun {
-    std::shared_ptr<OperatorCounter> counter{};
-    FlopsByPrecision products{};  // The counter's last reading.
-    std::optional<double> step{};
-    std::optional<double> total{};  // With several ranks, that of earlier attempts alone.
-    std::shared_ptr<detail::JobFlops> job{};
-    double steady = 0;
-    Mark at_last_record{};
-    detail::DevicePeaks peaks{};
-    std::string source{};
-    bool past_first_step = false;
-    bool logged = false;
-    bool incomplete = false;
-    bool warned_above_one = false;
-  };
-
-  static double sum(const FlopsByPrecision& flops) {
-    double total = 0;
-    for (const double part : flops) total += part;
-    return total;
-  }
-
-  [[nodiscard]] std::optional<double> total() const {
-    const double of_the_job = run_.job ? run_.job->total : 0;
-    return run_.total && !std::isnan(of_the_job) ? std::optional{*run_.total + of_the_job} : std::nullopt;
-  }
-
-  void follow_the_job(const Context& ctx) {
-    if (!run_.job) return;
-    if (std::isnan(run_.job->total)) give_up(ctx, "another rank has no Mfu, or could not count its work");
-    run_.steady = run_.job->total - run_.job->first_step.value_or(0);
-  }
-
-  void add_micro_batch(const Context& ctx) {
-    const Counts& counts = ctx.state.micro_batch_counts;
-    const double counted_before = sum(run_.products);
-    if (run_.counter) run_.products = run_.counter->flops();
-    if (run_.incomplete) return;
-
-    const bool had_no_batch = run_.job && !counts.samples && !counts.tokens && sum(run_.products) == counted_before;
-    if (had_no_batch && !counts.flops && run_.source == "reported") return;
-
-    if (counts.flops) {
-      add(*counts.flops, "reported");
-    } else if (const auto by_formula = detail::formula_flops(options_, counts)) {
-      add(*by_formula, "formula");
-    } else if (run_.counter && !detail::has_formula(options_)) {
-      add(sum(run_.products) - counted_before, "counted");
-      if (const auto names = run_.counter->uncounted(); !names.empty()) {
-        give_up(ctx, fmt::format("there is no count for {}; add one with register_flop_count (0 for a light operator)",
-                                 fmt::join(names, ", ")));
-      }
-    } else if (counts.samples || counts.tokens || counts.tokens_with_padding) {
-      give_up(ctx, what_is_lacking());
-    }
-  }
-
-  void add(double flops, std::string_view source) {
-    run_.step = run_.step.value_or(0) + flops;
-    if (flops > 0 && run_.source != source) run_.source = run_.source.empty() ? source : "mixed";
-  }
-
-  [[nodiscard]] std::string_view what_is_lacking() const {
-    if (options_.flops_per_sample) return "flops_per_sample needs Counts::samples from every step";
-    if (detail::has_formula(options_)) return "every step must report tokens, or samples with sequence_length set";
-    return "operators cannot be counted without tt::environment(device); pass that, num_params or Counts::flops";
-  }
-
-  /// Once some work has gone uncounted, every figure would be too low.
-  void give_up(const Context& ctx, std::string_view why) {
-    if (!std::exchange(run_.incomplete, true)) ctx.warn(fmt::format("[Mfu] MFU is absent: {}", why));
-    run_.counter.reset();
-  }
-
-  std::optional<double> peak_for(FlopsByPrecision mix, const Context& ctx) {
-    if (options_.peak_flops) return options_.peak_flops;
-    if (options_.dtype) {
-      mix = {};
-      mix.at(static_cast<std::size_t>(*options_.dtype)) = 1;
-    }
-    if (sum(mix) > 0) return run_.peaks.peak_for(mix, ctx);
-    ctx.warn("[Mfu] MFU is absent: no product was seen, so the precision is unknown; set dtype or peak_flops");
-    return std::nullopt;
-  }
-
-  /// The peak for the products since `start`; where none were counted, for those before.
-  std::optional<double> peak_since(const Mark& start, const Context& ctx) {
-    FlopsByPrecision mix = run_.products;
-    for (std::size_t precision = 0; precision < mix.size(); ++precision)
-      mix.at(precision) -= start.products.at(precision);
-    return peak_for(sum(mix) > 0 ? mix : run_.products, ctx);
-  }
-
-  void write_rates(Context& ctx, const SteadyTimes& times, const Mark& window) {
-    if (run_.incomplete) return;
-    if (run_.source.empty()) ctx.warn("[Mfu] MFU is absent: the steps so far ran no matrix product or convolution");
-    if (run_.steady <= 0) return;
-    const auto write = [&](std::string_view key, double flops, double seconds, const Mark& start) {
-      const auto peak = peak_since(start, ctx);
-      if (!peak || seconds <= 0) return;
-      const double mfu = flops / (seconds * ctx.group.size() * *peak);
-      ctx.logs[key] = mfu;
-      if (mfu > 1 && !std::exchange(run_.warned_above_one, true)) {
-        ctx.warn(
-            fmt::format("[Mfu] {} is {:.3g}, above 1: the FLOPs are too high, or the peak of {:.4g} FLOP/s too low",
-                        key, mfu, *peak));
-      }
-    };
-    const double window_flops = run_.steady - window.flops;
-    if (window_flops > 0) {
-      ctx.logs["flops_per_second"] = detail::per_second(std::optional{window_flops}, times.working - window.working);
-      write("mfu", window_flops, times.working - window.working, window);
-    }
-    write("train_step_mfu", run_.steady, times.step, {});
-    write("train_mfu", run_.steady, times.wall, {});
-  }
-
-  void write_summary(Context& ctx) {
-    const auto times = ctx.steady_times();
-    if (times) write_rates(ctx, *times, {});
-    ctx.logs["device_name"] = ctx.device.name();
-    ctx.logs["device_count"] = ctx.group.size();
-    if (run_.incomplete || run_.source.empty()) return;
-    ctx.logs["total_flops"] = total();
-    ctx.logs["flops_source"] = run_.source;
-    if (const auto peak = times ? peak_since({}, ctx) : std::nullopt) {
-      ctx.logs["peak_flops"] = peak;
-      ctx.logs["peak_flops_source"] = options_.peak_flops ? "given" : run_.peaks.source();
-      if (!options_.peak_flops) ctx.logs["peak_flops_precision"] = run_.peaks.precisions();
-      ctx.logs["peak_flops_bf16"] = listed_peak_flops(ctx.device.name(), Precision::bf16);
-    }
-  }
-
-  MfuOptions options_;
-  ThisRun run_;
-  std::optional<double> loaded_total_;
-  std::string loaded_source_;
+  detail::Boxed<detail::MfuMeter> meter_;
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/callbacks/mfu.ipp"
+#endif

@@ -1,93 +1,43 @@
 #pragma once
 
-#include <cmath>
 #include <optional>
-#include <string_view>
 
 #include "torchtally/core/counts.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/precision.hpp"
-#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 
-/// Where Mfu gets its FLOPs and its peak. With nothing set, it counts operators and finds the peak by itself.
+/// Where Mfu gets its FLOPs and its peak. With nothing set, Mfu counts operators and finds the peak by itself.
+///
+/// Every number that is set must be finite and above 0. Set at most one of `num_params`, `flops_per_token` and
+/// `flops_per_sample`. A step that reports Counts::flops overrides all three.
 struct MfuOptions {
-  /// The precision whose peak applies. Unset: the one that the products really run in.
+  /// The precision whose peak applies. If unset, it is the precision that the matrix products really run in.
   std::optional<Precision> dtype{};
 
-  /// For PaLM's formula: the parameters that take part in matrix products.
+  /// The number of parameters that take part in matrix products, for PaLM's formula of 6 FLOPs a parameter and token.
   std::optional<double> num_params{};
-  /// Also the tokens of a sample, for a step that reports only samples.
+  /// The tokens of one sample. It serves the formula's attention term, and a step that reports only samples.
   std::optional<double> sequence_length{};
-  /// With sequence_length, these three add the formula's attention term.
+  /// The number of attention layers. The attention term is 12 x layers x heads x head size x sequence length FLOPs a
+  /// token, and is left out unless all four are set.
   std::optional<double> num_layers{};
+  /// The heads of one attention layer.
   std::optional<double> num_attention_heads{};
+  /// The width of one head, in elements.
   std::optional<double> attention_head_size{};
-  /// Adds the forward work that PaLM repeats in backward, which makes the figure one of hardware utilization.
+  /// Adds the forward work that PaLM repeats in backward, so that the figure measures hardware utilization. It needs
+  /// `num_params`.
   bool add_rematerialization = false;
 
-  /// In place of num_params: the FLOPs of forward and backward.
+  /// The FLOPs of forward and backward for one token, padding included.
   std::optional<double> flops_per_token{};
+  /// The FLOPs of forward and backward for one sample. Every step must then report Counts::samples.
   std::optional<double> flops_per_sample{};
 
-  /// FLOP/s of one device. Unset: from the table of devices, or else measured.
+  /// The peak FLOP/s of one device. If unset, it comes from listed_peak_flops(), or else is measured.
   std::optional<double> peak_flops{};
 };
 
-namespace detail {
-
-inline bool has_formula(const MfuOptions& options) {
-  return options.num_params || options.flops_per_token || options.flops_per_sample;
-}
-
-inline void validate(const MfuOptions& options) {
-  const auto require_positive = [](std::string_view name, const std::optional<double>& value) {
-    if (value && !(std::isfinite(*value) && *value > 0))
-      fail("Mfu", "{} must be finite and above 0, got {}", name, *value);
-  };
-  require_positive("num_params", options.num_params);
-  require_positive("sequence_length", options.sequence_length);
-  require_positive("num_layers", options.num_layers);
-  require_positive("num_attention_heads", options.num_attention_heads);
-  require_positive("attention_head_size", options.attention_head_size);
-  require_positive("flops_per_token", options.flops_per_token);
-  require_positive("flops_per_sample", options.flops_per_sample);
-  require_positive("peak_flops", options.peak_flops);
-  if ((options.num_params ? 1 : 0) + (options.flops_per_token ? 1 : 0) + (options.flops_per_sample ? 1 : 0) > 1) {
-    fail("Mfu", "give one of num_params, flops_per_token and flops_per_sample, not several");
-  }
-  if (options.add_rematerialization && !options.num_params) fail("Mfu", "add_rematerialization needs num_params");
-}
-
-inline std::optional<double> attention_flops_per_token(const MfuOptions& options) {
-  if (!options.num_layers || !options.num_attention_heads || !options.attention_head_size || !options.sequence_length) {
-    return std::nullopt;
-  }
-  return 12 * *options.num_layers * *options.num_attention_heads * *options.attention_head_size *
-         *options.sequence_length;
-}
-
-/// PaLM's formula (arXiv 2204.02311, appendix B), unless the options give the figure.
-inline std::optional<double> flops_per_token(const MfuOptions& options) {
-  if (!options.num_params) return options.flops_per_token;
-  constexpr double repeated_share = 0.73;
-  const double attention = attention_flops_per_token(options).value_or(0);
-  const double repeated = std::trunc((repeated_share * 2 * *options.num_params) + attention);
-  return (6 * *options.num_params) + attention + (options.add_rematerialization ? repeated : 0);
-}
-
-/// Absent where the counts lack what the formula needs.
-inline std::optional<double> formula_flops(const MfuOptions& options, const Counts& counts) {
-  const auto times = [](const auto& count, const std::optional<double>& each) {
-    return count && each ? std::optional{static_cast<double>(*count) * *each} : std::nullopt;
-  };
-  if (options.flops_per_sample) return times(counts.samples, options.flops_per_sample);
-  // The device works on padding too.
-  if (counts.tokens_with_padding) return times(counts.tokens_with_padding, flops_per_token(options));
-  if (counts.tokens) return times(counts.tokens, flops_per_token(options));
-  return times(times(counts.samples, options.sequence_length), flops_per_token(options));
-}
-
-}  // namespace detail
 }  // namespace torchtally

@@ -4,72 +4,51 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <utility>
 
-#include "torchtally/callbacks/detail/interruption.hpp"
 #include "torchtally/core/callback.hpp"
-#include "torchtally/detail/support/os/signals.hpp"
 
 namespace torchtally {
 
-/// On SIGTERM, SIGINT or SIGUSR1, the run finishes its step, saves, and ends as killed. A second SIGINT ends the
-/// process at once. The previous handlers come back when the run is over, however it ends.
+///     trainer.add_callback(signals);
+///     trainer.train();
+///     if (auto number = signals.received()) return 128 + *number;
+///
+/// On SIGTERM, SIGINT or SIGUSR1, the run finishes its step or evaluation and ends as killed, so that a resume goes on.
+/// It asks for a save first, unless the step has one or there is no `output_dir`. A second SIGINT ends the process at
+/// once. Without POSIX signals, the callback does nothing.
 class StopOnSignal : public Callback {
  public:
+  /// No handler is installed until a run begins.
   StopOnSignal() = default;
-  // A move copies, so that one that was moved into a run can still be asked.
+  /// A move copies too, so that a callback that was moved into a run can still be asked for received().
   StopOnSignal(const StopOnSignal&) = default;
   StopOnSignal& operator=(const StopOnSignal&) = default;
 
-  /// The number of the signal that came during the last run. Copies share it.
-  [[nodiscard]] std::optional<int> received() const {
-    const int number = *received_;
-    return number != 0 ? std::optional{number} : std::nullopt;
-  }
+  /// The number of the signal that came during the last run, if any did. All copies give the same answer.
+  [[nodiscard]] std::optional<int> received() const;
 
-  void on_train_begin(Context& ctx) override {
-    *received_ = 0;
-    const auto listener = std::make_shared<Listener>(received_);
-    ctx.hold_until_over(listener);
-    listener_ = listener;
-  }
+  /// Installs the handlers. The previous handlers come back when the run is over, however it ends.
+  void on_train_begin(Context& ctx) override;
+  /// Each of these four hooks interrupts the run if a signal has come, with a `stop_reason` such as "signal SIGTERM".
+  void on_step_end(Context& ctx) override;
+  void on_evaluate(Context& ctx) override;
+  void on_save(Context& ctx) override;
+  void on_epoch_end(Context& ctx) override;
 
-  void on_step_end(Context& ctx) override { check(ctx); }
-  void on_evaluate(Context& ctx) override { check(ctx); }
-  void on_save(Context& ctx) override { check(ctx); }
-  void on_epoch_end(Context& ctx) override { check(ctx); }
-
-  [[nodiscard]] std::string name() const override { return "StopOnSignal"; }
+  /// Gives "StopOnSignal".
+  [[nodiscard]] std::string name() const override;
 
  private:
-  class Listener {
-   public:
-    explicit Listener(std::shared_ptr<std::atomic<int>> received) : received_(std::move(received)) {}
-    Listener(const Listener&) = delete;
-    Listener& operator=(const Listener&) = delete;
-    ~Listener() { look(); }  // For one that came too late to stop anything.
+  class Listener;
 
-    std::optional<detail::platform::Signal> look() {
-      if (!first_) first_ = catcher_.caught();
-      if (first_) *received_ = first_->number;
-      return first_;
-    }
-
-   private:
-    std::shared_ptr<std::atomic<int>> received_;
-    detail::platform::SignalCatcher catcher_;
-    std::optional<detail::platform::Signal> first_;
-  };
-
-  void check(Context& ctx) const {
-    const auto listener = listener_.lock();
-    if (const auto signal = listener ? listener->look() : std::nullopt) {
-      detail::interrupt(ctx, "signal " + std::string{signal->name});
-    }
-  }
+  void check(Context& ctx) const;
 
   std::shared_ptr<std::atomic<int>> received_ = std::make_shared<std::atomic<int>>(0);
   std::weak_ptr<Listener> listener_;
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/callbacks/stop_on_signal.ipp"
+#endif

@@ -1,85 +1,53 @@
 #pragma once
 
-#include <algorithm>
-#include <chrono>
-#include <cmath>
-#include <limits>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
-#include <utility>
 
-#include "torchtally/callbacks/detail/interruption.hpp"
 #include "torchtally/core/callback.hpp"
-#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 
-/// Give `seconds`, `deadline` or both; the earlier counts.
+/// How long a run may take. Give `seconds`, `deadline` or both; the earlier end counts.
 struct TimeBudgetOptions {
-  /// From begin(). A resumed run has all of them again.
+  /// Seconds from the run's begin(), above 0. A resumed run has all of them again.
   std::optional<double> seconds{};
-  /// In Unix seconds, as in SLURM_JOB_END_TIME.
+  /// A moment in Unix seconds, as in SLURM_JOB_END_TIME. A value below 1e9, or of 1e11 or more, is refused.
   std::optional<double> deadline{};
-  /// Seconds to leave over, for what comes after training and for a first save, whose length is not yet known.
+  /// Seconds to leave over, finite and at least 0. They must cover what comes after training, and a first save or
+  /// evaluation, whose length is not yet known.
   double margin = 0;
 };
 
-/// Saves and ends the run as killed once another step, an evaluation and a save, each as long as the longest seen,
-/// would no longer fit.
+///     trainer.add_callback(tt::TimeBudget{{.seconds = 4 * 3600, .margin = 120}});
+///
+/// Interrupts a run once another step, an evaluation and a save, each as long as the longest so far, would not fit in
+/// the budget. The run ends as killed, so that a resume goes on, and its `stop_reason` is "time budget". It asks for a
+/// save first, unless the step has one or there is no `output_dir`. Every attempt does at least one step.
 class TimeBudget : public Callback {
  public:
-  explicit TimeBudget(TimeBudgetOptions options) : options_(options) {
-    if (!options.seconds && !options.deadline) detail::fail("TimeBudget", "it needs seconds or a deadline");
-    if (options.seconds && !(*options.seconds > 0)) {
-      detail::fail("TimeBudget", "seconds must be above 0, got {}", *options.seconds);
-    }
-    if (options.deadline && !(*options.deadline >= 1e9 && *options.deadline < 1e11)) {
-      detail::fail("TimeBudget", "deadline must be a moment in Unix seconds, got {}; for a duration, use seconds",
-                   *options.deadline);
-    }
-    if (!std::isfinite(options.margin) || options.margin < 0) {
-      detail::fail("TimeBudget", "margin must be a finite number of seconds, at least 0, got {}", options.margin);
-    }
-  }
+  /// Throws an InputError if neither `seconds` nor `deadline` is set, or if an option is out of range.
+  explicit TimeBudget(TimeBudgetOptions options);
 
-  void on_train_begin(Context& ctx) override {
-    constexpr double never = std::numeric_limits<double>::infinity();
-    const std::chrono::duration<double> unix_time = std::chrono::system_clock::now().time_since_epoch();
-    last_ = ctx.now();
-    end_ = last_ + std::min(options_.seconds.value_or(never), options_.deadline.value_or(never) - unix_time.count());
-    if (!ctx.state.resumed) longest_evaluation_ = longest_save_ = 0;
-    longest_step_ = 0;
-    has_timed_a_save_ = false;
-  }
+  /// Works out when the budget ends.
+  void on_train_begin(Context& ctx) override;
+  /// Times the step, and interrupts the run if the time left is too short.
+  void on_step_end(Context& ctx) override;
+  /// Does the same for an evaluation.
+  void on_evaluate(Context& ctx) override;
+  /// Does the same for a save. It waits for a run's first save, even one in the background, to learn how long a whole
+  /// save takes: the last save will have to be waited for too.
+  void on_save(Context& ctx) override;
 
-  void on_step_end(Context& ctx) override { lap(ctx, longest_step_); }
-  void on_evaluate(Context& ctx) override { lap(ctx, longest_evaluation_); }
-
-  /// The last save has to be waited for, so the first is too, to learn how long a whole one takes.
-  void on_save(Context& ctx) override {
-    if (!std::exchange(has_timed_a_save_, true)) static_cast<void>(ctx.checkpoint());
-    lap(ctx, longest_save_);
-  }
-
-  [[nodiscard]] std::string name() const override { return "TimeBudget"; }
-
-  [[nodiscard]] nlohmann::json save_state() const override {
-    return {{"longest_evaluation", longest_evaluation_}, {"longest_save", longest_save_}};
-  }
-  void load_state(const nlohmann::json& state) override {
-    state.at("longest_evaluation").get_to(longest_evaluation_);
-    state.at("longest_save").get_to(longest_save_);
-  }
+  /// Gives "TimeBudget".
+  [[nodiscard]] std::string name() const override;
+  /// The seconds of the longest evaluation and of the longest save.
+  [[nodiscard]] nlohmann::json save_state() const override;
+  /// A resumed run allows for these times from its first step.
+  void load_state(const nlohmann::json& state) override;
 
  private:
-  void lap(Context& ctx, double& longest) {
-    const double now = ctx.now();
-    longest = std::max(longest, now - std::exchange(last_, now));
-    const bool is_done = ctx.state.max_steps && ctx.state.global_step >= *ctx.state.max_steps;
-    if (!is_done && now + longest_step_ + longest_evaluation_ + longest_save_ + options_.margin > end_) {
-      detail::interrupt(ctx, "time budget");
-    }
-  }
+  void lap(Context& ctx, double& longest);
 
   TimeBudgetOptions options_;
   double end_ = 0;
@@ -91,3 +59,7 @@ class TimeBudget : public Callback {
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/callbacks/time_budget.ipp"
+#endif

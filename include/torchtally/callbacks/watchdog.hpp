@@ -1,122 +1,45 @@
 #pragma once
 
-#include <algorithm>
-#include <chrono>
-#include <cmath>
-#include <condition_variable>
-#include <cstdint>
-#include <cstdlib>
-#include <exception>
 #include <functional>
-#include <memory>
-#include <mutex>
 #include <string>
-#include <system_error>
-#include <thread>
-#include <utility>
 
 #include "torchtally/core/callback.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/support/os/platform.hpp"
+#include "torchtally/core/system_feed.hpp"
 
 namespace torchtally {
 
+/// When Watchdog takes a run for hung, and what it does then.
 struct WatchdogOptions {
-  /// Seconds that one phase may last. An evaluation is one phase.
+  /// The seconds that one phase may last, finite and at least 0.01. A whole evaluation is one phase. Time for which
+  /// the process was suspended does not count.
   double timeout = 600;
-  /// Abort the process after the report, so that a scheduler can start it again.
+  /// Whether to call std::abort() after the report and `on_hang`, so that a scheduler can start the job again.
   bool abort = false;
-  /// Called after the warning, on the watchdog's thread.
+  /// Called after the report, on the watchdog's thread. What it throws becomes a warning.
   std::function<void(const Activity& hung)> on_hang{};
 };
 
-namespace detail {
-
-class WatchdogThread {
- public:
-  WatchdogThread(WatchdogOptions options, std::shared_ptr<const SystemFeed> feed)
-      : options_(std::move(options)), feed_(std::move(feed)), thread_([this] { watch(); }) {}
-  WatchdogThread(const WatchdogThread&) = delete;
-  WatchdogThread& operator=(const WatchdogThread&) = delete;
-  ~WatchdogThread() {
-    {
-      const std::scoped_lock lock{mutex_};
-      stopping_ = true;
-    }
-    stop_.notify_one();
-    thread_.join();
-  }
-
- private:
-  /// It counts its looks and not the time, so that a process that was suspended is not taken for hung.
-  void watch() {
-    platform::become_background_thread("torchtally-dog");
-    const double looks_allowed = std::max(10.0, std::ceil(options_.timeout));
-    std::uint64_t changes = 0;
-    double looks = 0;
-    bool reported = false;
-    while (rest(options_.timeout / looks_allowed) && feed_->is_open()) {
-      const Activity activity = feed_->activity();
-      if (std::exchange(changes, activity.changes) != activity.changes) {
-        looks = 0;
-        reported = false;
-      } else if (++looks >= looks_allowed && !std::exchange(reported, true)) {
-        report(activity);
-      }
-    }
-  }
-
-  /// False once it is asked to stop.
-  bool rest(double seconds) {
-    std::unique_lock lock{mutex_};
-    return !stop_.wait_for(lock, std::chrono::duration<double>{seconds}, [this] { return stopping_; });
-  }
-
-  void report(const Activity& hung) const {
-    feed_->warn(fmt::format("[Watchdog] the phase '{}' has not moved for {} s, with {} steps done", hung.phase,
-                            options_.timeout, hung.step));
-    try {
-      if (options_.on_hang) options_.on_hang(hung);
-    } catch (...) {
-      feed_->warn("[Watchdog] on_hang failed: " + message_of(std::current_exception()));
-    }
-    if (options_.abort) std::abort();
-  }
-
-  WatchdogOptions options_;
-  std::shared_ptr<const SystemFeed> feed_;
-  std::mutex mutex_;
-  std::condition_variable stop_;
-  bool stopping_ = false;
-  std::thread thread_;
-};
-
-}  // namespace detail
-
-/// Warns, from a thread of its own, when the training thread has stayed in one phase for too long, and names the phase.
+///     trainer.add_callback(tt::Watchdog{{.timeout = 900}});
+///
+/// Reports, from a thread of its own, that the training thread has stayed in one phase for too long, and names the
+/// phase. Each hang is reported once, as a warning that gets through even after the run's limit on warnings.
 class Watchdog : public Callback {
  public:
-  explicit Watchdog(WatchdogOptions options = {}) : options_(std::move(options)) {
-    if (!std::isfinite(options_.timeout) || options_.timeout < shortest_timeout) {
-      detail::fail("Watchdog", "timeout must be a finite number of seconds, at least {}, got {}", shortest_timeout,
-                   options_.timeout);
-    }
-  }
+  /// Throws an InputError if `timeout` is out of range.
+  explicit Watchdog(WatchdogOptions options = {});
 
-  void on_train_begin(Context& ctx) override {
-    try {
-      ctx.hold_until_over(std::make_shared<detail::WatchdogThread>(options_, ctx.system_feed()));
-    } catch (const std::system_error& error) {
-      ctx.warn(std::string{"[Watchdog] cannot start its thread: "} + error.what());
-    }
-  }
+  /// Starts the thread, which watches until the run is over. Warns if the system cannot start a thread.
+  void on_train_begin(Context& ctx) override;
 
-  [[nodiscard]] std::string name() const override { return "Watchdog"; }
+  /// Gives "Watchdog".
+  [[nodiscard]] std::string name() const override;
 
  private:
-  static constexpr double shortest_timeout = 0.01;
-
   WatchdogOptions options_;
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/callbacks/watchdog.ipp"
+#endif

@@ -1,153 +1,82 @@
 #pragma once
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <iterator>
 #include <nlohmann/json.hpp>
-#include <numeric>
 #include <optional>
 #include <span>
-#include <utility>
 #include <vector>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/data/detail/shuffle.hpp"
-#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 
+/// The size and order of the batches. Set `max_tokens`, `max_samples` or both.
 struct LengthBatchesOptions {
-  /// The most that a batch may hold once it is padded: its samples times the longest one's length.
+  /// The most tokens that a batch may hold once it is padded: its samples times the length of its longest. At least 1.
   std::optional<std::int64_t> max_tokens{};
+  /// The most samples that a batch may hold. At least 1.
   std::optional<std::int64_t> max_samples{};
-  /// With a seed, each epoch shuffles the batches, and the samples of equal length. Without, the longest come first.
+  /// With a seed, each epoch shuffles the batches, and the samples of equal length. Without a seed, the longest
+  /// samples come first in every epoch.
   std::optional<std::uint64_t> seed{};
 };
 
-/// Puts samples of like length together, so that little is padding. It is a range of batches, each a vector of indices
-/// into `lengths`. Each begin() starts the next epoch, and all epochs have the same number of batches.
+///     tt::LengthBatches batches{lengths, {.max_tokens = 4096, .seed = 42}};
+///     for (const std::vector<std::size_t>& indices : batches) train_on(collate(indices));
+///
+/// Puts samples of like length together, so that little of a batch is padding. It is a range of batches, and each batch
+/// is a vector of indices into `lengths`.
 class LengthBatches {
  public:
+  /// Walks one epoch, once. It is valid until the next begin(), and while the range stays where it is.
   class Iterator {
    public:
+    /// A batch: indices into `lengths`.
     using value_type = std::vector<std::size_t>;
+    /// For std::iterator_traits.
     using difference_type = std::ptrdiff_t;
 
+    /// Stands on the batch at `position` of the current epoch. Call begin() to get an iterator.
     Iterator(LengthBatches& batches, std::size_t position) : batches_(&batches), position_(position) {}
 
-    value_type operator*() const { return batches_->deal(position_); }
-    Iterator& operator++() {
-      batches_->pass(position_++);
-      return *this;
-    }
+    /// Gives the batch, which save_state() then counts as used.
+    value_type operator*() const;
+    /// Moves on to the next batch. The batch that it leaves counts as used.
+    Iterator& operator++();
     void operator++(int) { ++*this; }
-    bool operator==(std::default_sentinel_t /*end*/) const {
-      if (position_ < batches_->size()) return false;
-      batches_->dealt_.reset();
-      return true;
-    }
+    /// True past the last batch. The epoch then counts as over.
+    bool operator==(std::default_sentinel_t end) const;
 
    private:
     LengthBatches* batches_;
     std::size_t position_;
   };
 
-  LengthBatches(std::span<const std::int64_t> lengths, const LengthBatchesOptions& options)
-      : seed_(options.seed), by_length_(lengths.size()) {
-    check(lengths, options);
-    std::iota(by_length_.begin(), by_length_.end(), std::size_t{0});
-    std::ranges::stable_sort(by_length_, [&](std::size_t a, std::size_t b) { return lengths[a] > lengths[b]; });
-    for (std::size_t i = 0; i < lengths.size(); ++i) {
-      if (i == 0 || lengths[by_length_[i]] != lengths[by_length_[i - 1]]) tie_starts_.push_back(i);
-    }
-    tie_starts_.push_back(lengths.size());
-    cut(lengths, options);
-    for (const std::int64_t length : lengths) add_to_fingerprint(static_cast<std::uint64_t>(length));
-    for (const std::size_t start : batch_starts_) add_to_fingerprint(start);
-  }
+  /// `lengths` holds each sample's tokens, and is not kept. Throws an InputError if neither limit is set, if a limit is
+  /// below 1, or if a length is negative or above `max_tokens`.
+  LengthBatches(std::span<const std::int64_t> lengths, const LengthBatchesOptions& options);
 
+  /// The number of batches, which is the same in every epoch.
   [[nodiscard]] std::size_t size() const { return batch_starts_.size() - 1; }
 
-  Iterator begin() {
-    if (!std::exchange(goes_on_, false)) {
-      ++epochs_begun_;
-      dealt_ = 0;
-    }
-    arrange();
-    return {*this, dealt_.value_or(0)};
-  }
+  /// Starts the next epoch. After load_state() of a state from within an epoch, it gives the rest of that epoch.
+  Iterator begin();
+  /// What an iterator equals once the epoch is over.
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
-  [[nodiscard]] nlohmann::json save_state() const {
-    return {{"epochs_begun", epochs_begun_},
-            {"dealt", dealt_ ? nlohmann::json(*dealt_) : nlohmann::json()},
-            {"fingerprint", fingerprint_}};
-  }
-
-  /// If the state was saved within an epoch, the next begin() gives the rest of that one.
-  void load_state(const nlohmann::json& state) {
-    if (state.at("fingerprint") != fingerprint_) {
-      detail::fail("LengthBatches", "cannot resume: the lengths, max_tokens or max_samples have changed");
-    }
-    state.at("epochs_begun").get_to(epochs_begun_);
-    goes_on_ = !state.at("dealt").is_null();
-    dealt_ = goes_on_ ? std::optional{state.at("dealt").get<std::size_t>()} : std::nullopt;
-  }
+  /// The epoch and the place in it, so that a resumed run gets exactly the batches that were still to come.
+  [[nodiscard]] nlohmann::json save_state() const;
+  /// Goes to the saved place. Throws an InputError if the lengths or the batches' sizes have changed since the save.
+  void load_state(const nlohmann::json& state);
 
  private:
-  static void check(std::span<const std::int64_t> lengths, const LengthBatchesOptions& options) {
-    if (!options.max_tokens && !options.max_samples) detail::fail("LengthBatches", "set max_tokens or max_samples");
-    for (const auto& [name, most] :
-         {std::pair{"max_tokens", options.max_tokens}, {"max_samples", options.max_samples}}) {
-      if (most && *most < 1) detail::fail("LengthBatches", "{} must be at least 1, got {}", name, *most);
-    }
-    for (std::size_t i = 0; i < lengths.size(); ++i) {
-      if (lengths[i] < 0) detail::fail("LengthBatches", "the sample at index {} has length {}", i, lengths[i]);
-      if (options.max_tokens && lengths[i] > *options.max_tokens) {
-        detail::fail("LengthBatches", "the sample at index {} has {} tokens, but max_tokens is {}", i, lengths[i],
-                     *options.max_tokens);
-      }
-    }
-  }
-
-  void cut(std::span<const std::int64_t> lengths, const LengthBatchesOptions& options) {
-    for (std::size_t start = 0; start < lengths.size();) {
-      batch_starts_.push_back(start);
-      const std::int64_t longest = std::max<std::int64_t>(lengths[by_length_[start]], 1);
-      const std::int64_t all = std::ssize(lengths);
-      const std::int64_t fit = options.max_tokens ? *options.max_tokens / longest : all;
-      start += static_cast<std::size_t>(std::min({fit, options.max_samples.value_or(all), all}));
-    }
-    batch_starts_.push_back(lengths.size());
-  }
-
-  /// FNV-1a, a number at a time.
-  void add_to_fingerprint(std::uint64_t number) {
-    fingerprint_ = static_cast<std::uint32_t>((fingerprint_ ^ number) * 16'777'619U);
-  }
-
-  void arrange() {
-    samples_ = by_length_;
-    order_.resize(size());
-    std::iota(order_.begin(), order_.end(), std::size_t{0});
-    if (!seed_) return;
-    detail::Shuffler shuffler{*seed_, epochs_begun_ - 1};
-    for (std::size_t tie = 0; tie + 1 < tie_starts_.size(); ++tie) shuffler.shuffle(part(tie_starts_, tie));
-    shuffler.shuffle(order_);
-  }
-
-  std::span<std::size_t> part(const std::vector<std::size_t>& starts, std::size_t index) {
-    return std::span{samples_}.subspan(starts[index], starts[index + 1] - starts[index]);
-  }
-
-  void pass(std::size_t position) { dealt_ = position + 1; }
-
-  std::vector<std::size_t> deal(std::size_t position) {
-    pass(position);
-    const std::span<const std::size_t> batch = part(batch_starts_, order_[position]);
-    return {batch.begin(), batch.end()};
-  }
+  static void check(std::span<const std::int64_t> lengths, const LengthBatchesOptions& options);
+  void cut(std::span<const std::int64_t> lengths, const LengthBatchesOptions& options);
+  void add_to_fingerprint(std::uint64_t number);
+  void arrange();
+  std::span<std::size_t> part(const std::vector<std::size_t>& starts, std::size_t index);
 
   std::optional<std::uint64_t> seed_;
   std::vector<std::size_t> by_length_;     // Samples, the longest first.
@@ -163,3 +92,7 @@ class LengthBatches {
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/data/length_batches.ipp"
+#endif

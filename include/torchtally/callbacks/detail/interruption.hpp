@@ -13,7 +13,8 @@ inline void interrupt(Context& ctx, std::string reason) {
   if (!ctx.args.output_dir.empty() && ctx.state.last_checkpoint_step != ctx.state.global_step) {
     ctx.control.should_save = true;
   }
-  if (std::exchange(ctx.control.should_stop, true)) return;
+  if (ctx.control.should_stop) return;
+  ctx.control.should_stop = true;
   ctx.control.killed = true;
   ctx.control.stop_reason = std::move(reason);
 }

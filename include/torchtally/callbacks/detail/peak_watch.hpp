@@ -10,15 +10,18 @@
 
 namespace torchtally::detail {
 
+/// In bytes.
 struct MemoryReading {
   std::int64_t current = 0;
+  /// The gauge's high-water mark.
   std::int64_t peak = 0;
-  /// Whether the gauge's peak was then set back to the current value.
-  bool restarted = false;
+  /// What an allocator holds, whether in use or not.
+  std::int64_t reserved = 0;
 };
 
-/// A process has one high-water mark a gauge, and many runs may read and restart it. Each watch is told what the others
-/// saw, so none loses a peak.
+/// A gauge has one high-water mark in a process, and many runs may read and restart it. Each watch is told what the
+/// others saw before they restart the mark, so none loses a peak. A gauge may be the user's Device, so it is never read
+/// or restarted under the lock.
 class PeakWatch {
  public:
   /// Watches with the same `gauge` share a high-water mark.
@@ -29,25 +32,30 @@ class PeakWatch {
   }
 
   struct Window {
-    std::int64_t current = 0;
+    MemoryReading reading{};
     /// Absent where the mark cannot be restarted and was not exceeded.
     std::optional<std::int64_t> peak{};
   };
 
-  /// What happened since the last call. `read_and_restart` gives an optional MemoryReading.
-  template <class Read>
-  std::optional<Window> take(const Read& read_and_restart) {
-    const std::scoped_lock lock{registry().mutex};
-    const std::optional<MemoryReading> reading = read_and_restart();
-    if (!reading) return std::nullopt;
-    for (const auto& watch : registry().watches) {
-      const auto seen = watch.lock();
-      if (!seen || seen->gauge != seen_->gauge) continue;
-      if (reading->peak > seen->stale_mark)
-        seen->peak = std::max({seen->peak.value_or(0), reading->peak, reading->current});
-      seen->stale_mark = reading->restarted ? -1 : reading->peak;
+  /// What happened since the last call. `read` gives an optional MemoryReading. `restart` sets the mark back to the
+  /// current value, and gives false if it cannot.
+  template <class Read, class Restart>
+  std::optional<Window> take(const Read& read, const Restart& restart) {
+    std::optional<Window> window;
+    while (!window) {
+      const std::uint64_t restarts_before = restarts();
+      const std::optional<MemoryReading> reading = read();
+      if (!reading) return std::nullopt;
+      window = share(*reading, restarts_before);
     }
-    return Window{reading->current, std::exchange(seen_->peak, std::nullopt)};
+    if (restart()) note_restart();
+    return window;
+  }
+
+  /// The peak that take() would give for this reading.
+  [[nodiscard]] std::optional<std::int64_t> peek(const MemoryReading& reading) const {
+    const std::scoped_lock lock{registry().mutex};
+    return seen_->peak_with(reading);
   }
 
  private:
@@ -55,6 +63,12 @@ class PeakWatch {
     const void* gauge = nullptr;
     std::optional<std::int64_t> peak{};
     std::int64_t stale_mark = -1;
+    std::uint64_t restarts = 0;
+
+    [[nodiscard]] std::optional<std::int64_t> peak_with(const MemoryReading& reading) const {
+      if (reading.peak <= stale_mark) return peak;
+      return std::max({peak.value_or(0), reading.peak, reading.current});
+    }
   };
   struct Registry {
     std::mutex mutex;
@@ -64,6 +78,34 @@ class PeakWatch {
   static Registry& registry() {
     static Registry instance;
     return instance;
+  }
+
+  [[nodiscard]] std::uint64_t restarts() const {
+    const std::scoped_lock lock{registry().mutex};
+    return seen_->restarts;
+  }
+
+  /// Absent if another watch restarted the mark meanwhile, as the reading may then hold a peak that is counted already.
+  std::optional<Window> share(const MemoryReading& reading, std::uint64_t restarts_before) {
+    const std::scoped_lock lock{registry().mutex};
+    if (seen_->restarts != restarts_before) return std::nullopt;
+    for (const auto& watch : registry().watches) {
+      const auto seen = watch.lock();
+      if (!seen || seen->gauge != seen_->gauge) continue;
+      seen->peak = seen->peak_with(reading);
+      seen->stale_mark = reading.peak;
+    }
+    return Window{reading, std::exchange(seen_->peak, std::nullopt)};
+  }
+
+  void note_restart() {
+    const std::scoped_lock lock{registry().mutex};
+    for (const auto& watch : registry().watches) {
+      const auto seen = watch.lock();
+      if (!seen || seen->gauge != seen_->gauge) continue;
+      seen->stale_mark = -1;
+      ++seen->restarts;
+    }
   }
 
   std::shared_ptr<Seen> seen_;

@@ -10,9 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "torchtally/core/environment.hpp"
-#include "torchtally/detail/ranks/launch.hpp"
-#include "torchtally/detail/support/os/platform.hpp"
+#include "torchtally/detail/support/os/terminal.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
 #include "torchtally/detail/support/terminal.hpp"
 #include "torchtally/detail/support/units.hpp"

@@ -20,7 +20,7 @@
 #include "torchtally/core/logs.hpp"
 #include "torchtally/core/system_feed.hpp"
 #include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/support/os/platform.hpp"
+#include "torchtally/detail/support/os/process.hpp"
 #include "torchtally/system/detail/sample_statistics.hpp"
 #include "torchtally/system/detail/system_reader.hpp"
 
@@ -91,8 +91,8 @@ class SamplingThread {
 
   /// A Run that is destroyed without end() tells nobody, so a long wait looks at the feed once a second.
   Request wait_until(double due) {
-    std::unique_lock lock{mutex_};
     while (!feed_ || feed_->is_open()) {
+      std::unique_lock lock{mutex_};
       const double left = due - seconds_of(Clock::now());
       if (request_ != Request::none || left <= 0) return request_;
       requested_.wait_for(lock, Seconds{std::min(left, 1.0)});

@@ -1,0 +1,254 @@
+#pragma once
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
+
+#include <cmath>
+#include <cstddef>
+#include <exception>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "torchtally/callbacks/detail/mfu_formula.hpp"
+#include "torchtally/callbacks/detail/mfu_peaks.hpp"
+#include "torchtally/callbacks/mfu_options.hpp"
+#include "torchtally/core/context.hpp"
+#include "torchtally/detail/figures/counts.hpp"
+#include "torchtally/detail/ranks/rank_figures.hpp"
+#include "torchtally/system/peaks.hpp"
+
+namespace torchtally::detail {
+
+/// The work of Mfu: it adds up a run's FLOPs, and sets them against the time and the peak.
+class MfuMeter {
+ public:
+  [[nodiscard]] const MfuOptions& options() const { return options_; }
+  void set_options(const MfuOptions& options) {
+    validate(options);
+    options_ = options;
+  }
+
+  void begin(const Context& ctx) {
+    run_ = {};
+    const std::optional<double> earlier = std::exchange(loaded_total_, std::nullopt);
+    run_.total = ctx.state.resumed ? earlier : 0;
+    if (ctx.group.size() > 1) run_.job = services_of(ctx).job_flops;
+    if (ctx.state.resumed && earlier) run_.source = loaded_source_;
+    if (options_.num_params && !attention_flops_per_token(options_) &&
+        (options_.num_layers || options_.num_attention_heads || options_.attention_head_size)) {
+      ctx.warn(
+          "[Mfu] attention is left out: it needs all of num_layers, num_attention_heads, attention_head_size and "
+          "sequence_length");
+    }
+    if (has_formula(options_) && (options_.dtype || options_.peak_flops)) return;
+    try {
+      run_.counter = ctx.count_operators();
+    } catch (const std::exception& error) {
+      ctx.warn(fmt::format("[Mfu] operators cannot be counted: {}", error.what()));
+    }
+  }
+
+  void add_micro_batch(const Context& ctx) {
+    const Counts& counts = ctx.state.micro_batch_counts;
+    const double counted_before = sum(run_.products);
+    if (run_.counter) run_.products = run_.counter->flops();
+    if (run_.incomplete) return;
+
+    const bool had_no_batch = run_.job && !counts.samples && !counts.tokens && sum(run_.products) == counted_before;
+    if (had_no_batch && !counts.flops && run_.source == "reported") return;
+
+    if (counts.flops) {
+      add(*counts.flops, "reported");
+    } else if (const auto by_formula = formula_flops(options_, counts)) {
+      add(*by_formula, "formula");
+    } else if (run_.counter && !has_formula(options_)) {
+      add(sum(run_.products) - counted_before, "counted");
+      if (const auto names = run_.counter->uncounted(); !names.empty()) {
+        give_up(ctx, fmt::format("there is no count for {}; add one with register_flop_count (0 for a light operator)",
+                                 fmt::join(names, ", ")));
+      }
+    } else if (counts.samples || counts.tokens || counts.tokens_with_padding) {
+      give_up(ctx, what_is_lacking());
+    }
+  }
+
+  void end_step(const Context& ctx) {
+    add_micro_batch(ctx);
+    std::optional<double> flops = std::exchange(run_.step, std::nullopt);
+    if (run_.job) flops = flops.value_or(0);  // A rank may have had no batch.
+    if (!flops) give_up(ctx, what_is_lacking());
+    if (!flops || run_.incomplete) return;
+    if (run_.job) {
+      run_.job->step = flops;
+    } else if (run_.total) {
+      *run_.total += *flops;
+    }
+    if (run_.past_first_step) {
+      run_.steady += *flops;
+    } else if (*flops > 0) {
+      peak_for(run_.products, ctx);  // Any measuring happens now, before the steady times begin.
+    }
+    run_.past_first_step = true;
+    // With a formula, the counter was there only to see the precision.
+    if (has_formula(options_) && sum(run_.products) > 0) run_.counter.reset();
+  }
+
+  void log(Context& ctx) {
+    follow_the_job(ctx);
+    if (ctx.record_kind == RecordKind::summary) {
+      write_summary(ctx);
+    } else if (const auto times = ctx.steady_times()) {
+      if (!run_.logged) ctx.logs["first_step_time"] = times->first_step;
+      run_.logged = true;
+      write_rates(ctx, *times, run_.at_last_record);
+      run_.at_last_record = {run_.steady, times->working, run_.products};
+    }
+  }
+
+  void stop_counting() { run_.counter.reset(); }
+
+  void log_failure(Context& ctx) {
+    run_.counter.reset();
+    follow_the_job(ctx);
+    write_summary(ctx);
+  }
+
+  [[nodiscard]] nlohmann::json save() const {
+    if (!total() || run_.incomplete) return nullptr;
+    return {{"total_flops", *total()}, {"source", run_.source}};
+  }
+  void load(const nlohmann::json& state) {
+    loaded_total_ = state.at("total_flops").get<double>();
+    loaded_source_ = state.value("source", "");
+  }
+
+ private:
+  /// The sums since the first step, at some moment.
+  struct Mark {
+    double flops = 0;
+    double working = 0;
+    FlopsByPrecision products{};
+  };
+
+  struct ThisRun {
+    std::shared_ptr<OperatorCounter> counter{};
+    FlopsByPrecision products{};  // The counter's last reading.
+    std::optional<double> step{};
+    std::optional<double> total{};  // With several ranks, that of earlier attempts alone.
+    std::shared_ptr<JobFlops> job{};
+    double steady = 0;
+    Mark at_last_record{};
+    DevicePeaks peaks{};
+    std::string source{};
+    bool past_first_step = false;
+    bool logged = false;
+    bool incomplete = false;
+    bool warned_above_one = false;
+  };
+
+  static double sum(const FlopsByPrecision& flops) {
+    double total = 0;
+    for (const double part : flops) total += part;
+    return total;
+  }
+
+  [[nodiscard]] std::optional<double> total() const {
+    const double of_the_job = run_.job ? run_.job->total : 0;
+    return run_.total && !std::isnan(of_the_job) ? std::optional{*run_.total + of_the_job} : std::nullopt;
+  }
+
+  void follow_the_job(const Context& ctx) {
+    if (!run_.job) return;
+    if (std::isnan(run_.job->total)) give_up(ctx, "another rank has no Mfu, or could not count its work");
+    run_.steady = run_.job->total - run_.job->first_step.value_or(0);
+  }
+
+  void add(double flops, std::string_view source) {
+    run_.step = run_.step.value_or(0) + flops;
+    if (flops > 0 && run_.source != source) run_.source = run_.source.empty() ? source : "mixed";
+  }
+
+  [[nodiscard]] std::string_view what_is_lacking() const {
+    if (options_.flops_per_sample) return "flops_per_sample needs Counts::samples from every step";
+    if (has_formula(options_)) return "every step must report tokens, or samples with sequence_length set";
+    return "operators cannot be counted without tt::environment(device); pass that, num_params or Counts::flops";
+  }
+
+  /// Once some work has gone uncounted, every figure would be too low.
+  void give_up(const Context& ctx, std::string_view why) {
+    if (!run_.incomplete) ctx.warn(fmt::format("[Mfu] MFU is absent: {}", why));
+    run_.incomplete = true;
+    run_.counter.reset();
+  }
+
+  std::optional<double> peak_for(FlopsByPrecision mix, const Context& ctx) {
+    if (options_.peak_flops) return options_.peak_flops;
+    if (options_.dtype) {
+      mix = {};
+      mix.at(static_cast<std::size_t>(*options_.dtype)) = 1;
+    }
+    if (sum(mix) > 0) return run_.peaks.peak_for(mix, ctx);
+    ctx.warn("[Mfu] MFU is absent: no product was seen, so the precision is unknown; set dtype or peak_flops");
+    return std::nullopt;
+  }
+
+  /// The peak for the products since `start`; where none were counted, for those before.
+  std::optional<double> peak_since(const Mark& start, const Context& ctx) {
+    FlopsByPrecision mix = run_.products;
+    for (std::size_t precision = 0; precision < mix.size(); ++precision)
+      mix.at(precision) -= start.products.at(precision);
+    return peak_for(sum(mix) > 0 ? mix : run_.products, ctx);
+  }
+
+  void write_rates(Context& ctx, const SteadyTimes& times, const Mark& window) {
+    if (run_.incomplete) return;
+    if (run_.source.empty()) ctx.warn("[Mfu] MFU is absent: the steps so far ran no matrix product or convolution");
+    if (run_.steady <= 0) return;
+    const auto write = [&](std::string_view key, double flops, double seconds, const Mark& start) {
+      const auto peak = peak_since(start, ctx);
+      if (!peak || seconds <= 0) return;
+      const double mfu = flops / (seconds * ctx.group.size() * *peak);
+      ctx.logs[key] = mfu;
+      if (mfu > 1 && !run_.warned_above_one) {
+        run_.warned_above_one = true;
+        ctx.warn(
+            fmt::format("[Mfu] {} is {:.3g}, above 1: the FLOPs are too high, or the peak of {:.4g} FLOP/s too low",
+                        key, mfu, *peak));
+      }
+    };
+    const double window_flops = run_.steady - window.flops;
+    if (window_flops > 0) {
+      ctx.logs["flops_per_second"] = per_second(std::optional{window_flops}, times.working - window.working);
+      write("mfu", window_flops, times.working - window.working, window);
+    }
+    write("train_step_mfu", run_.steady, times.step, {});
+    write("train_mfu", run_.steady, times.wall, {});
+  }
+
+  void write_summary(Context& ctx) {
+    const auto times = ctx.steady_times();
+    if (times) write_rates(ctx, *times, {});
+    ctx.logs["device_name"] = ctx.device.name();
+    ctx.logs["device_count"] = ctx.group.size();
+    if (run_.incomplete || run_.source.empty()) return;
+    ctx.logs["total_flops"] = total();
+    ctx.logs["flops_source"] = run_.source;
+    if (const auto peak = times ? peak_since({}, ctx) : std::nullopt) {
+      ctx.logs["peak_flops"] = peak;
+      ctx.logs["peak_flops_source"] = options_.peak_flops ? "given" : run_.peaks.source();
+      if (!options_.peak_flops) ctx.logs["peak_flops_precision"] = run_.peaks.precisions();
+      ctx.logs["peak_flops_bf16"] = listed_peak_flops(ctx.device.name(), Precision::bf16);
+    }
+  }
+
+  MfuOptions options_;
+  ThisRun run_;
+  std::optional<double> loaded_total_;
+  std::string loaded_source_;
+};
+
+}  // namespace torchtally::detail

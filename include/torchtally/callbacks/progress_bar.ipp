@@ -1,0 +1,127 @@
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <exception>
+#include <optional>
+#include <string>
+#include <utility>
+
+#include "torchtally/callbacks/detail/pace.hpp"
+#include "torchtally/callbacks/detail/progress_line.hpp"
+#include "torchtally/callbacks/progress_bar.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/support/os/process.hpp"
+#include "torchtally/detail/support/units.hpp"
+
+namespace torchtally {
+
+struct ProgressBar::ThisRun {
+  double began = 0;
+  double last_lap = began;
+  double next_showing = began;
+  std::optional<std::int64_t> tokens{};
+  detail::Progress from_records{};
+  std::optional<detail::ProgressDisplay> display{};
+
+  /// The seconds since the last lap.
+  double lap(double now) {
+    const double seconds = now - last_lap;
+    last_lap = now;
+    return seconds;
+  }
+
+  [[nodiscard]] bool is_due() const { return display && last_lap >= next_showing; }
+};
+
+TORCHTALLY_INLINE ProgressBar::ProgressBar(const ProgressBarOptions& options)
+    : options_(options), pace_(std::in_place), run_(std::in_place) {
+  if (!(options.plain_interval >= 0)) {
+    detail::fail("ProgressBar", "plain_interval must be at least 0, got {}", options.plain_interval);
+  }
+  if (options.stream == nullptr) detail::fail("ProgressBar", "expected a stream, got a null pointer");
+}
+
+TORCHTALLY_INLINE void ProgressBar::on_train_begin(Context& ctx) {
+  *run_ = {.began = ctx.now()};
+  if (!ctx.state.resumed) *pace_ = {};
+  if (ctx.group.rank() != 0) return;
+  run_->display.emplace(options_.stream);
+  if (run_->display->is_in_place()) run_->display->show(progress(ctx));
+}
+
+TORCHTALLY_INLINE void ProgressBar::on_step_end(Context& ctx) {
+  const double seconds = run_->lap(ctx.now());
+  const std::int64_t tokens = ctx.state.num_input_tokens_seen.value_or(0);
+  const auto earlier = std::exchange(run_->tokens, tokens);  // Absent for the first step, which pays for warm-up.
+  if (earlier) pace_->steps.add(seconds, static_cast<double>(tokens - *earlier));
+  if (!run_->is_due()) return;
+  if (ctx.control.should_log) {
+    run_->display->erase();  // Other callbacks may print in on_log.
+  } else {
+    show(ctx);
+  }
+}
+
+TORCHTALLY_INLINE void ProgressBar::on_log(Context& ctx) {
+  if (ctx.record_kind != RecordKind::train) return;
+  run_->from_records.loss = ctx.logs.number("loss");
+  run_->from_records.mfu = ctx.logs.number("mfu");
+  run_->from_records.memory_gib =
+      ctx.logs.number(ctx.device.is_accelerator() ? "gpu_memory_peak_gib" : "cpu_memory_peak_gib");
+  if (run_->is_due()) show(ctx);
+}
+
+TORCHTALLY_INLINE void ProgressBar::on_evaluate(Context& ctx) {
+  pace_->evaluations.add(run_->lap(ctx.now()));
+  run_->from_records.eval_loss = ctx.logs.number("eval_loss");
+  if (run_->is_due()) show(ctx);
+}
+
+TORCHTALLY_INLINE void ProgressBar::on_save(Context& ctx) { pace_->saves.add(run_->lap(ctx.now())); }
+
+TORCHTALLY_INLINE void ProgressBar::on_train_end(Context& ctx) {
+  if (!run_->display) return;
+  detail::Progress last = progress(ctx);
+  last.seconds_left.reset();
+  run_->display->show(last, /*is_last=*/true);
+}
+
+TORCHTALLY_INLINE void ProgressBar::on_exception(Context& /*ctx*/, std::exception_ptr /*error*/) {
+  if (run_->display) run_->display->erase();
+}
+
+TORCHTALLY_INLINE std::string ProgressBar::name() const { return "ProgressBar"; }
+
+TORCHTALLY_INLINE nlohmann::json ProgressBar::save_state() const { return *pace_; }
+
+TORCHTALLY_INLINE void ProgressBar::load_state(const nlohmann::json& state) { state.get_to(*pace_); }
+
+TORCHTALLY_INLINE void ProgressBar::show(const Context& ctx) {
+  run_->display->show(progress(ctx));
+  const double plain_wait = std::min(options_.plain_interval, std::max(1.0, run_->last_lap - run_->began));
+  run_->next_showing = run_->last_lap + (run_->display->is_in_place() ? 0.1 : plain_wait);
+}
+
+TORCHTALLY_INLINE detail::Progress ProgressBar::progress(const Context& ctx) const {
+  detail::Progress now = run_->from_records;
+  now.step = ctx.state.global_step;
+  now.max_steps = ctx.state.max_steps;
+  now.seconds_left = pace_->seconds_left(ctx.args, ctx.state, ctx.control);
+  const detail::Pace::Recent& steps = pace_->steps;
+  if (steps.seconds > 0) now.steps_per_second = steps.count / steps.seconds;
+  if (steps.seconds > 0 && steps.tokens > 0) now.tokens_per_second = steps.tokens / steps.seconds;
+  if (ctx.device.is_accelerator()) return now;
+  // Beyond so many steps the last record is too old to show, and on a CPU the last step's loss costs nothing.
+  constexpr std::int64_t long_window = 50;
+  if (!now.loss || (ctx.group.size() == 1 && ctx.args.logging_steps > long_window)) {
+    now.loss = ctx.state.loss();
+  }
+  if (const auto bytes = now.memory_gib ? std::nullopt : detail::platform::resident_bytes()) {
+    now.memory_gib = detail::to_gib(*bytes);
+  }
+  return now;
+}
+
+}  // namespace torchtally
