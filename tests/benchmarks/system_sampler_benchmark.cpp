@@ -9,6 +9,7 @@
 
 #include "support/files.hpp"
 #include "torchtally/core.hpp"
+#include "torchtally/detail/support/os/process.hpp"
 
 namespace tt = torchtally;
 

@@ -13,6 +13,7 @@
 
 #include "support/files.hpp"
 #include "torchtally/detail/support/kernel_text.hpp"
+#include "torchtally/detail/support/os/process.hpp"
 #include "torchtally/system/detail/host_reader.hpp"
 #include "torchtally/system/detail/process_memory.hpp"
 

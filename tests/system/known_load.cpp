@@ -12,6 +12,7 @@
 
 #include "torchtally/callbacks/system_sampler.hpp"
 #include "torchtally/core/run.hpp"
+#include "torchtally/detail/support/os/process.hpp"
 
 namespace tt = torchtally;
 using namespace std::chrono_literals;

@@ -22,6 +22,8 @@
 #include "system/stand_in.hpp"
 #include "torchtally/callbacks/system_sampler.hpp"
 #include "torchtally/core/run.hpp"
+#include "torchtally/detail/support/os/kernel_files.hpp"
+#include "torchtally/detail/support/os/libraries.hpp"
 #include "torchtally/system/detail/sample_statistics.hpp"
 #include "torchtally/system/detail/system_reader.hpp"
 

@@ -3,7 +3,7 @@
 #include <string>
 
 #include "support/paths.hpp"
-#include "torchtally/detail/support/os/platform.hpp"
+#include "torchtally/detail/support/os/libraries.hpp"
 
 namespace support {
 
