@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "system/stand_in.hpp"
+#include "torchtally/detail/face/listed_peaks.hpp"
 #include "torchtally/system/detail/gpu_identity.hpp"
 #include "torchtally/system/peaks.hpp"
 
