@@ -133,4 +133,14 @@ TEST_CASE("Arguments keep the program's defaults and take Hugging Face's spellin
   check_refused(arguments(R"({"eval_strategy": "no", "evaluation_strategy": "epoch"})"), {"only one"});
 }
 
+TEST_CASE("A whole number must fit the type that reads it") {
+  const auto config = torchtally::Config::from_json({{"low", -128}, {"high", "255"}, {"top", 18446744073709551615U}});
+  CHECK(config.require<std::int8_t>("low") == -128);
+  CHECK(config.require<std::uint8_t>("high") == 255);
+  CHECK(config.require<std::uint64_t>("top") == 18446744073709551615U);
+  check_refused([&] { return config.require<std::int8_t>("high"); }, {"high", "from -128 to 127"});
+  check_refused([&] { return config.require<std::uint8_t>("low"); }, {"low", "from 0 to 255"});
+  check_refused([&] { return config.require<std::int64_t>("top"); }, {"top", "to 9223372036854775807"});
+}
+
 }  // namespace config_tests

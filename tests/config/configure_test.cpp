@@ -1,5 +1,7 @@
 #include "torchtally/config/configure.hpp"
+#include "torchtally/config/detail/components.hpp"
 #include "torchtally/detail/support/units.hpp"
+#include "torchtally/system/detail/process_memory.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 

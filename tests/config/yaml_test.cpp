@@ -8,6 +8,7 @@
 #include "support/files.hpp"
 #include "support/refusal.hpp"
 #include "torchtally/config/config.hpp"
+#include "torchtally/config/detail/components.hpp"
 
 namespace yaml_tests {
 namespace {

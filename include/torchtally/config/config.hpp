@@ -1,15 +1,13 @@
 #pragma once
 
-#include <fmt/format.h>
-#include <fmt/ranges.h>
-#include <nlohmann/json.hpp>
-
-#include <algorithm>
 #include <concepts>
 #include <cstddef>
+#include <cstdint>
 #include <filesystem>
+#include <limits>
 #include <map>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
 #include <string>
@@ -17,32 +15,39 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/config/detail/document.hpp"
-#include "torchtally/config/detail/values.hpp"
+#include "torchtally/core/environment.hpp"  // For programs written against 0.1.
 #include "torchtally/core/error.hpp"
-#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
+namespace detail {
+class ConfigDocument;
+}  // namespace detail
 
-/// A configuration, or one section of it. Asking for a key makes it known; refuse_unknown_keys() refuses the rest.
-/// Copies share what has been asked for, so use them from one thread at a time.
+///     const auto config = tt::Config::load("train.yaml", {"max_steps=50"});
+///     const double rate = config.get("learning_rate", 1e-3);
+///
+/// A configuration, or one section of it. Asking for a key makes that key known, and refuse_unknown_keys() refuses the
+/// others. A wrong value is an InputError that names the file and the key. Copies and sections share the list of known
+/// keys, so use them from one thread at a time.
 class Config {
  public:
-  Config() : Config(detail::ConfigTree{}, {}, {}) {}
+  /// An empty configuration.
+  Config();
 
-  /// Reads a JSON or YAML file, then applies `overrides`, each "key=value" or "section.key=value".
-  [[nodiscard]] static Config load(const std::filesystem::path& file, const std::vector<std::string>& overrides = {}) {
-    return {detail::read_config_tree(file), file, overrides};
-  }
+  /// Reads a JSON or YAML file of up to 1 MiB, then applies `overrides`, each "key=value" or "section.key=value".
+  /// YAML needs the component torchtally::yaml. Throws an InputError if the file is missing or not valid, and an
+  /// IoError if the system refuses to read it.
+  [[nodiscard]] static Config load(const std::filesystem::path& file, const std::vector<std::string>& overrides = {});
 
-  /// Takes a JSON object. nlohmann::ordered_json keeps callbacks in their order; nlohmann::json sorts them by name.
-  [[nodiscard]] static Config from_json(nlohmann::ordered_json object, const std::vector<std::string>& overrides = {}) {
-    return {std::move(object), {}, overrides};
-  }
+  /// Takes a JSON object, then applies `overrides` as load() does. An nlohmann::ordered_json keeps callbacks in their
+  /// order, whereas an nlohmann::json sorts them by name.
+  [[nodiscard]] static Config from_json(nlohmann::ordered_json object, const std::vector<std::string>& overrides = {});
 
-  [[nodiscard]] bool contains(std::string_view key) const { return child(key).node() != nullptr; }
+  /// Whether the key is there, even with no value.
+  [[nodiscard]] bool contains(std::string_view key) const;
 
-  /// Sets `value` if the key is there, and tells whether it was. A relative path is relative to the file.
+  /// Sets `value` if the key is there, and returns whether it was. T is a bool, a number, a std::string, a path, or a
+  /// std::optional, std::vector or std::map of those. A relative path in a file is relative to that file.
   template <class T>
   bool read(std::string_view key, T& value) const {
     const Config place = child(key);
@@ -51,82 +56,51 @@ class Config {
     return true;
   }
 
-  /// The key's value, or `fallback` if it is not there.
+  /// The key's value as read() gives it, or `fallback` if the key is not there.
   template <class T>
   [[nodiscard]] T get(std::string_view key, T fallback) const {
     read(key, fallback);
     return fallback;
   }
 
-  /// The value of a key that must be there.
+  /// The key's value as read() gives it. Throws an InputError if the key is missing or has no value.
   template <class T>
   [[nodiscard]] T require(std::string_view key) const {
     T value{};
-    if (read(key, value) && !child(key).node()->is_null()) return value;
-    const std::string slip = detail::nearest_word(key, unknown_keys());
-    if (slip.empty() || 3 * detail::edit_distance(key, slip) > key.size()) refuse(key, "a value is required");
-    refuse(key, fmt::format("a value is required; is \"{}\" meant to be it?", detail::printable_key({slip})));
+    read(key, value);
+    expect_value(key);
+    return value;
   }
 
-  /// Sets an enum to the place that the key's value has in `names`, whatever its case.
+  /// Sets an enum to the index that the key's value has in `names`, in upper or lower case, and returns whether the key
+  /// was there. Throws an InputError that lists the names if the value is none of them.
   template <class Enum>
   bool read_choice(std::string_view key, Enum& value, std::span<const std::string_view> names) const {
-    const detail::ConfigTree* const given = child(key).node();
-    if (given == nullptr) return false;
-    const std::string word = detail::in_lower_case(detail::without_blanks(detail::text_from(*given).value_or("")));
-    const auto found = std::ranges::find(names, word, detail::in_lower_case);
-    if (found == names.end()) {
-      refuse(key, fmt::format("expected one of {}, got {}", fmt::join(names, ", "), detail::shown_value(*given)));
-    }
-    value = static_cast<Enum>(found - names.begin());
-    return true;
+    const std::optional<std::size_t> index = choice(key, names);
+    if (index) value = static_cast<Enum>(*index);
+    return index.has_value();
   }
 
-  /// The section under a key. It is empty if the key is not there, has no value, or is just `true`.
-  [[nodiscard]] Config section(std::string_view key) const {
-    Config place = child(key);
-    place.expect_section();
-    return place;
-  }
+  /// The section under a key. The section is empty if the key is not there, has no value, or is just `true`.
+  [[nodiscard]] Config section(std::string_view key) const;
 
-  /// The sections in the list under a key.
-  [[nodiscard]] std::vector<Config> sections(std::string_view key) const {
-    std::vector<Config> items = child(key).items();
-    for (const Config& item : items) item.expect_section();
-    return items;
-  }
+  /// The sections in the list under a key. A section that is not in a list counts as a list of one.
+  [[nodiscard]] std::vector<Config> sections(std::string_view key) const;
 
-  /// The keys of this section, in the order given.
-  [[nodiscard]] std::vector<std::string> keys() const {
-    std::vector<std::string> names;
-    if (const auto* const given = node(); given != nullptr && given->is_object()) {
-      for (const auto& item : given->items()) names.push_back(item.key());
-    }
-    return names;
-  }
+  /// The keys of this section, in the order given. Listing the keys does not make them known.
+  [[nodiscard]] std::vector<std::string> keys() const;
 
-  /// The value under a key as it was given, secrets included; null if there is none.
-  [[nodiscard]] nlohmann::ordered_json json(std::string_view key) const {
-    const detail::ConfigTree* const given = child(key).node();
-    return given != nullptr ? *given : detail::ConfigTree{};
-  }
+  /// The value under a key as it was given, secrets included, or null if there is none.
+  [[nodiscard]] nlohmann::ordered_json json(std::string_view key) const;
 
-  /// Throws for the first key of this section that nothing has asked for, naming the nearest one that was.
-  void refuse_unknown_keys() const {
-    if (path_.empty()) {  // These are for configure(), which may come later.
-      document_->known_keys(path_).insert({"monitor", "callbacks", "trackers", "rules", "metadata"});
-    }
-    const std::vector<std::string> unknown = unknown_keys();
-    if (unknown.empty()) return;
-    const std::string nearest = detail::nearest_word(unknown.front(), document_->known_keys(path_));
-    refuse(unknown.front(), nearest.empty() ? "unknown key; this section takes none"
-                                            : fmt::format("unknown key; the nearest known key is \"{}\"", nearest));
-  }
+  /// Throws an InputError for the first key of this section that is not known, and names the nearest known key. At the
+  /// top level, the sections that configure() reads always count as known.
+  void refuse_unknown_keys() const;
 
-  /// Throws an InputError that names the file and the key.
-  [[noreturn]] void refuse(std::string_view key, std::string_view problem) const { child(key).refuse_here(problem); }
+  /// Throws an InputError with the file and the key in front of `problem`.
+  [[noreturn]] void refuse(std::string_view key, std::string_view problem) const;
 
-  /// Returns action(). An InputError from it comes out with the file and this section in front.
+  /// Returns action(). An InputError from the action is thrown again with the file and this section in front.
   template <class Action>
   auto checked(const Action& action) const {
     try {
@@ -138,60 +112,42 @@ class Config {
   }
 
  private:
-  Config(detail::ConfigTree tree, const std::filesystem::path& file, const std::vector<std::string>& overrides)
-      : document_(std::make_shared<detail::ConfigDocument>(std::move(tree), file)) {
-    for (const std::string& assignment : overrides) document_->set(assignment);
-  }
+  Config(nlohmann::ordered_json tree, const std::filesystem::path& file, const std::vector<std::string>& overrides);
 
-  [[nodiscard]] const detail::ConfigTree* node() const { return document_->find(path_); }
+  [[nodiscard]] const nlohmann::ordered_json* node() const;
+  [[nodiscard]] Config child(std::string_view key) const;
+  [[nodiscard]] std::vector<Config> items() const;
+  [[nodiscard]] std::vector<std::string> unknown_keys() const;
+  [[nodiscard]] std::optional<std::size_t> choice(std::string_view key, std::span<const std::string_view> names) const;
+  void expect_value(std::string_view key) const;
+  void expect_section() const;
+  [[noreturn]] void refuse_here(std::string_view problem) const;
+  [[noreturn]] void refuse_value(std::string_view expected) const;
 
-  [[nodiscard]] Config child(std::string_view key) const {
-    document_->known_keys(path_).emplace(key);
-    Config place = *this;
-    place.path_.emplace_back(key);
-    return place;
-  }
-
-  /// A value that is not in a list counts as a list of one.
-  [[nodiscard]] std::vector<Config> items() const {
-    const detail::ConfigTree* const given = node();
-    if (given == nullptr || given->is_null()) return {};
-    if (!given->is_array()) return {*this};
-    std::vector<Config> result;
-    result.reserve(given->size());
-    for (std::size_t i = 0; i < given->size(); ++i) result.push_back(child(std::to_string(i)));
-    return result;
-  }
-
-  [[nodiscard]] std::vector<std::string> unknown_keys() const {
-    std::vector<std::string> names = keys();
-    std::erase_if(names, [&](const std::string& key) { return document_->known_keys(path_).contains(key); });
-    return names;
-  }
-
-  void expect_section() const {
-    const detail::ConfigTree* const given = node();
-    if (given == nullptr || given->is_null() || given->is_object()) return;
-    if (detail::config_value<bool>(*given).value_or(false)) return;
-    refuse_here("expected keys with values, got " + detail::sort_of(*given));
-  }
-
-  [[noreturn]] void refuse_here(std::string_view problem) const {
-    const std::string key = path_.empty() ? "" : detail::printable_key(path_) + ": ";
-    detail::fail("Config", "{}{}{}", document_->source_of(path_), key, problem);
-  }
+  [[nodiscard]] bool as_flag() const;
+  [[nodiscard]] std::int64_t as_signed(std::int64_t least, std::int64_t most) const;
+  [[nodiscard]] std::uint64_t as_unsigned(std::uint64_t most) const;
+  [[nodiscard]] double as_real() const;
+  [[nodiscard]] std::string as_text(std::string_view expected) const;
+  [[nodiscard]] std::filesystem::path as_path() const;
 
   template <class T>
   void convert(T& value) const {
-    const detail::ConfigTree& given = *node();
-    std::optional<T> converted = detail::config_value<T>(given);
-    if (!converted) {
-      refuse_here(
-          fmt::format("expected {}, got {}", detail::expected_instead_of<T>(given), detail::shown_value(given)));
-    }
-    value = std::move(*converted);
-    if constexpr (std::same_as<T, std::filesystem::path>) {
-      value = detail::resolved_path(value, document_->folder_of(path_));
+    if constexpr (std::same_as<T, bool>) {
+      value = as_flag();
+    } else if constexpr (std::signed_integral<T>) {
+      value = static_cast<T>(as_signed(std::numeric_limits<T>::min(), std::numeric_limits<T>::max()));
+    } else if constexpr (std::unsigned_integral<T>) {
+      value = static_cast<T>(as_unsigned(std::numeric_limits<T>::max()));
+    } else if constexpr (std::floating_point<T>) {
+      value = static_cast<T>(as_real());
+    } else if constexpr (std::same_as<T, std::filesystem::path>) {
+      value = as_path();
+    } else {
+      static_assert(std::same_as<T, std::string>,
+                    "Config reads a bool, a number, a std::string, a std::filesystem::path, or a std::optional, "
+                    "std::vector or std::map of them. For an enum, use read_choice.");
+      value = as_text("text");
     }
   }
 
@@ -222,7 +178,11 @@ class Config {
   }
 
   std::shared_ptr<detail::ConfigDocument> document_;
-  detail::KeyPath path_;
+  std::vector<std::string> path_;  // The keys that lead here from the top.
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/config/config.ipp"
+#endif

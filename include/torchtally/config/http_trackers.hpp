@@ -1,47 +1,12 @@
 #pragma once
 
-// Lets a config name `mlflow` and `aim`, in the whole program, once any one file includes it. Needs libcurl. Linking
-// the CMake target torchtally::curl does both.
+// Lets a config name the trackers `mlflow` and `aim` in the whole program, once any one file includes this header. It
+// needs libcurl. Linking the CMake target torchtally::curl both includes the header and links libcurl.
 
-#include <memory>
-
-#include "torchtally/config/detail/recipes.hpp"
+#include "torchtally/config/config.hpp"
+#include "torchtally/core/run_setup.hpp"  // For programs written against 0.1.
 #include "torchtally/trackers/aim.hpp"
 #include "torchtally/trackers/mlflow.hpp"
 
-namespace torchtally::detail {
-
-inline std::shared_ptr<Tracker> mlflow_from(const Config& section) {
-  MlflowOptions options;
-  section.read("uri", options.uri);
-  section.read("experiment", options.experiment);
-  section.read("experiment_id", options.experiment_id);
-  section.read("run_name", options.run_name);
-  section.read("run_id", options.run_id);
-  section.read("username", options.username);
-  section.read("password", options.password);
-  section.read("token", options.token);
-  section.read("server_cert_path", options.server_cert_path);
-  section.read("client_cert_path", options.client_cert_path);
-  section.read("insecure_tls", options.insecure_tls);
-  section.read("timeout", options.timeout);
-  section.refuse_unknown_keys();
-  return std::make_shared<MlflowTracker>(options);
-}
-
-inline std::shared_ptr<Tracker> aim_from(const Config& section) {
-  AimOptions options;
-  section.read("uri", options.uri);
-  section.read("experiment", options.experiment);
-  section.read("run_name", options.run_name);
-  section.read("run_id", options.run_id);
-  section.read("server_cert_path", options.server_cert_path);
-  section.read("timeout", options.timeout);
-  section.refuse_unknown_keys();
-  return std::make_shared<AimTracker>(options);
-}
-
-inline const bool mlflow_is_registered = (mlflow_factory = &mlflow_from) != nullptr;
-inline const bool aim_is_registered = (aim_factory = &aim_from) != nullptr;
-
-}  // namespace torchtally::detail
+// An optional component is in neither compiled library.
+#include "torchtally/config/http_trackers.ipp"

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <concepts>
 #include <memory>
+#include <typeinfo>
+#include <utility>
 
 #include "torchtally/callbacks/cpu_memory.hpp"
 #include "torchtally/callbacks/early_stopping.hpp"
@@ -12,7 +15,8 @@
 #include "torchtally/callbacks/time_budget.hpp"
 #include "torchtally/callbacks/trace.hpp"
 #include "torchtally/callbacks/watchdog.hpp"
-#include "torchtally/config/detail/recipes.hpp"
+#include "torchtally/config/detail/components.hpp"
+#include "torchtally/config/detail/face/recipes.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/report/html_report.hpp"
 #include "torchtally/trackers/csv.hpp"
@@ -21,6 +25,22 @@
 
 // The library's own callbacks and trackers, by name. A section's keys are the fields of their options.
 namespace torchtally::detail {
+
+/// For a callback that a program may have given more than a config can say: it keeps all that the section leaves out.
+template <std::derived_from<Callback> T, class Read>
+Recipe adjusting_recipe(Read read) {
+  Recipe recipe = callback_recipe([](const Config& /*section*/) { return T{}; });
+  recipe.add = [read](const Config& section, PendingSetup& pending) {
+    const T* const present = pending.target->find_callback<T>();
+    auto made =
+        present != nullptr && typeid(*present) == typeid(T) ? std::make_shared<T>(*present) : std::make_shared<T>();
+    auto options = made->options();
+    read(section, options);
+    made->set_options(options);
+    add_unless_present(std::move(made), section, pending);
+  };
+  return recipe;
+}
 
 inline void read_mfu_options(const Config& section, MfuOptions& options) {
   if (!section.json("dtype").is_null()) section.read_choice("dtype", options.dtype.emplace(), precision_names);

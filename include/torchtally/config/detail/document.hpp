@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "torchtally/config/detail/components.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/json_text.hpp"
@@ -27,9 +28,6 @@ using KeyPath = std::vector<std::string>;
 
 inline constexpr std::size_t max_config_bytes = std::size_t{1} << 20U;
 inline constexpr JsonOptions config_limits{.max_depth = 32, .max_values = 100'000, .max_keys = 5'000, .lenient = true};
-
-/// Null until config/yaml.hpp sets it, so that no other header depends on yaml-cpp.
-inline ConfigTree (*yaml_parser)(std::string_view source, const std::string& text) = nullptr;
 
 /// What an unquoted word stands for. It becomes a number or a flag only where that prints as the same word again, so
 /// that a run named 007, 1.10 or no keeps its name. A key that wants a number or a flag takes one from text as well.
