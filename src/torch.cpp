@@ -3,6 +3,7 @@
 #include <torch/torch.h>
 
 #include "torchtally/torch/adamw.ipp"
+#include "torchtally/torch/allocation_failure.ipp"
 #include "torchtally/torch/decay_groups.ipp"
 #include "torchtally/torch/detail/face/tensor_scalar.ipp"
 #include "torchtally/torch/device.ipp"

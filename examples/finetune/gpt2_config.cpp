@@ -9,21 +9,19 @@
 #include <ranges>
 #include <string>
 #include <string_view>
-#include <torchtally/core/error.hpp>
-#include <torchtally/detail/support/json_text.hpp>
+#include <torchtally/formats/text_file.hpp>
 #include <utility>
 
-#include "torchtally/detail/face/fail.hpp"
+#include "input/text.hpp"
 
 namespace finetune {
 namespace {
 
-namespace detail = torchtally::detail;
-
 /// Each reader leaves its result alone where the file lacks the key.
 class Fields {
  public:
-  explicit Fields(std::filesystem::path file) : file_(std::move(file)), json_(detail::read_json("finetune", file_)) {
+  explicit Fields(std::filesystem::path file)
+      : file_(std::move(file)), json_(torchtally::TextFile{file_, "finetune"}.read_json()) {
     if (!json_.is_object()) refuse("the file", "a JSON object", json_);
   }
 
@@ -81,8 +79,7 @@ class Fields {
   }
 
   [[noreturn]] void refuse(std::string_view key, std::string_view expected, const nlohmann::json& got) const {
-    detail::fail("finetune", "{}: {} must be {}, got {}", detail::printable(file_.string()), key, expected,
-                 detail::excerpt(got.dump()));
+    fail("finetune", "{}: {} must be {}, got {}", printable(file_.string()), key, expected, excerpt(got.dump()));
   }
 
  private:

@@ -7,12 +7,12 @@
 #include <filesystem>
 #include <string>
 #include <system_error>
-#include <torchtally/detail/figures/summary_text.hpp>
 
 #include "input/options.hpp"
+#include "input/text.hpp"
+#include "torchtally/core/error.hpp"
+#include "torchtally/core/run.hpp"
 #include "train.hpp"
-
-#include "torchtally/detail/face/fail.hpp"
 
 namespace {
 
@@ -46,7 +46,7 @@ int main(int argc, char** argv) try {
     std::string text = fmt::format("\n{}\n", output);
     const auto page = options->training.output_dir / "report.html";
     if (std::error_code ignored; std::filesystem::exists(page, ignored))
-      text += fmt::format("\nReport: {}\n", tt::detail::printable(page.string()));
+      text += fmt::format("\nReport: {}\n", finetune::printable(page.string()));
     static_cast<void>(std::fputs(text.c_str(), stdout));
   }
   return output.status == tt::RunStatus::killed ? interrupted : success;

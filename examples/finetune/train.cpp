@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <torch/torch.h>
 
+#include <map>
 #include <memory>
 #include <optional>
 #include <random>
@@ -17,8 +18,7 @@
 #include "input/batches.hpp"
 #include "input/model_folder.hpp"
 #include "input/setup.hpp"
-
-#include "torchtally/detail/face/fail.hpp"
+#include "input/text.hpp"
 
 namespace finetune {
 namespace {
@@ -38,10 +38,15 @@ torch::Device choose_device(const Options& options) {
     return device;
   } catch (const c10::Error& error) {
     const std::string_view reason = error.what_without_backtrace();
-    options.config.refuse("device", fmt::format("expected auto, cpu or a device that this machine has, got \"{}\": {}",
-                                                tt::detail::excerpt(options.device),
-                                                tt::detail::printable(reason.substr(0, reason.find_first_of(".\n")))));
+    options.config.refuse(
+        "device", fmt::format("expected auto, cpu or a device that this machine has, got \"{}\": {}",
+                              excerpt(options.device), printable(reason.substr(0, reason.find_first_of(".\n")))));
   }
+}
+
+/// Loading into no tensors reads only the files' headers, so a broken file is refused before the data is read.
+void check_weights_files(const std::filesystem::path& folder) {
+  tt::load_safetensors(std::map<std::string, torch::Tensor>{}, folder, {.allow_unexpected = true});
 }
 
 /// Published files name the weights with or without "transformer.", and older ones also hold the attention masks.
@@ -86,6 +91,7 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
   const tt::ModelLoadTimer load;
   const tt::RunSetup setup = make_setup(options, load);
   check_folders(options);
+  if (!options.from_scratch) check_weights_files(options.model_name_or_path);
   const Gpt2Config config = read_gpt2_config(options.model_name_or_path / "config.json");
   const CompanionFiles companions{options.model_name_or_path};
   if (options.lora && options.lora->rank > config.n_embd) {
@@ -132,7 +138,7 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
   return output;
 } catch (...) {
   // The Trainer explains its own; this is for a model or data too large to load.
-  if (const auto cause = tt::detail::allocation_failure(std::current_exception())) {
+  if (const auto cause = tt::allocation_failure(std::current_exception())) {
     throw tt::OutOfMemoryError{"[finetune] out of memory outside training: " + *cause, 0, {}, {}, {}};
   }
   throw;

@@ -19,6 +19,7 @@
 #include "torchtally/core/run.hpp"
 #include "torchtally/core/schedule.hpp"
 #include "torchtally/data/length_batches.hpp"
+#include "torchtally/formats/text_file.hpp"
 #include "torchtally/report/html_report.hpp"
 #include "torchtally/system/heap.hpp"
 #include "torchtally/trackers/csv.hpp"

@@ -6,6 +6,7 @@
 
 #include "torchtally/core.hpp"
 #include "torchtally/torch/adamw.hpp"
+#include "torchtally/torch/allocation_failure.hpp"
 #include "torchtally/torch/checkpoints.hpp"
 #include "torchtally/torch/decay_groups.hpp"
 #include "torchtally/torch/device.hpp"

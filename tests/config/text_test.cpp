@@ -8,6 +8,7 @@
 #include "support/refusal.hpp"
 #include "torchtally/detail/support/json_text.hpp"
 #include "torchtally/detail/support/text_file.hpp"
+#include "torchtally/formats/text_file.hpp"
 
 namespace text_tests {
 namespace {
@@ -31,7 +32,8 @@ std::vector<std::string> lines(std::string_view bytes, std::size_t max_line_byte
   const auto keep = [&](std::string_view line, std::int64_t number) {
     result.push_back(fmt::format("{}:{}", number, line));
   };
-  detail::for_each_line("test", folder / "a.txt", keep, max_line_bytes);
+  detail::TextReader reader{"test", folder / "a.txt"};
+  detail::for_each_line(reader, keep, max_line_bytes);
   return result;
 }
 
@@ -84,6 +86,68 @@ TEST_CASE("What is not text is refused by name") {
   const support::TempDir folder;
   check_refused([&] { detail::read_text("test", folder / "gone"); }, {"gone: no such file"});
   check_refused([&] { detail::read_text("test", folder.path()); }, {"got a folder"});
+}
+
+TEST_CASE("A damaged file is refused at the line of its first broken character") {
+  for (const std::string unused : {"\x81", "\x8D", "\x8F", "\x90", "\x9D"}) {
+    check_refused([&] { decoded("caf\xE9\n" + unused); }, {"a.txt:2", "expected Windows-1252 text"});
+    check_refused([&] { decoded("a\n" + unused); }, {"a.txt:2", "expected UTF-8 text"});
+  }
+  check_refused([] { decoded("\xEF\xBB\xBF\xE9 x"); }, {"a.txt:1", "expected UTF-8 text"});
+  check_refused([] { decoded("é\xF4\x90\x80\x80"); }, {"broken character", "0xF4"});
+  check_refused([] { decoded("é\n\xE2\x82"); }, {"a.txt:2", "0xE2"});
+  check_refused([] { decoded("\xFF\xFE\n\0\x00\xD8x\0"sv); }, {"a.txt:2", "UTF-16"});
+  check_refused([] { decoded("\xFF\xFE\0\0\0\0\x11\0"sv); }, {"a.txt:1", "UTF-32"});
+}
+
+TEST_CASE("The first character beyond ASCII decides the encoding, however late it comes") {
+  for (std::size_t size = 131'068; size < 131'074; ++size) {
+    const std::string start(size, 'x');
+    CHECK((decoded(start + "\xE9 \x80") == start + "é €"));
+    CHECK((decoded(start + "€ \uFEFF") == start + "€ \uFEFF"));
+    check_refused([&] { decoded("é" + start + "\xE9 x"); }, {"expected UTF-8 text"});
+  }
+}
+
+TEST_CASE("A file of the library's own is read as UTF-8 alone") {
+  const support::TempDir folder;
+  const auto stored = [&](std::string_view bytes) {
+    support::write_file(folder / "a.json", bytes);
+    return detail::read_json("test", folder / "a.json");
+  };
+  CHECK(stored("\xEF\xBB\xBF\"é\"\r\n") == "é");
+  check_refused([&] { stored("\"caf\xE9\""); }, {"a.json:1", "UTF-8"});
+  check_refused([&] { stored(support::as_powershell_writes("{}")); }, {"a.json:1", "expected JSON"});
+}
+
+TEST_CASE("The first character of UTF-8 has its code and its length") {
+  const auto first = [](std::string_view text) {
+    const detail::Character character = detail::decode_utf8(text);
+    return fmt::format("{:X}/{}", static_cast<std::uint32_t>(character.code), character.bytes);
+  };
+  CHECK(first("ab") == "61/1");
+  CHECK(first("éab") == "E9/2");
+  CHECK(first("𝄞a") == "1D11E/4");
+  for (const auto* broken : {"\x80", "\xC3", "\xC3x", "\xC0\xAF", "\xED\xA0\x80", "\xFF"})
+    CHECK(first(broken) == "0/0");
+}
+
+TEST_CASE("A TextFile gives its text, its JSON value, or a value for each line") {
+  using torchtally::TextFile;
+  const support::TempDir folder;
+  const auto path = folder / "a.jsonl";
+  support::write_file(path, support::as_powershell_writes("// A note\n[1, 2,]\n"));
+  std::string text;
+  for (TextFile file{path}; file.read_some(text);) CHECK_FALSE(text.empty());
+  CHECK(text == "// A note\n[1, 2,]\n");
+  CHECK(TextFile{path}.read_json() == json{1, 2});
+
+  support::write_file(path, "1\n\n # A note\n[2]\n{oops\n");
+  std::string seen;
+  const auto keep = [&](const json& value, std::int64_t line) { seen += fmt::format("{}:{} ", line, value.dump()); };
+  check_refused([&] { TextFile{path, "Rows"}.for_each_json_line(keep); }, {"[Rows]", "a.jsonl:5:2"});
+  CHECK(seen == "1:1 4:[2] ");
+  check_refused([&] { const TextFile file{folder / "gone"}; }, {"[TextFile]", "no such file"});
 }
 
 TEST_CASE("Lines keep their numbers") {

@@ -148,6 +148,8 @@ TEST_CASE_METHOD(Finetune, "finetune refuses bad weights") {
   check_refused({}, {"model.safetensors", "cut off", "expected 118272 bytes"});
   support::write_file(dir / "model/model.safetensors", "version https://git-lfs.github.com/spec/v1\nsize 120824\n");
   check_refused({}, {"model.safetensors", "Git LFS pointer"});
+  fs::remove(dir / "train.jsonl");  // The weights' headers are checked before the data is read.
+  check_refused({}, {"model.safetensors", "Git LFS pointer"});
 }
 
 TEST_CASE_METHOD(Finetune, "finetune names each field of config.json that it cannot honour") {

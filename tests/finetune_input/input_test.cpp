@@ -109,6 +109,8 @@ TEST_CASE("A bad row is refused with its file, its line, what was expected and w
   check_refused(second_row(R"({"input_ids":[1,200]})"), {"a.jsonl:3", "input_ids[1]", "0 to 199", "got 200"});
   check_refused(second_row(R"({"input_ids":[-100]})"), {"a.jsonl:3", "got -100"});
   check_refused(second_row(R"({"input_ids":[1.5]})"), {"a.jsonl:3", "got 1.5"});
+  check_refused(second_row(R"({"input_ids":["1x"]})"), {"got \"1x\""});
+  check_refused(second_row(R"({"input_ids":[NaN]})"), {"got \"NaN\""});
   check_refused(second_row(R"({"input_ids":[4294967297]})"), {"got 4294967297"});
   check_refused(second_row(R"({"input_ids":[1],"labels":[-1]})"), {"labels[0]", "-100 or", "got -1"});
   check_refused(second_row(R"({"input_ids":[1,2,3,4,5]})"), {"a.jsonl:3", "at most 4", "got 5"});

@@ -90,14 +90,7 @@ inline bool lenient_json(std::string_view input) {
 }
 
 inline std::string as_utf16(std::string_view utf8) {
-  std::string bytes = "\xFF\xFE";
-  while (!utf8.empty()) {
-    const auto [code, size] = detail::decode_utf8(utf8);
-    if (code > 0xFFFF) bytes += bytes_of(static_cast<char16_t>(0xD7C0 + (code >> 10U)));
-    bytes += bytes_of(static_cast<char16_t>(code > 0xFFFF ? 0xDC00 + (code & 0x3FFU) : code));
-    utf8.remove_prefix(size);
-  }
-  return bytes;
+  return "\xFF\xFE" + detail::convert_text(utf8, "UTF-8", "UTF-16LE").text;
 }
 
 inline bool text_file(std::string_view input) {
@@ -108,7 +101,8 @@ inline bool text_file(std::string_view input) {
   require(detail::is_utf8(*text) && text->find('\r') == std::string::npos && text->find('\0') == std::string::npos);
 
   std::string lines;
-  detail::for_each_line("fuzz", path, [&](std::string_view line, std::int64_t) { lines.append(line) += '\n'; });
+  detail::TextReader reader{"fuzz", path};
+  detail::for_each_line(reader, [&](std::string_view line, std::int64_t) { lines.append(line) += '\n'; });
   require(lines == (text->empty() || text->ends_with('\n') ? *text : *text + '\n'));
 
   support::write_file(path, as_utf16(*text));

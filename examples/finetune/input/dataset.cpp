@@ -4,27 +4,47 @@
 #include <nlohmann/json.hpp>
 
 #include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <limits>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 
-#include "torchtally/core/error.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/support/json_text.hpp"
-#include "torchtally/detail/support/text_file.hpp"
-#include "torchtally/detail/support/words.hpp"
+#include "input/text.hpp"
+#include "torchtally/formats/text_file.hpp"
 
 namespace finetune {
 namespace {
 
-namespace detail = torchtally::detail;
 namespace fs = std::filesystem;
 using nlohmann::json;
+using torchtally::TextFile;
 
 constexpr std::string_view component = "Dataset";
 
-std::string shown(const json& value) {
-  return detail::excerpt(value.dump(-1, ' ', false, json::error_handler_t::replace));
+std::string shown(const json& value) { return excerpt(value.dump(-1, ' ', false, json::error_handler_t::replace)); }
+
+/// Takes "18", "+18", "1_000" and "1.8e1".
+std::optional<double> number_in(std::string_view text) {
+  std::string digits{without_blanks(text)};
+  if (digits.starts_with('_') || digits.ends_with('_') || digits.starts_with("+-")) return std::nullopt;
+  std::erase(digits, '_');
+  if (digits.starts_with('+')) digits.erase(0, 1);
+  double number = 0;
+  const char* const end = digits.data() + digits.size();
+  const auto [stop, error] = std::from_chars(digits.data(), end, number);
+  return error == std::errc{} && stop == end ? std::optional{number} : std::nullopt;
+}
+
+/// Takes 18, 18.0 and "18", but nothing that would be rounded or wrapped.
+std::optional<std::int32_t> whole_number(const json& value) {
+  std::optional<double> number;
+  if (value.is_number()) number = value.get<double>();
+  if (value.is_string()) number = number_in(value.get_ref<const std::string&>());
+  const bool fits = number && std::abs(*number) <= std::numeric_limits<std::int32_t>::max();
+  return fits && *number == std::trunc(*number) ? std::optional{static_cast<std::int32_t>(*number)} : std::nullopt;
 }
 
 /// Checks one JSON row. `place` opens its errors.
@@ -56,7 +76,7 @@ class RowReader {
  private:
   template <class... Args>
   [[noreturn]] void refuse(fmt::format_string<Args...> problem, Args&&... args) const {
-    detail::fail(component, "{}: {}", place_, fmt::format(problem, std::forward<Args>(args)...));
+    fail(component, "{}: {}", place_, fmt::format(problem, std::forward<Args>(args)...));
   }
 
   /// Null where the row does not have it.
@@ -77,7 +97,7 @@ class RowReader {
 
   [[nodiscard]] std::int32_t token(const json& values, std::string_view key, std::size_t index) const {
     const bool is_label = key == "labels";
-    const auto id = detail::whole_from<std::int32_t>(values[index]);
+    const auto id = whole_number(values[index]);
     if (id && ((*id >= 0 && *id < limits_.vocab_size) || (is_label && *id == ignored_label))) return *id;
     refuse("{}[{}]: expected {}a token id from 0 to {} (the vocabulary has {}), got {}", key, index,
            is_label ? "-100 or " : "", limits_.vocab_size - 1, limits_.vocab_size, shown(values[index]));
@@ -91,7 +111,7 @@ class RowReader {
     std::size_t end = 0;
     for (std::size_t i = 0; i < length; ++i) {
       const json& value = (*mask)[i];
-      const int bit = value.is_boolean() ? int{value.get<bool>()} : detail::whole_from<int>(value).value_or(-1);
+      const int bit = value.is_boolean() ? int{value.get<bool>()} : whole_number(value).value_or(-1);
       if (bit != 0 && bit != 1) refuse("attention_mask[{}]: expected 0 or 1, got {}", i, shown(value));
       if (bit == 0) continue;
       if (end == 0) begin = end = i;
@@ -107,32 +127,30 @@ class RowReader {
 };
 
 Dataset read_json_lines(const fs::path& file, const DataLimits& limits) {
-  const std::string name = detail::printable(file.string());
+  const std::string name = printable(file.string());
   Dataset dataset;
-  detail::for_each_line(component, file, [&](std::string_view line, std::int64_t number) {
-    const std::string_view content = detail::without_blanks(line);
-    if (content.empty() || content.starts_with('#') || content.starts_with("//")) return;
-    const json row = detail::parse_json(component, name, line, {.lenient = true, .first_line = number});
+  TextFile{file, component}.for_each_json_line([&](const json& row, std::int64_t number) {
     RowReader{row, fmt::format("{}:{}", name, number), limits}.add_to(dataset);
   });
   return dataset;
 }
 
 Dataset read_json_list(const fs::path& file, const DataLimits& limits) {
-  const std::string name = detail::printable(file.string());
+  const std::string name = printable(file.string());
   Dataset dataset;
-  for (const json& row : detail::read_json(component, file)) {
+  for (const json& row : TextFile{file, component}.read_json()) {
     RowReader{row, fmt::format("{}: row {}", name, dataset.size() + 1), limits}.add_to(dataset);
   }
   return dataset;
 }
 
 Dataset read_plain_text(const fs::path& file, const DataLimits& limits) {
-  detail::TextReader reader{component, file};
+  const std::string name = printable(file.string());
+  TextFile reader{file, component};
   const std::int64_t length = limits.block_size.value_or(limits.positions);
   if (length < 2 || length > limits.positions) {
-    detail::fail(component, "{}: expected a block_size from 2 to {}, the model's positions, got {}", reader.name(),
-                 limits.positions, length);
+    fail(component, "{}: expected a block_size from 2 to {}, the model's positions, got {}", name, limits.positions,
+         length);
   }
 
   Dataset dataset;
@@ -140,9 +158,8 @@ Dataset read_plain_text(const fs::path& file, const DataLimits& limits) {
   std::int64_t line = 1;
   const auto add = [&](unsigned char byte) {
     if (std::cmp_greater_equal(byte, limits.vocab_size)) {
-      detail::fail(component,
-                   "{}:{}: plain text is read as bytes; expected one below {}, the vocabulary's size, got {}",
-                   reader.name(), line, limits.vocab_size, byte);
+      fail(component, "{}:{}: plain text is read as bytes; expected one below {}, the vocabulary's size, got {}", name,
+           line, limits.vocab_size, byte);
     }
     if (byte == '\n') ++line;
     row.push_back(byte);
@@ -166,19 +183,19 @@ Dataset read_plain_text(const fs::path& file, const DataLimits& limits) {
 
 /// Goes by the name, and then by the first characters, so that rows in a train.jsonl.txt are not learnt as prose.
 Dataset read_any(const fs::path& file, const DataLimits& limits) {
-  const std::string extension = detail::in_lower_case(file.extension().string());
+  const std::string extension = in_lower_case(file.extension().string());
   if (extension == ".csv" || extension == ".tsv") {
-    detail::fail(component, "{}: expected JSONL or plain text, got a table", detail::printable(file.string()));
+    fail(component, "{}: expected JSONL or plain text, got a table", printable(file.string()));
   }
   // A pipe cannot be looked at first and read afterwards.
   if (std::error_code ignored; !fs::is_regular_file(file, ignored)) {
     return extension == ".txt" ? read_plain_text(file, limits) : read_json_lines(file, limits);
   }
   std::string text;
-  detail::TextReader{component, file}.read_some(text);
-  const std::string_view head = detail::without_blanks(text);
+  TextFile{file, component}.read_some(text);
+  const std::string_view head = without_blanks(text);
   const bool named_json = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
-  const bool is_list = head.starts_with('[') && detail::without_blanks(head.substr(1)).find_first_of("{]") == 0;
+  const bool is_list = head.starts_with('[') && without_blanks(head.substr(1)).find_first_of("{]") == 0;
   const bool has_rows = (is_list || head.starts_with('{')) && head.find("\"input_ids\"") != std::string_view::npos;
   if (!named_json && !has_rows) return read_plain_text(file, limits);
   return is_list ? read_json_list(file, limits) : read_json_lines(file, limits);
@@ -202,8 +219,7 @@ Row Dataset::operator[](std::size_t index) const {
 Dataset read_dataset(const fs::path& file, const DataLimits& limits) {
   Dataset dataset = read_any(file, limits);
   if (dataset.size() == 0) {
-    detail::fail(component, "{}: the data set is empty: expected at least 1 row, got 0",
-                 detail::printable(file.string()));
+    fail(component, "{}: the data set is empty: expected at least 1 row, got 0", printable(file.string()));
   }
   return dataset;
 }

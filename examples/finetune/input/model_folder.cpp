@@ -1,21 +1,21 @@
 #include "input/model_folder.hpp"
 
+#include <fmt/format.h>
+
 #include <array>
+#include <cerrno>
+#include <fstream>
 #include <nlohmann/json.hpp>
 #include <string_view>
 #include <system_error>
 
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/folder/names.hpp"
-#include "torchtally/detail/folder/output_folder.hpp"
-#include "torchtally/detail/formats/safetensors_reader.hpp"
-#include "torchtally/detail/support/file.hpp"
-#include "torchtally/detail/support/json_text.hpp"
+#include "input/text.hpp"
+#include "torchtally/core/run.hpp"
+#include "torchtally/formats/text_file.hpp"
 
 namespace finetune {
 namespace {
 
-namespace detail = torchtally::detail;
 namespace fs = std::filesystem;
 
 constexpr auto copied_files = std::to_array<const char*>(
@@ -32,40 +32,68 @@ bool holds_part_of(const fs::path& target, const fs::path& source) {
   return false;
 }
 
+std::error_code last_error() { return {errno, std::generic_category()}; }
+
+[[noreturn]] void fail_on_file(std::string_view action, const fs::path& path, std::error_code error) {
+  throw torchtally::IoError{
+      fmt::format("[torchtally] cannot {} '{}': {}", action, printable(path.string()), error.message())};
+}
+
+std::string read_file(const fs::path& path) {
+  std::ifstream file{path, std::ios::binary | std::ios::ate};
+  std::string content(file ? static_cast<std::size_t>(file.tellg()) : 0, '\0');
+  if (file.seekg(0).read(content.data(), std::ssize(content))) return content;
+  const std::string reason = last_error().message();
+  throw torchtally::IoError{
+      fmt::format("[file] cannot {} {}: {}", file.is_open() ? "read" : "open", printable(path.string()), reason)};
+}
+
+/// Writes a draft and renames it, so that a crash leaves the old file or the new.
+void replace_file(const fs::path& path, std::string_view content) {
+  const fs::path draft = fs::path{path} += ".tmp";
+  std::ofstream file{draft, std::ios::binary};
+  if (!file) fail_on_file("create", draft, last_error());
+  file << content;
+  file.close();
+  std::error_code error = last_error();
+  if (file) fs::rename(draft, path, error);
+  if (file && !error) return;
+  std::error_code ignored;
+  fs::remove(draft, ignored);
+  if (!file) fail_on_file("write", draft, error);
+  fail_on_file("replace", path, error);
+}
+
 }  // namespace
 
 void check_folders(const Options& options) {
   const fs::path& source = options.model_name_or_path;
   const fs::path target = output_model_dir(options);
-  const std::string shown = detail::printable(target.string());
+  const std::string shown = printable(target.string());
   std::error_code ignored;
   if (!fs::is_directory(source, ignored)) {
     options.config.refuse(
         "model_name_or_path",
-        fmt::format("expected a folder with a GPT-2's config.json, but '{}' is {}", detail::printable(source.string()),
+        fmt::format("expected a folder with a GPT-2's config.json, but '{}' is {}", printable(source.string()),
                     fs::exists(source, ignored) ? "a file" : "not there; finetune downloads nothing"));
   }
   if (holds_part_of(target, source)) {
-    detail::fail("finetune", "'{}' is the input model, which the result would replace; choose another output_dir",
-                 shown);
+    fail("finetune", "'{}' is the input model, which the result would replace; choose another output_dir", shown);
   }
   torchtally::check_output_dir(options.training);
   if (fs::exists(fs::symlink_status(target, ignored))) {
-    if (!fs::is_directory(target, ignored))
-      detail::fail("finetune", "the model goes to '{}', which is no folder", shown);
+    if (!fs::is_directory(target, ignored)) fail("finetune", "the model goes to '{}', which is no folder", shown);
     // A run that resumes here may have been killed while it saved its model, or after.
-    const bool resumes_here = options.training.resume_from_checkpoint &&
-                              fs::exists(options.training.output_dir / detail::metrics_file_name, ignored);
+    const bool resumes_here =
+        options.training.resume_from_checkpoint && fs::exists(options.training.output_dir / "metrics.jsonl", ignored);
     if (!options.training.overwrite_output_dir && !resumes_here && !fs::is_empty(target, ignored)) {
-      detail::fail("finetune", "'{}' holds another run's model; choose another output_dir, or set overwrite_output_dir",
-                   shown);
+      fail("finetune", "'{}' holds another run's model; choose another output_dir, or set overwrite_output_dir", shown);
     }
   }
-  if (!options.from_scratch) const detail::safetensors::Reader headers{source};
 }
 
 CompanionFiles::CompanionFiles(const fs::path& model_dir) {
-  auto config = detail::read_json("finetune", model_dir / "config.json");
+  auto config = torchtally::TextFile{model_dir / "config.json", "finetune"}.read_json();
   config["model_type"] = "gpt2";
   config["architectures"] = {"GPT2LMHeadModel"};
   // transformers would round the trained weights to the type that the input had.
@@ -75,19 +103,16 @@ CompanionFiles::CompanionFiles(const fs::path& model_dir) {
 
   for (const char* name : copied_files) {
     if (std::error_code ignored; !fs::is_regular_file(model_dir / name, ignored)) continue;
-    const auto file = detail::File::open(model_dir / name);
-    content_[name] = file.read_text(0, file.size());
+    content_[name] = read_file(model_dir / name);
   }
 }
 
 void CompanionFiles::write(const fs::path& model_dir) const {
-  for (const auto& item : content_) {
-    detail::replace_file(model_dir / item.first, [&](detail::File& file) { file.write(item.second); });
-  }
+  for (const auto& [name, content] : content_) replace_file(model_dir / name, content);
   for (const char* name : copied_files) {
     std::error_code error;
     if (!content_.contains(name)) fs::remove(model_dir / name, error);
-    if (error) detail::fail_on_file("remove", model_dir / name, error);
+    if (error) fail_on_file("remove", model_dir / name, error);
   }
 }
 

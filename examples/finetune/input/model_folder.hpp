@@ -11,8 +11,7 @@ namespace finetune {
 /// Where the trained model goes.
 inline std::filesystem::path output_model_dir(const Options& options) { return options.training.output_dir / "model"; }
 
-/// Refuses a model that is no folder or whose weights files are broken, and an output folder that is taken or that
-/// holds the input model. Reads no weights.
+/// Refuses a model that is no folder, and an output folder that is taken or that holds the input model.
 void check_folders(const Options& options);
 
 /// What goes beside the weights for transformers to load them: config.json and the tokenizer's files. They are read

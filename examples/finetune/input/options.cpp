@@ -7,9 +7,8 @@
 #include <string_view>
 #include <vector>
 
+#include "input/text.hpp"
 #include "torchtally/config/arguments.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/support/arguments.hpp"
 
 namespace finetune {
 namespace {
@@ -52,7 +51,7 @@ Options read_options(const tt::Config& config) {
   config.read("adam_epsilon", options.adam_epsilon);
   config.read("ddp_timeout", options.ddp_timeout);
   config.read("device", options.device);
-  options.device = tt::detail::in_lower_case(tt::detail::without_blanks(options.device));
+  options.device = in_lower_case(without_blanks(options.device));
   if (options.device.empty()) options.device = "auto";
   config.refuse_unknown_keys();
   return options;
@@ -89,7 +88,8 @@ void check_required(const Options& options) {
   if (options.model_name_or_path.empty()) config.refuse("model_name_or_path", "the folder of a GPT-2 is required");
   if (options.train_file.empty()) config.refuse("train_file", "a JSONL or text file is required");
   if (options.training.output_dir.empty()) config.refuse("output_dir", "a folder is required, here or as --output-dir");
-  const bool evaluates = tt::detail::evaluation_strategy(options.training) != tt::IntervalStrategy::no;
+  const auto& strategy = options.training.eval_strategy;
+  const bool evaluates = strategy ? *strategy != tt::IntervalStrategy::no : options.training.eval_steps.has_value();
   if (evaluates && options.validation_file.empty()) {
     config.refuse("validation_file", "a file is required, because eval_strategy or eval_steps asks for evaluation");
   }
@@ -115,7 +115,7 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
     fmt::print("{}", app.help());
     return std::nullopt;
   } catch (const CLI::ParseError& error) {
-    tt::detail::fail("finetune", "{}; see --help", tt::detail::printable(error.what()));
+    fail("finetune", "{}; see --help", printable(error.what()));
   }
 
   Options options = read_options(tt::Config::load(config_file, overrides));

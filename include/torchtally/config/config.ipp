@@ -16,7 +16,8 @@ namespace torchtally {
 
 TORCHTALLY_INLINE Config::Config() : Config(detail::ConfigTree{}, {}, {}) {}
 
-TORCHTALLY_INLINE Config::Config(nlohmann::ordered_json tree, const std::filesystem::path& file, const std::vector<std::string>& overrides)
+TORCHTALLY_INLINE Config::Config(nlohmann::ordered_json tree, const std::filesystem::path& file,
+                                 const std::vector<std::string>& overrides)
     : document_(std::make_shared<detail::ConfigDocument>(std::move(tree), file)) {
   for (const std::string& assignment : overrides) document_->set(assignment);
 }
@@ -67,7 +68,9 @@ TORCHTALLY_INLINE void Config::refuse_unknown_keys() const {
                                           : fmt::format("unknown key; the nearest known key is \"{}\"", nearest));
 }
 
-TORCHTALLY_INLINE void Config::refuse(std::string_view key, std::string_view problem) const { child(key).refuse_here(problem); }
+TORCHTALLY_INLINE void Config::refuse(std::string_view key, std::string_view problem) const {
+  child(key).refuse_here(problem);
+}
 
 TORCHTALLY_INLINE const nlohmann::ordered_json* Config::node() const { return document_->find(path_); }
 
@@ -94,7 +97,8 @@ TORCHTALLY_INLINE std::vector<std::string> Config::unknown_keys() const {
   return names;
 }
 
-TORCHTALLY_INLINE std::optional<std::size_t> Config::choice(std::string_view key, std::span<const std::string_view> names) const {
+TORCHTALLY_INLINE std::optional<std::size_t> Config::choice(std::string_view key,
+                                                            std::span<const std::string_view> names) const {
   const Config place = child(key);
   if (place.node() == nullptr) return std::nullopt;
   const std::string word = detail::in_lower_case(detail::without_blanks(detail::text_from(*place.node()).value_or("")));
@@ -135,7 +139,8 @@ TORCHTALLY_INLINE bool Config::as_flag() const {
 
 TORCHTALLY_INLINE std::int64_t Config::as_signed(std::int64_t least, std::int64_t most) const {
   const auto whole = detail::whole_from<std::int64_t>(*node());
-  if (!whole || *whole < least || *whole > most) refuse_value(detail::expected_whole(*node(), least, static_cast<std::uint64_t>(most)));
+  if (!whole || *whole < least || *whole > most)
+    refuse_value(detail::expected_whole(*node(), least, static_cast<std::uint64_t>(most)));
   return *whole;
 }
 

@@ -64,7 +64,8 @@ inline void add_metadata(const Config& config, PendingSetup& pending) {
 
 }  // namespace detail
 
-TORCHTALLY_INLINE Registry::Registry() : callbacks_(detail::built_in_callbacks()), trackers_(detail::built_in_trackers()) {}
+TORCHTALLY_INLINE Registry::Registry()
+    : callbacks_(detail::built_in_callbacks()), trackers_(detail::built_in_trackers()) {}
 
 TORCHTALLY_INLINE void configure(RunSetup& setup, const Config& config, const Registry& registry) {
   config.refuse_unknown_keys();

@@ -60,33 +60,19 @@ inline Record parse_record(std::string_view component, const std::string& file, 
   return record;
 }
 
-/// False for a file that another program has saved: with a byte-order mark, in UTF-16 or UTF-32, or with CR for LF.
-inline bool begins_as_a_run_writes(std::ifstream& file) {
-  std::string head(std::size_t{1} << 16U, '\0');
-  file.read(head.data(), std::ssize(head));
-  head.resize(static_cast<std::size_t>(file.gcount()));
-  file.clear();
-  file.seekg(0);
-  return head.starts_with('{') && head.find('\0') != 1 && head.find("\r{") == std::string::npos;
-}
-
 /// Calls visit(line, number) for each line of a metrics.jsonl that is not blank, counted from 1. A last line that was
 /// cut off is left out, and then the result is true.
 template <class Visitor>
 bool for_each_metrics_line(std::string_view component, const std::filesystem::path& path, const Visitor& visit) {
-  const auto take = [&](std::string_view line, std::int64_t number) {
-    if (line.find_first_not_of(" \t\r") != std::string_view::npos) visit(line, number);
-  };
-  std::ifstream file{path, std::ios::binary};
-  // The reader of users' text takes a file that was saved again, but would refuse one cut off inside a character.
-  if (!begins_as_a_run_writes(file)) {
-    for_each_line(component, path, take);
-    return false;
-  }
+  std::ifstream file = open_to_read(component, path);
+  const bool begins_with_record = file.peek() == '{';
   std::string line;
   for (std::int64_t number = 1; std::getline(file, line); ++number) {
-    if (file.eof() && !nlohmann::json::accept(line)) return true;
-    take(line, number);
+    if (line.starts_with(encodings::utf8.mark)) line.erase(0, encodings::utf8.mark.size());
+    // Records with only a CR between them are no torn line, and must not be dropped as one.
+    const bool may_be_torn = file.eof() && begins_with_record && line.find("\r{") == std::string::npos;
+    if (may_be_torn && !nlohmann::json::accept(line)) return true;
+    if (line.find_first_not_of(" \t\r") != std::string::npos) visit(std::string_view{line}, number);
   }
   if (file.bad()) fail<IoError>(component, "{}: cannot read it", printable(path.string()));
   return false;

@@ -5,17 +5,14 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cerrno>
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
-#include <system_error>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -24,6 +21,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/json_text.hpp"
+#include "torchtally/detail/support/text_file.hpp"
 
 namespace torchtally::detail {
 
@@ -142,27 +140,6 @@ class Stored {
   const Json* json_;
   std::string place_;
 };
-
-/// The bytes of a file or a pipe. A file that is missing or has more than `most_bytes` is an InputError, and a failure
-/// to read is an IoError.
-inline std::string read_stored_text(std::string_view component, const std::filesystem::path& path,
-                                    std::size_t most_bytes = std::size_t{2} << 30U) {
-  const std::string name = printable(path.string());
-  std::error_code ignored;
-  const std::filesystem::file_type type = std::filesystem::status(path, ignored).type();
-  if (type == std::filesystem::file_type::not_found) fail(component, "{}: no such file", name);
-  if (type == std::filesystem::file_type::directory) fail(component, "{}: expected a file, got a folder", name);
-  std::ifstream file{path, std::ios::binary};
-  if (!file) fail<IoError>(component, "{}: cannot open it: {}", name, std::generic_category().message(errno));
-  std::string text;
-  for (std::string piece(std::size_t{1} << 16U, '\0'); file;) {
-    file.read(piece.data(), std::ssize(piece));
-    if (file.bad()) fail<IoError>(component, "{}: cannot read it: {}", name, std::generic_category().message(errno));
-    text.append(piece, 0, static_cast<std::size_t>(file.gcount()));
-    if (text.size() > most_bytes) fail(component, "{}: larger than the limit of {} bytes", name, most_bytes);
-  }
-  return text;
-}
 
 /// One of the small files that only a run writes. A file that is not JSON, or nests too deep to be copied safely, is a
 /// DamagedField. Unlike parse_json(), this takes a repeated key, as dump() can mend two broken keys into the same text.

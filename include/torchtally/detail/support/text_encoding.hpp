@@ -1,141 +1,92 @@
 #pragma once
 
+#include <algorithm>
 #include <array>
+#include <bit>
 #include <cstddef>
-#include <cstdint>
+#include <cstring>
 #include <string>
 #include <string_view>
 
+#include "torchtally/detail/support/os/iconv.hpp"
+
 namespace torchtally::detail {
 
-enum class Encoding : std::uint8_t { utf8, utf16le, utf16be, utf32le, utf32be, windows1252 };
+struct Encoding {
+  const char* iconv_name;
+  /// For messages.
+  std::string_view name;
+  /// Its byte-order mark.
+  std::string_view mark;
 
-constexpr std::string_view encoding_name(Encoding encoding) {
-  constexpr std::array<std::string_view, 6> names{"UTF-8", "UTF-16", "UTF-16", "UTF-32", "UTF-32", "Windows-1252"};
-  return names.at(static_cast<std::size_t>(encoding));
-}
-
-struct DetectedEncoding {
-  Encoding encoding = Encoding::utf8;
-  /// The length of the byte-order mark, if there is one.
-  std::size_t mark_bytes = 0;
+  bool operator==(const Encoding& other) const { return mark == other.mark; }
 };
 
-/// Goes by the byte-order mark, or else by where in the first bytes the zeros stand: UTF-8 text has none.
-inline DetectedEncoding detect_encoding(std::string_view head) {
-  using namespace std::string_view_literals;
-  if (head.starts_with("\xEF\xBB\xBF"sv)) return {Encoding::utf8, 3};
-  if (head.starts_with("\xFF\xFE\0\0"sv)) return {Encoding::utf32le, 4};
-  if (head.starts_with("\0\0\xFE\xFF"sv)) return {Encoding::utf32be, 4};
-  if (head.starts_with("\xFF\xFE"sv)) return {Encoding::utf16le, 2};
-  if (head.starts_with("\xFE\xFF"sv)) return {Encoding::utf16be, 2};
+namespace encodings {
+inline constexpr Encoding utf8{"UTF-8", "UTF-8", "\xEF\xBB\xBF"};
+inline constexpr Encoding utf16le{"UTF-16LE", "UTF-16", "\xFF\xFE"};
+inline constexpr Encoding utf16be{"UTF-16BE", "UTF-16", "\xFE\xFF"};
+inline constexpr Encoding utf32le{"UTF-32LE", "UTF-32", {"\xFF\xFE\0\0", 4}};
+inline constexpr Encoding utf32be{"UTF-32BE", "UTF-32", {"\0\0\xFE\xFF", 4}};
+inline constexpr Encoding windows1252{"CP1252", "Windows-1252", ""};
+/// The encoding of a char32_t.
+inline constexpr Encoding utf32 = std::endian::native == std::endian::little ? utf32le : utf32be;
+}  // namespace encodings
 
+/// Goes by the byte-order mark, or else by where in the first bytes the zeros stand: UTF-8 text has none.
+inline Encoding detect_encoding(std::string_view head) {
+  using namespace encodings;
+  for (const Encoding& encoding : {utf8, utf32le, utf32be, utf16le, utf16be}) {
+    if (head.starts_with(encoding.mark)) return encoding;
+  }
   head = head.substr(0, 4096);
   std::array<std::size_t, 4> zeros{};
   for (std::size_t i = 0; i < head.size(); ++i) zeros.at(i % 4) += head[i] == '\0' ? 1U : 0U;
   const std::size_t quads = head.size() / 4;
-  if (quads > 0 && zeros[3] == quads && zeros[2] > quads / 2) return {Encoding::utf32le, 0};
-  if (quads > 0 && zeros[0] == quads && zeros[1] > quads / 2) return {Encoding::utf32be, 0};
+  if (quads > 0 && zeros[3] == quads && zeros[2] > quads / 2) return utf32le;
+  if (quads > 0 && zeros[0] == quads && zeros[1] > quads / 2) return utf32be;
   // Spaces alone make a tenth of most text. Fewer zeros than that are damage, not an encoding.
   const std::size_t even = zeros[0] + zeros[2];
   const std::size_t odd = zeros[1] + zeros[3];
-  if (odd > 4 * even && 20 * odd > head.size()) return {Encoding::utf16le, 0};
-  if (even > 4 * odd && 20 * even > head.size()) return {Encoding::utf16be, 0};
-  return {};
+  if (odd > 4 * even && 20 * odd > head.size()) return utf16le;
+  if (even > 4 * odd && 20 * even > head.size()) return utf16be;
+  return utf8;
+}
+
+inline bool is_ascii(std::string_view bytes) {
+  return std::ranges::all_of(bytes, [](char byte) { return static_cast<unsigned char>(byte) < 0x80; });
+}
+
+/// How many bytes at the start are whole characters of UTF-8.
+inline std::size_t valid_utf8_bytes(std::string_view bytes) {
+  // From UTF-8 to UTF-8, glibc would let codes above U+10FFFF through.
+  return is_ascii(bytes) ? bytes.size() : convert_text(bytes, "UTF-8", encodings::utf32.iconv_name).bytes_used;
+}
+
+inline bool is_utf8(std::string_view bytes) { return valid_utf8_bytes(bytes) == bytes.size(); }
+
+/// The bytes as UTF-8, up to the first character that is broken or cut off.
+inline ConvertedText to_utf8(std::string_view bytes, const Encoding& encoding) {
+  if (encoding != encodings::utf8) return convert_text(bytes, encoding.iconv_name, "UTF-8");
+  const std::size_t size = valid_utf8_bytes(bytes);
+  return {std::string{bytes.substr(0, size)}, size};
 }
 
 struct Character {
   char32_t code = 0;
-  /// 0: the bytes are not a whole character in that encoding.
+  /// 0: the bytes are not a whole character.
   std::size_t bytes = 0;
 };
 
-constexpr bool is_unicode_scalar(char32_t code) { return code < 0xD800 || (code > 0xDFFF && code <= 0x10FFFF); }
-
+/// The first character of UTF-8 text, which is not empty.
 inline Character decode_utf8(std::string_view bytes) {
   const auto lead = static_cast<unsigned char>(bytes.front());
   if (lead < 0x80) return {lead, 1};
-  const std::size_t size = 2U + (lead >= 0xE0 ? 1U : 0U) + (lead >= 0xF0 ? 1U : 0U);
-  if (lead < 0xC0 || lead > 0xF4 || bytes.size() < size) return {};
-  char32_t code = lead & (0x7FU >> size);
-  for (const char next : bytes.substr(1, size - 1)) {
-    const auto byte = static_cast<unsigned char>(next);
-    if ((byte & 0xC0U) != 0x80) return {};
-    code = (code << 6U) | (byte & 0x3FU);
-  }
-  constexpr std::array<char32_t, 5> least{0, 0, 0x80, 0x800, 0x10000};
-  return code >= least.at(size) && is_unicode_scalar(code) ? Character{code, size} : Character{};
-}
-
-inline char32_t code_unit(std::string_view bytes, bool big_endian) {
-  char32_t unit = 0;
-  for (std::size_t i = 0; i < bytes.size(); ++i) {
-    unit = (unit << 8U) | static_cast<unsigned char>(bytes[big_endian ? i : bytes.size() - 1 - i]);
-  }
-  return unit;
-}
-
-inline Character decode_utf16(std::string_view bytes, bool big_endian) {
-  if (bytes.size() < 2) return {};
-  const char32_t high = code_unit(bytes.substr(0, 2), big_endian);
-  if (is_unicode_scalar(high)) return {high, 2};
-  if (high > 0xDBFF || bytes.size() < 4) return {};
-  const char32_t low = code_unit(bytes.substr(2, 2), big_endian);
-  if (low < 0xDC00 || low > 0xDFFF) return {};
-  return {0x10000 + ((high - 0xD800) << 10U) + (low - 0xDC00), 4};
-}
-
-inline Character decode_utf32(std::string_view bytes, bool big_endian) {
-  const char32_t code = code_unit(bytes.substr(0, 4), big_endian);
-  return bytes.size() >= 4 && is_unicode_scalar(code) ? Character{code, 4} : Character{};
-}
-
-inline Character decode_windows1252(std::string_view bytes) {
-  // It is Latin-1 but for 0x80 to 0x9F, five of which are unused.
-  constexpr std::array<char16_t, 32> upper{0x20AC, 0,      0x201A, 0x0192, 0x201E, 0x2026, 0x2020, 0x2021,
-                                           0x02C6, 0x2030, 0x0160, 0x2039, 0x0152, 0,      0x017D, 0,
-                                           0,      0x2018, 0x2019, 0x201C, 0x201D, 0x2022, 0x2013, 0x2014,
-                                           0x02DC, 0x2122, 0x0161, 0x203A, 0x0153, 0,      0x017E, 0x0178};
-  const auto byte = static_cast<unsigned char>(bytes.front());
-  if (byte < 0x80 || byte > 0x9F) return {byte, 1};
-  const char32_t code = upper.at(byte - 0x80U);
-  return code != 0 ? Character{code, 1} : Character{};
-}
-
-/// The first character of `bytes`, which is not empty.
-inline Character decode_character(std::string_view bytes, Encoding encoding) {
-  switch (encoding) {
-    case Encoding::utf8:
-      return decode_utf8(bytes);
-    case Encoding::utf16le:
-    case Encoding::utf16be:
-      return decode_utf16(bytes, encoding == Encoding::utf16be);
-    case Encoding::utf32le:
-    case Encoding::utf32be:
-      return decode_utf32(bytes, encoding == Encoding::utf32be);
-    case Encoding::windows1252:
-      return decode_windows1252(bytes);
-  }
-  return {};
-}
-
-inline void append_utf8(std::string& text, char32_t code) {
-  if (code < 0x80) {
-    text += static_cast<char>(code);
-    return;
-  }
-  const unsigned trailing = 1U + (code >= 0x800 ? 1U : 0U) + (code >= 0x10000 ? 1U : 0U);
-  text += static_cast<char>((0xFF80U >> trailing) | (code >> (6 * trailing)));
-  for (unsigned i = trailing; i-- > 0;) text += static_cast<char>(0x80U | ((code >> (6 * i)) & 0x3FU));
-}
-
-inline bool is_utf8(std::string_view text) {
-  while (!text.empty()) {
-    const std::size_t bytes = decode_utf8(text).bytes;
-    if (bytes == 0) return false;
-    text.remove_prefix(bytes);
-  }
-  return true;
+  const auto size = static_cast<std::size_t>(std::countl_one(lead));
+  const ConvertedText wide = convert_text(bytes.substr(0, size), "UTF-8", encodings::utf32.iconv_name);
+  Character character{.bytes = wide.bytes_used};
+  if (character.bytes > 0) std::memcpy(&character.code, wide.text.data(), sizeof character.code);
+  return character;
 }
 
 }  // namespace torchtally::detail

@@ -14,7 +14,6 @@
 #include <system_error>
 #include <utility>
 
-#include "torchtally/core/environment.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/terminal.hpp"
@@ -41,31 +40,50 @@ inline std::string_view known_non_text(std::string_view head) {
   return {};
 }
 
-/// Reads a text file or a pipe of any size as UTF-8 with \n for each line's end, however it was saved: UTF-8, UTF-16 or
-/// UTF-32, with or without a byte-order mark, or Windows-1252 (with a warning); LF, CRLF or CR.
+/// Opens a file or a pipe. A file that is not there is an InputError, and any other failure an IoError.
+inline std::ifstream open_to_read(std::string_view component, const std::filesystem::path& path) {
+  const std::string name = printable(path.string());
+  std::error_code ignored;
+  if (std::filesystem::is_directory(path, ignored)) fail(component, "{}: expected a file, got a folder", name);
+  std::ifstream file{path, std::ios::binary};
+  if (file) return file;
+  const int reason = errno;
+  if (reason == ENOENT || reason == ENOTDIR) fail(component, "{}: no such file", name);
+  fail<IoError>(component, "{}: cannot open it: {}", name, std::generic_category().message(reason));
+}
+
+/// The bytes of a file that the library wrote, which is UTF-8 and needs no decoding. More than `most_bytes` is an
+/// InputError.
+inline std::string read_stored_text(std::string_view component, const std::filesystem::path& path,
+                                    std::size_t most_bytes = std::size_t{2} << 30U) {
+  const std::string name = printable(path.string());
+  std::ifstream file = open_to_read(component, path);
+  std::string text;
+  for (std::string piece(std::size_t{1} << 16U, '\0'); file;) {
+    file.read(piece.data(), std::ssize(piece));
+    if (file.bad()) fail<IoError>(component, "{}: cannot read it: {}", name, std::generic_category().message(errno));
+    text.append(piece, 0, static_cast<std::size_t>(file.gcount()));
+    if (text.size() > most_bytes) fail(component, "{}: larger than the limit of {} bytes", name, most_bytes);
+  }
+  return text;
+}
+
+/// Reads a user's text file or pipe, of any size, as UTF-8 with no byte-order mark and with \n for LF, CRLF and CR. The
+/// file may also be UTF-16, UTF-32 or, with a warning, Windows-1252.
 class TextReader {
  public:
   /// `component` opens the messages of errors.
   TextReader(std::string_view component, const std::filesystem::path& path)
-      : component_(component), name_(printable(path.string())) {
-    std::error_code ignored;
-    if (std::filesystem::is_directory(path, ignored)) fail(component_, "{}: expected a file, got a folder", name_);
-    file_.open(path, std::ios::binary);
-    if (!file_) {
-      const int reason = errno;
-      if (reason == ENOENT || reason == ENOTDIR) fail(component_, "{}: no such file", name_);
-      fail<IoError>(component_, "{}: cannot open it: {}", name_, std::generic_category().message(reason));
-    }
+      : component_(component), name_(printable(path.string())), file_(open_to_read(component, path)) {
     read_bytes();
     if (const auto kind = known_non_text(bytes_); !kind.empty()) {
       fail(component_, "{}: expected text, got {}", name_, kind);
     }
-    const auto [encoding, mark_bytes] = detect_encoding(bytes_);
-    encoding_ = encoding;
-    may_be_windows1252_ = encoding == Encoding::utf8 && mark_bytes == 0;
-    bytes_.erase(0, mark_bytes);
+    encoding_ = detect_encoding(bytes_);
+    may_be_windows1252_ = encoding_ == encodings::utf8;
   }
 
+  [[nodiscard]] const std::string& component() const { return component_; }
   /// The path, safe to print.
   [[nodiscard]] const std::string& name() const { return name_; }
 
@@ -73,30 +91,30 @@ class TextReader {
   bool read_some(std::string& text) {
     read_bytes();
     if (bytes_.empty()) return false;
-    std::string_view rest = bytes_;
-    const std::size_t maybe_cut_off = file_.eof() ? 0 : 3;
-    while (rest.size() > maybe_cut_off) {
-      const std::size_t plain = encoding_ == Encoding::utf8 ? count_plain_ascii(rest) : 0;
-      if (plain > 0) {
-        text += rest.substr(0, plain);
-        after_carriage_return_ = false;
-        rest.remove_prefix(plain);
-      } else {
-        const Character character = decode(rest);
-        append(text, character.code);
-        rest.remove_prefix(character.bytes);
-      }
+    decode_into(text);
+    if (is_stuck() && may_be_windows1252_ && to_utf8(bytes_.substr(0, 1), encodings::windows1252).bytes_used > 0) {
+      encoding_ = encodings::windows1252;
+      print_warning(fmt::format("[{}] {}:{}: not UTF-8, so read as Windows-1252; if that is wrong, save it as UTF-8",
+                                component_, name_, line_));
+      decode_into(text);
     }
-    bytes_.erase(0, bytes_.size() - rest.size());
+    if (is_stuck()) {
+      fail(component_, "{}:{}: expected {} text, got a broken character at byte 0x{:02X}; save the file as UTF-8",
+           name_, line_, encoding_.name, static_cast<unsigned char>(bytes_.front()));
+    }
     return true;
   }
 
- private:
-  static std::size_t count_plain_ascii(std::string_view bytes) {
-    const auto is_plain = [](char byte) { return static_cast<signed char>(byte) >= ' '; };
-    return static_cast<std::size_t>(std::ranges::find_if_not(bytes, is_plain) - bytes.begin());
+  /// The rest of the file. Reading stops, with an error, once the text passes `max_bytes`.
+  std::string read_all(std::size_t max_bytes = default_max_text_bytes) {
+    std::string text;
+    while (read_some(text)) {
+      if (text.size() > max_bytes) fail(component_, "{}: larger than the limit of {} bytes", name_, max_bytes);
+    }
+    return text;
   }
 
+ private:
   void read_bytes() {
     constexpr std::streamsize piece = 1U << 16U;
     if (file_.eof()) return;
@@ -107,67 +125,68 @@ class TextReader {
     bytes_.resize(held + static_cast<std::size_t>(file_.gcount()));
   }
 
-  /// The first character beyond ASCII decides between UTF-8 and Windows-1252.
-  Character decode(std::string_view bytes) {
-    Character character = decode_character(bytes, encoding_);
-    if (character.bytes == 0 && may_be_windows1252_) {
-      character = decode_windows1252(bytes);
-      if (character.bytes > 0) {
-        encoding_ = Encoding::windows1252;
-        print_warning(fmt::format("[{}] {}:{}: not UTF-8, so read as Windows-1252; if that is wrong, save it as UTF-8",
-                                  component_, name_, line_));
-      }
-    }
-    if (character.bytes == 0) {
-      fail(component_, "{}:{}: expected {} text, got a broken character at byte 0x{:02X}; save the file as UTF-8",
-           name_, line_, encoding_name(encoding_), static_cast<unsigned char>(bytes.front()));
-    }
-    if (character.code == 0) fail(component_, "{}:{}: expected text, got a zero byte", name_, line_);
-    if (character.code >= 0x80) may_be_windows1252_ = false;
-    return character;
+  void decode_into(std::string& text) {
+    const ConvertedText piece = to_utf8(bytes_, encoding_);
+    bytes_.erase(0, piece.bytes_used);
+    // The first character beyond ASCII decides between UTF-8 and Windows-1252.
+    may_be_windows1252_ = may_be_windows1252_ && is_ascii(piece.text);
+    append_lines(text, piece.text);
   }
 
-  void append(std::string& text, char32_t code) {
-    const bool ends_crlf = code == '\n' && after_carriage_return_;
-    after_carriage_return_ = code == '\r';
-    // Joining files leaves their byte-order marks in the middle.
-    if (ends_crlf || (code == 0xFEFF && (text.empty() || text.back() == '\n'))) return;
-    if (code == '\r') code = '\n';
-    if (code == '\n') ++line_;
-    append_utf8(text, code);
+  /// Whether more is left undecoded than a character that the next read may complete.
+  [[nodiscard]] bool is_stuck() const { return bytes_.size() > (file_.eof() ? 0U : 3U); }
+
+  void append_lines(std::string& text, std::string_view piece) {
+    const auto is_break = [](char byte) { return byte == '\n' || byte == '\r' || byte == '\0'; };
+    while (!piece.empty()) {
+      std::size_t size = 1;
+      if (piece.front() == '\0') fail(component_, "{}:{}: expected text, got a zero byte", name_, line_);
+      if (is_break(piece.front())) {
+        if (piece.front() == '\r' || !after_carriage_return_) end_line(text);
+      } else if (at_line_start_ && piece.starts_with(encodings::utf8.mark)) {
+        size = encodings::utf8.mark.size();  // Joining files leaves their marks in the middle too.
+      } else {
+        size = static_cast<std::size_t>(std::ranges::find_if(piece, is_break) - piece.begin());
+        text += piece.substr(0, size);
+        at_line_start_ = false;
+      }
+      after_carriage_return_ = piece.front() == '\r';
+      piece.remove_prefix(size);
+    }
+  }
+
+  void end_line(std::string& text) {
+    text += '\n';
+    ++line_;
+    at_line_start_ = true;
   }
 
   std::string component_;
   std::string name_;
   std::ifstream file_;
   std::string bytes_;
-  Encoding encoding_ = Encoding::utf8;
+  Encoding encoding_ = encodings::utf8;
   bool may_be_windows1252_ = false;
+  bool at_line_start_ = true;
   bool after_carriage_return_ = false;
   std::int64_t line_ = 1;
 };
 
-/// The whole file, decoded as by TextReader. Reading stops, with an error, once the text passes `max_bytes`.
+/// The whole of a user's file.
 inline std::string read_text(std::string_view component, const std::filesystem::path& path,
                              std::size_t max_bytes = default_max_text_bytes) {
-  TextReader reader{component, path};
-  std::string text;
-  while (reader.read_some(text)) {
-    if (text.size() > max_bytes) fail(component, "{}: larger than the limit of {} bytes", reader.name(), max_bytes);
-  }
-  return text;
+  return TextReader{component, path}.read_all(max_bytes);
 }
 
 /// Calls visit(line, number) for each line, without its end and counted from 1. Memory is that of the longest line.
 template <class Visitor>
-void for_each_line(std::string_view component, const std::filesystem::path& path, const Visitor& visit,
-                   std::size_t max_line_bytes = default_max_text_bytes) {
-  TextReader reader{component, path};
+void for_each_line(TextReader& reader, const Visitor& visit, std::size_t max_line_bytes = default_max_text_bytes) {
   std::string text;
   std::int64_t number = 1;
   const auto check_length = [&](std::size_t bytes) {
     if (bytes <= max_line_bytes) return;
-    fail(component, "{}:{}: the line is longer than the limit of {} bytes", reader.name(), number, max_line_bytes);
+    fail(reader.component(), "{}:{}: the line is longer than the limit of {} bytes", reader.name(), number,
+         max_line_bytes);
   };
   for (std::size_t searched = 0; reader.read_some(text); searched = text.size()) {
     std::size_t begin = 0;
