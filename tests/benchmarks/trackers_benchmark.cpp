@@ -10,6 +10,7 @@
 
 #include "support/files.hpp"
 #include "torchtally/core.hpp"
+#include "torchtally/system/detail/process_memory.hpp"
 #include "torchtally/trackers/aim.hpp"
 #include "torchtally/trackers/mlflow.hpp"
 #include "trackers/mock_server.hpp"
