@@ -11,9 +11,12 @@
 
 #include "gpt2.hpp"
 
+#include "torchtally/detail/ranks/gather.hpp"
+#include "torchtally/detail/ranks/launch.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/torch/detail/ranks/gradient_reducer.hpp"
 
 namespace tt = torchtally;
 using tt::detail::steady_seconds;

@@ -6,6 +6,8 @@
 #include "support/thread_group.hpp"
 #include "support/torch_test.hpp"
 #include "torchtally/data/length_batches.hpp"
+#include "torchtally/detail/formats/checkpoint_folder.hpp"
+#include "torchtally/torch/detail/checkpoint/checkpoint_content.hpp"
 #include "torchtally/torch/shard.hpp"
 #include "torchtally/torch/trainer.hpp"
 
@@ -262,6 +264,38 @@ TEST_CASE("a rank that is slowed on purpose is named") {
   const tt::Logs summary = training.on(3, {{1}, {2}, {3}})[0].output.metrics;
   CHECK(figure(summary, "straggler_rank") == 2);
   CHECK(figure(summary, "rank_wait_time") > 0.2);
+}
+
+TEST_CASE("a rank that fails in evaluate(), or before its run begins, tells the others at once") {
+  enum class Where { evaluate, evaluate_in_a_hook, before_the_run };
+  const Where where = GENERATE(Where::evaluate, Where::evaluate_in_a_hook, Where::before_the_run);
+  const auto errors = support::on_ranks(2, [&](const auto& group) {
+    const bool fails = group->rank() == 1;
+    torch::nn::Linear model{1, 1};
+    const auto step = [&](int) {
+      if (fails && !model->is_training()) throw std::domain_error{"the step broke"};
+      return model->bias.sum();
+    };
+    tt::Trainer trainer{
+        model, torch::optim::SGD{model->parameters(), 0.1}, std::vector{1}, step, {.eval_steps = 1}, {.group = group}};
+    if (!fails || where != Where::before_the_run) trainer.set_evaluation(std::vector{1}, step);
+    std::string first_error;
+    const auto survive = [&](const std::function<void()>& action) {
+      try {
+        action();
+      } catch (const std::exception& error) {
+        if (first_error.empty()) first_error = error.what();
+        if (fails) group->abandon("too late");  // In place of the timeout.
+      }
+    };
+    if (where == Where::evaluate_in_a_hook)
+      trainer.on_step_end([&](tt::Context&) { survive([&] { trainer.evaluate(); }); });
+    survive([&] { where == Where::evaluate ? void(trainer.evaluate()) : void(trainer.train()); });
+    return first_error;
+  });
+  CHECK_THAT(errors[1],
+             Catch::Matchers::ContainsSubstring(where == Where::before_the_run ? "set_evaluation" : "broke"));
+  CHECK(errors[0] == "a rank failed: " + errors[1]);
 }
 
 TEST_CASE("ranks with different models are told so") {

@@ -63,4 +63,13 @@ TEST_CASE("Prefetch moves every tensor of a batch, and refuses a batch in which 
   check_refused([] { return tt::Prefetch{std::vector{1}, {.batches = -1}}; }, {"at least 0", "-1"});
 }
 
+TEST_CASE("a Prefetch that was moved from says so") {
+  tt::Prefetch first{Attempt::pairs()};
+  const auto take = [&] { return std::move(first); };
+  auto second = take();
+  CHECK(*second.begin() == Indices{0, 1});
+  CHECK_THROWS_AS(first.begin(), std::logic_error);
+  CHECK_THROWS_WITH(first.size(), ContainsSubstring("moved from"));
+}
+
 }  // namespace attempts

@@ -1,6 +1,7 @@
 // Checkpoints, exact resume and failures, through the Trainer and in a loop by hand.
 
 #include "torch/attempt.hpp"
+#include "torchtally/detail/formats/checkpoint_folder.hpp"
 
 namespace attempts {
 namespace {

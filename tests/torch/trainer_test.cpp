@@ -380,6 +380,50 @@ TEST_CASE("the Trainer refuses what it cannot train") {
   check_refused([] { tt::Logs{}["norms"] = torch::ones({2}); }, {"norms", "[2]"});
 }
 
+TEST_CASE("a moved Trainer works in its new place, and refuses to in its old one") {
+  Fixture f;
+  auto first = f.trainer({.eval_steps = 2});
+  first.set_evaluation(f.batches, f.step);
+  std::optional<decltype(first)> second;
+  static_assert(std::is_nothrow_move_constructible_v<decltype(first)>);
+  static_assert(!std::is_copy_constructible_v<decltype(first)>);
+  static_assert(!std::is_move_constructible_v<tt::Checkpoints>);
+  const auto move = [&] { second.emplace(std::move(first)); };
+  SECTION("before train()") {
+    move();
+    CHECK(records_of(second->train(), tt::RecordKind::eval).size() == 2);
+  }
+  SECTION("by a hook") {
+    first.on_step_end([&](tt::Context&) {
+      if (second) return;
+      move();
+      CHECK_THROWS_WITH(second->train(), ContainsSubstring("while it is running"));
+    });
+    CHECK(records_of(first.train(), tt::RecordKind::eval).size() == 2);
+  }
+  CHECK(second->output().global_step == 4);
+  CHECK(figure(second->evaluate(), "eval_loss") == f.weight());
+  CHECK_NOTHROW(second->on_log([](tt::Context&) {}));
+
+  CHECK_THROWS_AS(first.train(), std::logic_error);
+  CHECK_THROWS_WITH(first.train(), ContainsSubstring("moved from"));
+  CHECK_THROWS_WITH(first.evaluate(), ContainsSubstring("moved from"));
+  CHECK_THROWS_WITH(first.set_evaluation(f.batches, f.step), ContainsSubstring("moved from"));
+  CHECK(first.output().global_step == 0);
+}
+
+TEST_CASE("an evaluation's step cannot start or replace the evaluation") {
+  Fixture f{1};
+  auto trainer = f.trainer({});
+  Step nested = [&](const Tensor& batch, tt::Context& ctx) {
+    CHECK_THROWS_WITH(trainer.evaluate(), ContainsSubstring("during an evaluation"));
+    CHECK_THROWS_WITH(trainer.set_evaluation(f.batches, f.step), ContainsSubstring("during an evaluation"));
+    return f.step(batch, ctx);
+  };
+  trainer.set_evaluation(f.batches, nested);
+  CHECK(figure(trainer.evaluate(), "eval_loss") == 1);
+}
+
 TEST_CASE("a kept loss tensor is named as growth") {
   Fixture f{40};
   Batches kept;

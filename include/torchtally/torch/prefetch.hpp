@@ -1,8 +1,8 @@
 #pragma once
 
 #include <ATen/ATen.h>
-#include <c10/core/DeviceGuard.h>
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -10,156 +10,65 @@
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>
-#include <type_traits>
 #include <utility>
 
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/face/read_ahead.hpp"
+#include "torchtally/core/error.hpp"
 #include "torchtally/torch/detail/face/batch_tensors.hpp"
 #include "torchtally/torch/detail/face/batches.hpp"
+#include "torchtally/torch/detail/face/prefetch_walk.hpp"
 
 namespace torchtally {
 
+/// How far a Prefetch reads ahead, and where it puts the batches.
 struct PrefetchOptions {
-  /// How many batches to keep ready. With 0 there is no thread.
+  /// How many batches to keep ready; at least 0. With 0 there is no thread.
   std::int64_t batches = 2;
-  /// Where each batch's tensors go, through pinned memory and without waiting. Unset: they stay where they are.
+  /// Where each batch's tensors go, through pinned memory and without waiting. If unset, they stay where they are.
+  /// Tensors are found in examples, tuples, optionals and containers, and in a struct with a member tensors().
   std::optional<c10::Device> device{};
 };
 
 namespace detail {
-
-/// One pass of a Prefetch over its source. It reads nothing until the first batch is asked for.
-template <class Source, class Prepare>
-class PrefetchWalk {
-  using Reference = Walk<Source>::Reference;
-
- public:
-  using Batch = std::remove_cvref_t<std::invoke_result_t<Prepare&, Reference>>;
-
-  /// `place` is kept at what the source's save_state() would give, had nothing been read ahead.
-  PrefetchWalk(Source& source, Prepare& prepare, const PrefetchOptions& options, std::optional<nlohmann::json>& place)
-      : source_(&source), prepare_(&prepare), options_(options), place_(&place), walk_(std::in_place, source) {
-    if (options_.device && !options_.device->is_cpu() && !options_.device->has_index()) {
-      options_.device = c10::impl::VirtualGuardImpl{options_.device->type()}.getDevice();  // This thread's.
-    }
-  }
-
-  /// Null at the end.
-  Batch* current() {
-    if (!fetched_) fetch();
-    return batch_ ? &*batch_ : nullptr;
-  }
-
-  Batch& on_device() {
-    Batch& batch = *current();
-    if (options_.device && !std::exchange(moved_, true)) {
-      const c10::Device device = *options_.device;
-      // A copy to the host that does not wait could be read too early.
-      for_each_tensor(batch, [&](at::Tensor& tensor) { tensor = tensor.to(device, !device.is_cpu()); });
-    }
-    return batch;
-  }
-
-  void advance() {
-    current();
-    fetched_ = false;
-  }
-
-  bool skip_unprepared(std::int64_t batches) {
-    if (ahead_ || fetched_ || !walk_) return false;
-    walk_->skip(batches);
-    return true;
-  }
-
-  void stop() {
-    ahead_.reset();
-    walk_.reset();
-    batch_.reset();
-  }
-
- private:
-  struct Item {
-    Batch batch;
-    std::optional<nlohmann::json> place;
-  };
-
-  void fetch() {
-    batch_.reset();
-    if (walk_ && !ahead_ && options_.batches > 0) {
-      *place_ = place_now();
-      ahead_.emplace(static_cast<std::size_t>(options_.batches), [this] { return read(); });
-    }
-    if (std::optional<Item> item = ahead_ ? ahead_->next() : read()) {
-      batch_.emplace(std::move(item->batch));
-      *place_ = std::move(item->place);
-    } else if (walk_) {
-      stop();
-      place_->reset();
-    }
-    fetched_ = true;
-    moved_ = false;
-  }
-
-  std::optional<Item> read() {
-    if (!walk_ || !walk_->advance()) return std::nullopt;
-    Batch batch = std::invoke(*prepare_, walk_->batch());
-    if (options_.device && !options_.device->is_cpu() && !options_.device->is_meta()) {
-      const c10::DeviceGuard guard{*options_.device};  // Or pinning would make a context on the first GPU.
-      for_each_tensor(batch, [](at::Tensor& tensor) {
-        if (tensor.is_cpu() && tensor.layout() == at::kStrided)
-          tensor = tensor.contiguous(tensor.suggest_memory_format()).pin_memory();
-      });
-    }
-    return Item{std::move(batch), options_.batches > 0 ? place_now() : std::nullopt};
-  }
-
-  std::optional<nlohmann::json> place_now() {
-    if constexpr (SavesItsPlace<Source>) {
-      return std::optional<nlohmann::json>{std::in_place, source_->save_state()};
-    } else {
-      return std::nullopt;
-    }
-  }
-
-  Source* source_;
-  Prepare* prepare_;
-  PrefetchOptions options_;
-  std::optional<nlohmann::json>* place_;
-  std::optional<Batch> batch_;
-  bool fetched_ = false;
-  bool moved_ = false;
-  std::optional<Walk<Source>> walk_;
-  std::optional<ReadAhead<Item>> ahead_;  // Last, as its thread uses the others.
-};
-
+void check_prefetch_options(const PrefetchOptions& options, bool batch_holds_tensors);
+[[noreturn]] void fail_on_moved_prefetch();
 }  // namespace detail
 
-/// A range that gives the batches of another, in order, and reads them ahead on a thread. `prepare` runs there on each.
-/// It borrows an lvalue and owns an rvalue, and a run resumes through it as it would without it.
+/// A range that gives the batches of another range, in order, and reads them ahead on a thread.
+///
+///     tt::Prefetch ahead{batches, {.batches = 2, .device = torch::kCUDA}, collate};
+///     tt::Trainer trainer{model, optimizer, ahead, step};
+///
+/// A run resumes through a Prefetch as it would without it. An error on the thread is thrown where its batch would have
+/// come. A Prefetch can be moved but not copied. After a move, the old object throws a std::logic_error when used.
 template <class Batches, class Prepare = std::identity>
 class Prefetch {
   static_assert(detail::BatchesLike<Batches>, "Prefetch needs something that a range-for walks, or a pointer to it");
-  using Source = std::remove_reference_t<decltype(detail::range_of(std::declval<Batches&>()))>;
+  using Source = detail::RangeOf<Batches>;
   static_assert(std::invocable<Prepare&, typename detail::Walk<Source>::Reference>,
                 "Prefetch's function must take one batch of the data");
   using Walk = detail::PrefetchWalk<Source, Prepare>;
 
  public:
-  /// The thread ends with the last copy of the iterator.
+  /// One pass over the batches. Its copies share their place, and the thread ends with the last copy.
   class Iterator {
    public:
+    /// The type of a batch.
     using value_type = Walk::Batch;
+    /// Lets the standard library take this class for an input iterator.
     using difference_type = std::ptrdiff_t;
 
+    /// Only begin() makes an iterator.
     explicit Iterator(std::shared_ptr<Walk> walk) : walk_(std::move(walk)) {}
 
+    /// The current batch, which lasts until the iterator moves on. You may move from the batch.
     value_type& operator*() const { return walk_->on_device(); }
+    /// Moves on. The next batch is fetched when it is first read, or when the iterator is compared with end().
     Iterator& operator++() {
       walk_->advance();
       return *this;
     }
     void operator++(int) { ++*this; }
+    /// Whether the batches have ended.
     bool operator==(std::default_sentinel_t /*end*/) const { return walk_->current() == nullptr; }
 
    private:
@@ -170,47 +79,52 @@ class Prefetch {
     std::shared_ptr<Walk> walk_;
   };
 
+  /// Borrows `batches` if it is an lvalue, and owns an rvalue. `prepare` runs on the thread, on each batch, and its
+  /// result takes the batch's place. Throws an InputError if `options.batches` is negative, or if a device is set and
+  /// no tensor can be found in the batch's type.
   explicit Prefetch(Batches&& batches, PrefetchOptions options = {}, Prepare prepare = {})
       : parts_(new Parts{std::forward<Batches>(batches), std::move(prepare), options}) {
-    if (options.batches < 0) detail::fail("Prefetch", "batches must be at least 0, got {}", options.batches);
-    if (options.device && !detail::HoldsTensors<typename Walk::Batch>) {
-      detail::fail("Prefetch",
-                   "a device is set, but the batch's tensors cannot be found; give its type a member such as "
-                   "`auto tensors() {{ return std::tie(input, target); }}`");
-    }
+    detail::check_prefetch_options(options, detail::HoldsTensors<typename Walk::Batch>);
   }
 
-  /// Ends any earlier walk. The source's own begin() runs on the calling thread.
+  /// Begins a pass, and ends any earlier pass. The source's own begin() runs on the calling thread.
   Iterator begin() {
-    parts_->stop();
-    parts_->place.reset();
-    const auto walk = std::make_shared<Walk>(source(), parts_->prepare, parts_->options, parts_->place);
-    parts_->walk = walk;
+    Parts& held = parts();
+    held.stop();
+    held.place.reset();
+    const auto walk =
+        std::make_shared<Walk>(source(), held.prepare, held.options.batches, held.options.device, held.place);
+    held.walk = walk;
     return Iterator{walk};
   }
+  /// What an iterator equals once the batches have ended.
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
+  /// The number of batches in a pass, if the source has a size.
   [[nodiscard]] std::size_t size() const
     requires detail::Sized<Source>
   {
     return static_cast<std::size_t>(detail::length_of(source()).value_or(0));
   }
 
-  /// The source's state as of the last batch that was asked for.
+  /// The source's state as of the last batch that was asked for, as if nothing had been read ahead.
   [[nodiscard]] nlohmann::json save_state() const
     requires detail::SavesItsPlace<Source>
   {
-    return parts_->place ? *parts_->place : nlohmann::json(source().save_state());
+    return parts().place ? *parts().place : nlohmann::json(source().save_state());
   }
+  /// Ends the current pass, and hands the state to the source.
   void load_state(const nlohmann::json& state)
     requires detail::SavesItsPlace<Source>
   {
-    parts_->stop();
-    parts_->place.reset();
+    parts().stop();
+    parts().place.reset();
     source().load_state(state);
   }
 
+  /// Tells the Trainer whether the source is a torch::data loader, which may hold a SeededSampler.
   static constexpr bool wraps_a_loader = detail::Loader<Source>;
+  /// Tells the Trainer that it may move each batch out, and need not copy it.
   static constexpr bool gives_batches_away = true;
 
  private:
@@ -218,7 +132,7 @@ class Prefetch {
     Batches batches;
     Prepare prepare;
     PrefetchOptions options;
-    std::optional<nlohmann::json> place{};
+    Walk::Place place{};
     std::weak_ptr<Walk> walk{};
 
     void stop() const {
@@ -227,7 +141,11 @@ class Prefetch {
     ~Parts() { stop(); }
   };
 
-  [[nodiscard]] Source& source() const { return detail::range_of(parts_->batches); }
+  [[nodiscard]] Parts& parts() const {
+    if (!parts_) detail::fail_on_moved_prefetch();
+    return *parts_;
+  }
+  [[nodiscard]] Source& source() const { return detail::range_of(parts().batches); }
 
   std::unique_ptr<Parts> parts_;  // They stay in place for the thread when this is moved.
 };
@@ -236,3 +154,7 @@ template <class Batches, class Prepare = std::identity>
 Prefetch(Batches&&, PrefetchOptions = {}, Prepare = {}) -> Prefetch<Batches, Prepare>;
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/prefetch.ipp"
+#endif

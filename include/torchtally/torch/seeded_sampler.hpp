@@ -3,92 +3,43 @@
 #include <torch/data/samplers/base.h>
 #include <torch/serialize/archive.h>
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <numeric>
 #include <optional>
-#include <utility>
 #include <vector>
 
 #include "torchtally/core/group.hpp"
-#include "torchtally/data/detail/shuffle.hpp"
 
 namespace torchtally {
-namespace detail {
-
-/// How the Trainer reaches a sampler that a loader keeps private: it leaves this for the loader's begin(). The sampler
-/// goes where it says, or if it says nothing, writes down where it begins.
-struct SamplerPlace {
-  std::int64_t epoch = -1;
-  std::int64_t batches = 0;
-  bool answered = false;
-
-  static SamplerPlace*& pending() {
-    thread_local SamplerPlace* place = nullptr;
-    return place;
-  }
-};
-
-}  // namespace detail
 
 /// Shuffles for a torch::data loader, in an order that only the seed and the epoch's number decide, on any platform.
-/// Each reset(), which a loader calls at each begin(), starts the next epoch. A Trainer that resumes goes straight to
-/// its place, without loading the batches before it.
+///
+///     auto loader = torch::data::make_data_loader(dataset, tt::SeededSampler{*dataset.size(), 42}, 32);
+///
+/// A Trainer that resumes goes straight to its place, without loading the batches before it.
 class SeededSampler : public torch::data::samplers::Sampler<> {
  public:
-  SeededSampler(std::size_t size, std::uint64_t seed) : seed_(seed), order_(size) { shuffle(); }
-  /// Gives this rank's share of the batches, which are dealt in turn. Every rank needs the same seed.
-  SeededSampler(std::size_t size, std::uint64_t seed, const Group& group) : SeededSampler(size, seed) {
-    rank_ = static_cast<std::size_t>(group.rank());
-    ranks_ = static_cast<std::size_t>(group.size());
-  }
+  /// Gives the indices from 0 to `size` - 1, each once an epoch.
+  SeededSampler(std::size_t size, std::uint64_t seed);
+  /// Gives this rank's share of the batches, which are dealt to the ranks in turn. Every rank needs the same seed.
+  SeededSampler(std::size_t size, std::uint64_t seed, const Group& group);
 
-  /// The next reset() starts this epoch, after so many batches of it.
-  void seek(std::int64_t epoch, std::int64_t batches = 0) {
-    next_epoch_ = epoch;
-    batches_to_skip_next_ = static_cast<std::size_t>(batches);
-  }
+  /// Makes the next reset() start `epoch`, counted from 0, and pass over this rank's first `batches` batches.
+  void seek(std::int64_t epoch, std::int64_t batches = 0);
 
-  void reset(std::optional<std::size_t> new_size = std::nullopt) override {
-    if (detail::SamplerPlace* asked = std::exchange(detail::SamplerPlace::pending(), nullptr)) {
-      if (asked->epoch >= 0) seek(asked->epoch, asked->batches);
-      *asked = {next_epoch_, static_cast<std::int64_t>(batches_to_skip_next_), true};
-    }
-    order_.resize(new_size.value_or(order_.size()));
-    epoch_ = next_epoch_++;
-    batches_to_skip_ = std::exchange(batches_to_skip_next_, 0);
-    position_ = 0;
-    shuffle();
-  }
+  /// Starts the next epoch, over `new_size` indices if that is given. A loader calls this at each begin().
+  void reset(std::optional<std::size_t> new_size = std::nullopt) override;
 
-  std::optional<std::vector<std::size_t>> next(std::size_t batch_size) override {
-    const std::size_t round = position_ + (std::exchange(batches_to_skip_, 0) * ranks_ * batch_size);
-    const std::size_t first = std::min(order_.size(), round + (rank_ * batch_size));
-    const std::size_t end = std::min(order_.size(), first + batch_size);
-    position_ = std::min(order_.size(), round + (ranks_ * batch_size));
-    if (first == end) return std::nullopt;
-    return std::vector<std::size_t>{order_.data() + first, order_.data() + end};
-  }
+  /// The indices of this rank's next batch, or nothing at the end of the epoch. The last batch may be short.
+  std::optional<std::vector<std::size_t>> next(std::size_t batch_size) override;
 
-  void save(torch::serialize::OutputArchive& archive) const override {
-    archive.write("place", std::vector{epoch_, next_epoch_, static_cast<std::int64_t>(position_)});
-  }
-  void load(torch::serialize::InputArchive& archive) override {
-    c10::IValue value;
-    archive.read("place", value);
-    const std::vector<std::int64_t> place = value.toIntVector();
-    epoch_ = place.at(0);
-    next_epoch_ = place.at(1);
-    position_ = static_cast<std::size_t>(place.at(2));
-    shuffle();
-  }
+  /// Writes the epoch and the place within the epoch. The size and the seed are not written.
+  void save(torch::serialize::OutputArchive& archive) const override;
+  /// Goes on from where save() stood. The sampler must have the same size and seed as the sampler that saved.
+  void load(torch::serialize::InputArchive& archive) override;
 
  private:
-  void shuffle() {
-    std::iota(order_.begin(), order_.end(), std::size_t{0});
-    detail::Shuffler{seed_, epoch_}.shuffle(order_);
-  }
+  void shuffle();
 
   std::uint64_t seed_;
   std::vector<std::size_t> order_;
@@ -102,3 +53,7 @@ class SeededSampler : public torch::data::samplers::Sampler<> {
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/seeded_sampler.ipp"
+#endif

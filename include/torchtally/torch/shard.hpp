@@ -5,94 +5,56 @@
 #include <iterator>
 #include <memory>
 #include <nlohmann/json.hpp>
-#include <optional>
-#include <type_traits>
+#include <string>
 #include <utility>
 
+#include "torchtally/core/error.hpp"
 #include "torchtally/core/group.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/torch/detail/checkpoint/random_state.hpp"
 #include "torchtally/torch/detail/face/batches.hpp"
+#include "torchtally/torch/detail/face/shard_walk.hpp"
 
 namespace torchtally {
 namespace detail {
-
-/// One pass of a Shard. It goes a whole round at a time, so the source stands at the same place on every rank.
-template <class Source>
-class ShardWalk {
- public:
-  using Batch = std::remove_cvref_t<typename Walk<Source>::Reference>;
-
-  /// With no source, it is empty.
-  ShardWalk(Source* source, int rank, int ranks) : rank_(rank), ranks_(ranks) {
-    if (source != nullptr) walk_.emplace(*source);
-  }
-
-  /// Empty at the end.
-  std::optional<Batch>& current() {
-    if (!std::exchange(is_dealt_, true)) deal(rank_);
-    return batch_;
-  }
-
-  void advance() {
-    current();
-    is_dealt_ = false;
-  }
-
-  void skip(std::int64_t rounds) {
-    for (; rounds > 0; --rounds) deal(-1);
-  }
-
-  /// Whether the source has told of its end, and this walk has not yet.
-  [[nodiscard]] bool is_past_the_source() const { return !walk_ && (batch_ || !is_dealt_); }
-
- private:
-  void deal(int wanted) {
-    batch_.reset();
-    for (int turn = 0; turn < ranks_ && walk_; ++turn) {
-      if (!walk_->advance()) {
-        walk_.reset();
-      } else if (turn == wanted) {
-        batch_.emplace(walk_->batch());
-      } else {
-        walk_->pass();
-      }
-    }
-  }
-
-  std::optional<Walk<Source>> walk_;  // Absent: the source has ended.
-  int rank_;
-  int ranks_;
-  std::optional<Batch> batch_;
-  bool is_dealt_ = false;
-};
-
+/// The state of LibTorch's CPU generator. Empty with one rank, whose data may draw from that generator.
+std::string shard_generator_state(int ranks);
+void require_unused_generator(const std::string& state_before, int ranks);
 }  // namespace detail
 
-/// This rank's share of a range that gives every rank the same batches in the same order. They are dealt in turn, so
-/// none is left out or repeated. It borrows an lvalue and owns an rvalue.
+/// This rank's share of a range that gives every rank the same batches in the same order.
+///
+///     tt::Trainer trainer{model, optimizer, tt::Shard{batches, *job.group}, step, args, job.environment()};
+///
+/// The batches are dealt to the ranks in turn, so none is left out or repeated, and the last ranks may get one fewer.
+/// A torch::data loader cannot be the source; give the loader a SeededSampler with the group instead.
 template <class Batches>
 class Shard {
   static_assert(detail::BatchesLike<Batches>, "Shard needs something that a range-for walks, or a pointer to it");
-  using Source = std::remove_reference_t<decltype(detail::range_of(std::declval<Batches&>()))>;
+  using Source = detail::RangeOf<Batches>;
   static_assert(!detail::Loader<Source>,
                 "a loader would load every rank's batches; give it a torchtally::SeededSampler{size, seed, group}");
   using Walk = detail::ShardWalk<Source>;
 
  public:
+  /// One pass over this rank's batches. Its copies share their place.
   class Iterator {
    public:
+    /// The type of a batch.
     using value_type = Walk::Batch;
+    /// Lets the standard library take this class for an input iterator.
     using difference_type = std::ptrdiff_t;
 
+    /// Only begin() makes an iterator.
     explicit Iterator(std::shared_ptr<Walk> walk) : walk_(std::move(walk)) {}
 
+    /// The current batch, which lasts until the iterator moves on. You may move from the batch.
     value_type& operator*() const { return *walk_->current(); }
+    /// Moves on. The next batch is fetched when it is first read, or when the iterator is compared with end().
     Iterator& operator++() {
       walk_->advance();
       return *this;
     }
     void operator++(int) { ++*this; }
+    /// Whether the batches have ended.
     bool operator==(std::default_sentinel_t /*end*/) const { return !walk_->current(); }
 
    private:
@@ -106,36 +68,39 @@ class Shard {
     std::shared_ptr<Walk> walk_;
   };
 
+  /// Borrows `batches` if it is an lvalue, and owns an rvalue. Only the rank and the size of `group` are kept.
   Shard(Batches&& batches, const Group& group)
       : batches_(std::forward<Batches>(batches)), rank_(group.rank()), ranks_(group.size()) {}
 
+  /// Begins a pass. With several ranks, throws an InputError if the source's begin() draws from LibTorch's generator,
+  /// because the order would then differ between the ranks.
   Iterator begin() {
-    const auto random_state = [this] { return ranks_ > 1 ? detail::RandomState::now().cpu_as_text() : ""; };
-    const auto before = random_state();
-    const auto walk =
-        std::make_shared<Walk>(std::exchange(resumes_at_the_end_, false) ? nullptr : &source(), rank_, ranks_);
-    if (random_state() != before) {
-      detail::fail(
-          "Shard",
-          "the data shuffles with LibTorch's generator, which differs between ranks; give it a seed of its own");
-    }
+    const std::string generator = detail::shard_generator_state(ranks_);
+    const bool is_at_the_end = resumes_at_the_end_;
+    resumes_at_the_end_ = false;
+    const auto walk = std::make_shared<Walk>(is_at_the_end ? nullptr : &source(), rank_, ranks_);
+    detail::require_unused_generator(generator, ranks_);
     walk_ = walk;
     return Iterator{walk};
   }
+  /// What an iterator equals once the batches have ended.
   [[nodiscard]] static std::default_sentinel_t end() { return {}; }
 
+  /// The number of batches that this rank gets in a pass, if the source has a size.
   [[nodiscard]] std::size_t size()
     requires detail::Sized<Source>
   {
     return static_cast<std::size_t>(detail::share_of(detail::length_of(source()).value_or(0), rank_, ranks_));
   }
 
+  /// The source's state after the last whole round, in which each rank was dealt one batch.
   [[nodiscard]] nlohmann::json save_state()
     requires detail::SavesItsPlace<Source>
   {
     const auto walk = walk_.lock();
     return {{"source", source().save_state()}, {"at_the_end", walk && walk->is_past_the_source()}};
   }
+  /// Takes what save_state() gave. The next begin() goes on from there.
   void load_state(const nlohmann::json& state)
     requires detail::SavesItsPlace<Source>
   {
@@ -143,6 +108,7 @@ class Shard {
     state.at("at_the_end").get_to(resumes_at_the_end_);
   }
 
+  /// Tells the Trainer that it may move each batch out, and need not copy it.
   static constexpr bool gives_batches_away = true;
 
  private:
@@ -159,3 +125,7 @@ template <class Batches>
 Shard(Batches&&, const Group&) -> Shard<Batches>;
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/shard.ipp"
+#endif

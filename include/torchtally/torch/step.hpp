@@ -2,49 +2,21 @@
 
 #include <ATen/core/Tensor.h>
 
-#include <concepts>
-#include <functional>
-#include <optional>
-#include <type_traits>
-
 #include "torchtally/core/context.hpp"
 #include "torchtally/core/counts.hpp"
-#include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/torch/detail/face/tensor_scalar.hpp"
 #include "torchtally/torch/mixed_precision.hpp"
 
 namespace torchtally {
 
-/// What a step function gives for a batch. A bare loss tensor will do too.
+/// What a Trainer's step function gives for a batch. A step function with nothing to count may give the bare loss.
+///
+///     return tt::StepResult{loss, {.samples = x.size(0)}};
 struct StepResult {
-  /// The batch's mean loss, as a tensor of one element.
+  /// The batch's mean loss, as a real tensor of one element. The Trainer throws an InputError for any other tensor.
   at::Tensor loss{};
+  /// What the batch held. Rates are made from these counts, and the loss is weighted by loss_weight(counts).
   Counts counts{};
 };
 
-namespace detail {
-
-template <class Step, class Batch>
-StepResult call_step(Step& step, Batch& batch, Context& ctx, c10::Device device) {
-  std::optional<Autocast> autocast;
-  if (ctx.args.bf16 || ctx.args.fp16) autocast.emplace(device, ctx.args.bf16 ? at::kBFloat16 : at::kHalf);
-  const auto call = [&] {
-    if constexpr (std::invocable<Step&, Batch&, Context&>) {
-      return std::invoke(step, batch, ctx);
-    } else {
-      static_assert(std::invocable<Step&, Batch&>,
-                    "the step function must take one batch of the data, and optionally torchtally::Context& second");
-      return std::invoke(step, batch);
-    }
-  };
-  using Returned = decltype(call());
-  static_assert(std::same_as<Returned, StepResult> || std::same_as<Returned, at::Tensor>,
-                "the step function must return a torchtally::StepResult or a loss tensor");
-  StepResult result{call()};
-  require_one_real_element(result.loss, "the step function's loss");
-  check_counts(result.counts);
-  return result;
-}
-
-}  // namespace detail
 }  // namespace torchtally

@@ -6,9 +6,9 @@
 #include <iterator>
 #include <optional>
 #include <ranges>
+#include <type_traits>
 #include <utility>
 
-#include "torchtally/detail/face/fail.hpp"
 #include "torchtally/torch/detail/face/model.hpp"
 
 namespace torchtally::detail {
@@ -42,6 +42,9 @@ auto& range_of(Batches& batches) {
     return pointee(batches, "the data");
   }
 }
+
+template <class Batches>
+using RangeOf = std::remove_reference_t<decltype(range_of(std::declval<Batches&>()))>;
 
 template <class Range>
 concept Sized = std::ranges::sized_range<Range> || requires(Range& range) { std::size(range); };
@@ -81,6 +84,8 @@ concept GivesItsBatchesAway = requires { Range::gives_batches_away; };
 template <class Range>
 concept SavesItsPlace = requires(Range& range) { range.load_state(range.save_state()); };
 
+[[noreturn]] void fail_on_short_data(std::int64_t missing_batches);
+
 /// One pass over a range. It never reads ahead: the next batch may depend on this update, or never come.
 template <class Range>
 class Walk {
@@ -95,7 +100,8 @@ class Walk {
 
   /// Moves to the next batch, which must then be read. False at the end.
   bool advance() {
-    if (std::exchange(started_, true)) ++position_;
+    if (started_) ++position_;
+    started_ = true;
     return position_ != end_;
   }
   Reference batch() { return *position_; }
@@ -110,7 +116,7 @@ class Walk {
       if (!started_ && position_.skip_unprepared(batches)) return;
     }
     for (; batches > 0; --batches) {
-      if (!advance()) fail("Trainer", "cannot resume: the data ends {} batches before the checkpoint's place", batches);
+      if (!advance()) fail_on_short_data(batches);
       pass();
     }
   }
@@ -123,3 +129,7 @@ class Walk {
 };
 
 }  // namespace torchtally::detail
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/detail/face/batches.ipp"
+#endif

@@ -6,11 +6,9 @@
 
 #include <concepts>
 #include <type_traits>
-#include <utility>
 #include <vector>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally::detail {
 
@@ -26,15 +24,18 @@ concept ModelLike = ModuleItself<T> || requires(T& model) {
   { **model } -> ModuleItself;
 };
 
+[[noreturn]] void fail_on_empty_holder(const char* what);
+[[noreturn]] void fail_on_null_pointer(const char* what);
+
 /// Follows a pointer or a holder. `what` names it in an error.
 template <class Pointer>
 auto& pointee(Pointer& pointer, const char* what) {
   if constexpr (requires { pointer.is_empty(); }) {
-    if (pointer.is_empty()) fail("torchtally", "{} is an empty holder", what);
+    if (pointer.is_empty()) fail_on_empty_holder(what);
     return *pointer.ptr();  // Like a pointer's, a holder's const does not reach the module.
   } else {
     if constexpr (requires { !pointer; }) {
-      if (!pointer) fail("torchtally", "{} is a null pointer", what);
+      if (!pointer) fail_on_null_pointer(what);
     }
     return *pointer;
   }
@@ -49,19 +50,10 @@ auto& module_of(Model& model) {
   }
 }
 
-inline std::vector<at::Tensor> parameters_of(const torch::nn::Module& module) { return module.parameters(); }
-inline std::vector<at::Tensor> buffers_of(const torch::nn::Module& module) { return module.buffers(); }
-
-inline std::vector<at::Tensor> parameters_of(const torch::jit::Module& module) {
-  std::vector<at::Tensor> tensors;
-  for (const at::Tensor& tensor : module.parameters()) tensors.push_back(tensor);
-  return tensors;
-}
-inline std::vector<at::Tensor> buffers_of(const torch::jit::Module& module) {
-  std::vector<at::Tensor> tensors;
-  for (const at::Tensor& tensor : module.buffers()) tensors.push_back(tensor);
-  return tensors;
-}
+std::vector<at::Tensor> parameters_of(const torch::nn::Module& module);
+std::vector<at::Tensor> parameters_of(const torch::jit::Module& module);
+std::vector<at::Tensor> buffers_of(const torch::nn::Module& module);
+std::vector<at::Tensor> buffers_of(const torch::jit::Module& module);
 
 /// Calls visit on a module and all below it, parents first.
 template <class Visitor>
@@ -74,27 +66,31 @@ void for_each_module(torch::jit::Module& module, const Visitor& visit) {
   for (torch::jit::Module part : module.modules()) visit(part);
 }
 
-/// Eval mode for a scope. Each part then gets its own mode back, so a batch norm that was frozen stays frozen.
-template <class Module>
-class EvalMode {
+/// Borrows a module of either kind, so that the code which trains the module need not be a template.
+class ModelHandle {
  public:
-  explicit EvalMode(Module& module) : module_(&module) {
-    for_each_module(module, [this](auto& part) { were_training_.push_back(part.is_training()); });
-    module.eval();
-  }
-  EvalMode(const EvalMode&) = delete;
-  EvalMode& operator=(const EvalMode&) = delete;
-  ~EvalMode() {
-    std::size_t next = 0;
-    for_each_module(*module_, [&](auto& part) {
-      if (next < were_training_.size() && part.is_training() != were_training_[next]) part.train(were_training_[next]);
-      ++next;
-    });
+  explicit ModelHandle(torch::nn::Module& module) : module_(&module) {}
+  explicit ModelHandle(torch::jit::Module& module) : script_(&module) {}
+
+  [[nodiscard]] std::vector<at::Tensor> parameters() const;
+  [[nodiscard]] std::vector<at::Tensor> buffers() const;
+  [[nodiscard]] bool is_training() const;
+  /// Puts the module and all below it in training mode, or in eval mode.
+  void set_training(bool on) const;
+
+  /// Calls `visitor` with the torch::nn::Module or the torch::jit::Module.
+  template <class Visitor>
+  auto visit(const Visitor& visitor) const {
+    return module_ != nullptr ? visitor(*module_) : visitor(*script_);
   }
 
  private:
-  Module* module_;
-  std::vector<bool> were_training_;
+  torch::nn::Module* module_ = nullptr;  // Exactly one of the two is set.
+  torch::jit::Module* script_ = nullptr;
 };
 
 }  // namespace torchtally::detail
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/detail/face/model.ipp"
+#endif

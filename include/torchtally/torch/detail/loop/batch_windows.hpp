@@ -5,19 +5,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
-#include <ranges>
 #include <string>
-#include <type_traits>
-#include <utility>
-#include <vector>
 
-#include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/torch/detail/checkpoint/random_state.hpp"
-#include "torchtally/torch/detail/face/batches.hpp"
-#include "torchtally/torch/seeded_sampler.hpp"
+#include "torchtally/torch/detail/face/batch_source.hpp"
+#include "torchtally/torch/detail/loop/sampler_place.hpp"
 
 namespace torchtally::detail {
 
@@ -44,26 +39,29 @@ struct DataPlace {
                                  sampler_epoch, sampler_batches)
 };
 
-/// Deals a range out in windows of batches, epoch after epoch, and finds its place again after a resume.
-template <class Range>
+/// Deals a source out in windows, each the micro-batches of one step, epoch after epoch. It finds its place again after
+/// a resume. The source holds the batches of the current window.
 class BatchWindows {
-  using Reference = Walk<Range>::Reference;
-  /// A container's batches stay where they are; a stream's are gone once it moves on.
-  static constexpr bool batches_stay = std::is_lvalue_reference_v<Reference> && std::ranges::forward_range<Range>;
-
  public:
-  using Batch = std::conditional_t<batches_stay, std::remove_reference_t<Reference>, std::remove_cvref_t<Reference>>;
-
   /// After `windows_per_epoch`, an epoch ends, and the next goes on from there.
-  BatchWindows(Range& range, std::int64_t window_size, std::optional<std::int64_t> windows_per_epoch = std::nullopt)
-      : range_(&range), window_size_(static_cast<std::size_t>(window_size)), windows_per_epoch_(windows_per_epoch) {}
+  BatchWindows(BatchSource& source, std::int64_t window_size,
+               std::optional<std::int64_t> windows_per_epoch = std::nullopt)
+      : source_(&source), window_size_(static_cast<std::size_t>(window_size)), windows_per_epoch_(windows_per_epoch) {}
+  BatchWindows(const BatchWindows&) = delete;
+  BatchWindows& operator=(const BatchWindows&) = delete;
+
+  ~BatchWindows() {
+    drop_window();
+    end_walk();
+  }
 
   /// False at the end of the epoch; or, unless it `may_begin` a new walk, at the end of this one.
   bool next(bool may_begin = true) {
-    window_.clear();
+    drop_window();
     if (place_.windows == windows_per_epoch_) return false;
     fill();
-    if (window_.empty() && may_begin && !std::exchange(place_.began_walk, true)) {
+    if (size_ == 0 && may_begin && !place_.began_walk) {
+      place_.began_walk = true;
       walk_random_state_ = RandomState::now();
       const SamplerPlace sampler = begin_walk();
       place_.sampler_epoch = sampler.epoch;
@@ -72,23 +70,16 @@ class BatchWindows {
       place_.taken = 0;
       fill();
     }
-    place_.windows += window_.empty() ? 0 : 1;
-    return !window_.empty();
+    if (size_ > 0) ++place_.windows;
+    return size_ > 0;
   }
 
-  [[nodiscard]] std::size_t size() const { return window_.size(); }
-  Batch& operator[](std::size_t position) {
-    if constexpr (batches_stay) {
-      return *window_[position];
-    } else {
-      return window_[position];
-    }
-  }
+  [[nodiscard]] std::size_t size() const { return size_; }
 
   /// Of the walk that is under way.
   [[nodiscard]] std::int64_t taken() const { return place_.taken; }
   [[nodiscard]] bool has_begun_a_walk() const { return place_.began_walk; }
-  [[nodiscard]] std::optional<std::int64_t> length() const { return length_of(*range_); }
+  [[nodiscard]] std::optional<std::int64_t> length() const { return source_->length(); }
 
   [[nodiscard]] bool epoch_is_empty() const { return place_.windows == 0; }
   [[nodiscard]] std::int64_t whole_epochs() const { return place_.epochs_done; }
@@ -106,31 +97,31 @@ class BatchWindows {
   }
 
   [[nodiscard]] nlohmann::json save_state() {
-    nlohmann::json state{{"place", place_}, {"length", length_of(*range_).value_or(-1)}};
-    state["place"]["walking"] = walk_.has_value();
+    nlohmann::json state{{"place", place_}, {"length", length().value_or(-1)}};
+    state["place"]["walking"] = walking_;
     state["place"]["random_state"] = walk_random_state_.cpu_as_text();
-    if constexpr (SavesItsPlace<Range>) state["range"] = range_->save_state();
+    if (source_->kind().saves_its_place) source_->save_place(state["range"]);
     return state;
   }
 
   void load_state(const nlohmann::json& state) {
-    if (const auto length = length_of(*range_); state.at("length") != length.value_or(-1)) {
+    if (const std::int64_t batches = length().value_or(-1); state.at("length") != batches) {
       const auto shown = [](std::int64_t count) { return count < 0 ? "an unknown number of" : std::to_string(count); };
       fail("Trainer", "the data had {} batches and now has {}: the data or the batch size has changed",
-           shown(state.at("length").get<std::int64_t>()), shown(length.value_or(-1)));
+           shown(state.at("length").get<std::int64_t>()), shown(batches));
     }
     state.at("place").get_to(place_);
     walk_random_state_ = RandomState::cpu_from_text(place_.random_state);
-    if constexpr (SavesItsPlace<Range>) range_->load_state(state.at("range"));
+    if (source_->kind().saves_its_place) source_->load_place(state.at("range"));
   }
 
   /// After load_state(): brings the range to the saved place. It draws random numbers.
   void return_to_place() {
-    if constexpr (SavesItsPlace<Range>) {
+    if (source_->kind().saves_its_place) {
       if (place_.walking) begin_walk();
     } else if (place_.walks > 0) {
       replay_walks();
-      if (!place_.walking) walk_.reset();
+      if (!place_.walking) end_walk();
     }
   }
 
@@ -141,16 +132,18 @@ class BatchWindows {
       return std::min(1.0, static_cast<double>(part) / static_cast<double>(whole));
     };
     if (place_.windows == 0) return 0;
-    if (!walk_ && place_.began_walk) return 1;
+    if (!walking_ && place_.began_walk) return 1;
     if (windows_per_epoch_) return share(place_.windows, *windows_per_epoch_);
     return length_ > 0 ? share(place_.taken, length_.value_or(1)) : 0;
   }
 
   SamplerPlace begin_walk(SamplerPlace sampler = {}) {
-    if constexpr (Loader<Range>) SamplerPlace::pending() = &sampler;
+    if (source_->kind().is_loader) SamplerPlace::pending() = &sampler;
     const auto withdraw = c10::make_scope_exit([] { SamplerPlace::pending() = nullptr; });
-    walk_.emplace(*range_);
-    length_ = length_of(*range_);
+    end_walk();
+    source_->begin_walk();
+    walking_ = true;
+    length_ = source_->length();
     return sampler;
   }
 
@@ -165,40 +158,40 @@ class BatchWindows {
       walk_random_state_.restore();
       begin_walk();
     }
-    if (place_.walking) walk_->skip(place_.taken);
+    if (place_.walking) source_->skip(place_.taken);
+  }
+
+  void end_walk() {
+    source_->end_walk();
+    walking_ = false;
   }
 
   void fill() {
-    while (walk_ && window_.size() < window_size_) {
-      if (!walk_->advance()) {
-        walk_.reset();
+    while (walking_ && size_ < window_size_) {
+      if (!source_->hold_next()) {
+        end_walk();
         return;
       }
-      take(walk_->batch());
+      ++size_;
+      ++place_.taken;
       // A callback may change a container between epochs, so no iterator into it is kept past its end.
-      if (++place_.taken == length_ && std::ranges::forward_range<Range>) walk_.reset();
+      if (place_.taken == length_ && source_->kind().is_container) end_walk();
     }
   }
 
-  void take(Reference batch) {
-    if constexpr (batches_stay) {
-      window_.push_back(std::addressof(batch));
-    } else if constexpr (std::is_lvalue_reference_v<Reference> && std::is_copy_constructible_v<Batch> &&
-                         !GivesItsBatchesAway<Range>) {
-      window_.push_back(batch);
-    } else {
-      window_.push_back(std::move(batch));
-    }
+  void drop_window() {
+    source_->drop_held();
+    size_ = 0;
   }
 
-  Range* range_;
+  BatchSource* source_;
   std::size_t window_size_;
   std::optional<std::int64_t> windows_per_epoch_;
-  std::optional<Walk<Range>> walk_;  // Absent: the range has ended.
+  bool walking_ = false;
   std::optional<std::int64_t> length_;
   DataPlace place_;
   RandomState walk_random_state_;
-  std::vector<std::conditional_t<batches_stay, Batch*, Batch>> window_;
+  std::size_t size_ = 0;
 };
 
 }  // namespace torchtally::detail

@@ -3,13 +3,15 @@
 #include <algorithm>
 #include <array>
 #include <cstdint>
+#include <cstdlib>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
-#include <string>
 #include <vector>
 
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/torch/detail/face/batches.hpp"
 #include "torchtally/torch/detail/loop/batch_windows.hpp"
 
 namespace torchtally::detail {
@@ -52,13 +54,12 @@ struct JobBatches {
 
 /// The windows of one rank, in step with the others. An epoch lasts while any rank has a batch; one that has run out
 /// gets empty windows.
-template <class Range>
 class JobWindows {
  public:
-  JobWindows(Run& run, Range& range)
+  JobWindows(Run& run, BatchSource& source)
       : run_(&run),
         group_(&run.context().group),
-        own_(range, run.args().gradient_accumulation_steps, run.args().steps_per_epoch) {}
+        own_(source, run.args().gradient_accumulation_steps, run.args().steps_per_epoch) {}
 
   /// False at the end of the epoch.
   bool next() {
@@ -71,7 +72,6 @@ class JobWindows {
   }
 
   [[nodiscard]] std::size_t size() const { return own_.size(); }
-  auto& operator[](std::size_t position) { return own_[position]; }
 
   [[nodiscard]] bool epoch_is_empty() const { return is_alone() ? own_.epoch_is_empty() : windows_ == 0; }
   [[nodiscard]] std::int64_t whole_epochs() const { return own_.whole_epochs(); }
@@ -193,7 +193,7 @@ class JobWindows {
   Run* run_;
   Group* group_;
   int ranks_ = group_->size();
-  BatchWindows<Range> own_;
+  BatchWindows own_;
   JobBatches batches_;  // Empty until this epoch's first window.
   std::int64_t windows_ = 0;
   double fraction_ = 0;

@@ -153,8 +153,8 @@ class GradientReducer {
       member.bucket = buckets_.size() - 1;
       ++bucket.members;
       constexpr std::int64_t alignment = 16;  // For vectorized kernels.
-      starts.push_back(
-          std::exchange(bucket.size, bucket.size + (real.numel() + alignment - 1) / alignment * alignment));
+      starts.push_back(bucket.size);
+      bucket.size += (real.numel() + alignment - 1) / alignment * alignment;
     }
     for (Bucket& bucket : buckets_) bucket.numbers = at::zeros({bucket.size + 1}, bucket.options);
     for (std::size_t i = 0; i < members_.size(); ++i) {
@@ -192,10 +192,11 @@ class GradientReducer {
     const at::Tensor gradient = std::exchange(member.parameter.mutable_grad(), {});
     if (!gradient.defined()) return;
     const at::Tensor dense = as_real(gradient.to_dense()).to(member.slice.scalar_type());
-    if (std::exchange(member.is_in, true)) {
+    if (member.is_in) {
       member.slice.add_(dense, scale_);
     } else {
       at::mul_out(member.slice, dense, at::scalar_to_tensor(scale_));
+      member.is_in = true;
       --buckets_[member.bucket].missing;
     }
   }

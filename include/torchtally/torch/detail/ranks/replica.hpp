@@ -5,21 +5,26 @@
 #include <fmt/ranges.h>
 #include <torch/optim/optimizer.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <span>
 #include <string>
 #include <unordered_set>
+#include <utility>
 #include <vector>
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
+#include "torchtally/torch/detail/face/model.hpp"
 #include "torchtally/torch/detail/ranks/group_tensors.hpp"
 
 namespace torchtally::detail {
 
-/// Gives every rank the first one's `tensors`, and whatever else the optimizer trains.
-inline void copy_first_ranks_weights(Group& group, std::vector<at::Tensor> tensors,
-                                     const torch::optim::Optimizer& optimizer) {
+/// Gives every rank the first rank's parameters and buffers, and whatever else the optimizer trains.
+inline void share_weights(Group& group, ModelHandle model, const torch::optim::Optimizer& optimizer) {
+  if (group.size() == 1) return;
+  std::vector<at::Tensor> tensors = model.parameters();
+  for (at::Tensor& buffer : model.buffers()) tensors.push_back(std::move(buffer));
   for (const auto& part : optimizer.param_groups()) {
     tensors.insert(tensors.end(), part.params().begin(), part.params().end());
   }
@@ -41,8 +46,11 @@ inline void copy_first_ranks_weights(Group& group, std::vector<at::Tensor> tenso
   broadcast(group, tensors);
 }
 
-/// Gives every rank the first one's buffers, but for those whose size differs, such as a cache that has grown.
-inline void copy_first_ranks_buffers(Group& group, std::vector<at::Tensor> buffers) {
+/// Gives every rank the first rank's buffers, such as the statistics that a batch norm takes from its rank's batches.
+/// A buffer whose size differs between the ranks, such as a cache that has grown, is left alone.
+inline void share_buffers(Group& group, ModelHandle model) {
+  if (group.size() == 1) return;
+  std::vector<at::Tensor> buffers = model.buffers();
   if (buffers.empty()) return;
   std::vector<std::int64_t> own;
   own.reserve(buffers.size());

@@ -1,8 +1,10 @@
 #pragma once
 
 #include <ATen/ATen.h>
+#include <fmt/format.h>
 
 #include <cstdint>
+#include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <utility>
@@ -102,7 +104,8 @@ class UpdateCheck {
   }
 
   void warn_once(const std::string& fault) {
-    if (std::exchange(warned_, true)) return;
+    if (warned_) return;  // The text names the step, so each would be a new warning.
+    warned_ = true;
     run_->context().warn(fmt::format("[Trainer] {}; such updates are left out, and counted as skipped_steps", fault));
   }
 

@@ -15,6 +15,8 @@
 #include "torchtally/core/run.hpp"
 #include "torchtally/core/schedule.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/torch/adamw.hpp"
+#include "torchtally/torch/detail/face/tensor_scalar.hpp"
 #include "torchtally/torch/detail/ranks/gradient_reducer.hpp"
 #include "torchtally/torch/detail/update/gradients.hpp"
 #include "torchtally/torch/detail/update/optimizer_fields.hpp"
@@ -54,7 +56,8 @@ class Updater {
 
   /// Until the next window, the optimizer has its peak rates, as a checkpoint should hold them.
   void restore_rates() {
-    if (std::exchange(rates_scheduled_, false)) set_rates(1);
+    if (rates_scheduled_) set_rates(1);
+    rates_scheduled_ = false;
   }
 
   void begin_window(std::size_t micro_batches) {

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <filesystem>
+#include <future>
+#include <memory>
+#include <optional>
+#include <utility>
+
+#include "torchtally/core/run.hpp"
+#include "torchtally/detail/formats/checkpoint_folder.hpp"
+#include "torchtally/torch/detail/checkpoint/checkpoint_content.hpp"
+
+namespace torchtally::detail {
+
+/// Writes one checkpoint at a time, and then deletes the checkpoints beyond save_total_limit.
+class CheckpointWriter {
+ public:
+  /// Call wait() first. The write goes on in the background, if the arguments and the free memory allow.
+  void start(Run& run, CheckpointContent content, const std::filesystem::path& folder,
+             std::optional<std::int64_t> best_step) {
+    const bool in_background = run.args().save_in_background && content.snapshot();
+    auto write = [content = std::move(content), records_are_safe = run.records_barrier(), folder,
+                  step = run.state().global_step, limit = run.args().save_total_limit, best_step]() mutable {
+      checkpoints::write(folder, [&](const std::filesystem::path& draft) {
+        std::exchange(content, {}).write_to(draft);
+        records_are_safe();
+      });
+      if (limit) checkpoints::prune(folder.parent_path(), step, *limit, best_step);
+    };
+    writing_ = std::async(in_background ? std::launch::async : std::launch::deferred, std::move(write));
+    if (!in_background) wait();
+  }
+
+  /// Throws the write's error, once.
+  void wait() {
+    if (writing_.valid()) writing_.get();
+  }
+
+  /// As wait(), but only for a write that has ended.
+  void poll() {
+    if (writing_.valid() && writing_.wait_for(std::chrono::seconds{0}) == std::future_status::ready) wait();
+  }
+
+ private:
+  std::future<void> writing_;
+};
+
+}  // namespace torchtally::detail

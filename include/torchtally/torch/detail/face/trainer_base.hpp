@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "torchtally/core/run.hpp"
+#include "torchtally/torch/detail/face/batch_source.hpp"
+#include "torchtally/torch/detail/face/trainee.hpp"
+
+namespace torchtally::detail {
+
+class TrainerEngine;
+
+/// The part of a Trainer that is no template. Trainer documents the members of the same names.
+class TrainerBase : public RunSetup {
+ public:
+  TrainerBase(const TrainerBase&) = delete;
+  TrainerBase& operator=(const TrainerBase&) = delete;
+
+ protected:
+  TrainerBase(std::unique_ptr<Trainee> trainee, std::unique_ptr<BatchSource> data, const TrainingArguments& arguments,
+              const Environment& environment);
+  TrainerBase(TrainerBase&& other) noexcept;
+  TrainerBase& operator=(TrainerBase&& other) noexcept;
+  ~TrainerBase();
+
+  void set_evaluation(std::unique_ptr<BatchSource> data);
+  TrainOutput train(const std::vector<std::shared_ptr<Callback>>& callbacks);
+  Logs evaluate();
+  [[nodiscard]] TrainOutput output() const;
+  [[nodiscard]] const TrainingArguments& args() const { return args_; }
+
+ private:
+  [[nodiscard]] std::shared_ptr<TrainerEngine> engine_for(const char* call) const;
+
+  TrainingArguments args_;
+  // Null after a move. A call in progress holds a copy, so that a hook which moves the Trainer does the call no harm.
+  std::shared_ptr<TrainerEngine> engine_;
+};
+
+}  // namespace torchtally::detail
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/detail/face/trainer_base.ipp"
+#endif

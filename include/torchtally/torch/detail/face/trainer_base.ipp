@@ -1,0 +1,64 @@
+#pragma once
+
+#include <c10/util/ScopeExit.h>
+
+#include <stdexcept>
+#include <utility>
+
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/inline.hpp"
+#include "torchtally/torch/detail/face/trainer_base.hpp"
+#include "torchtally/torch/detail/loop/trainer_engine.hpp"
+
+namespace torchtally::detail {
+
+TORCHTALLY_INLINE TrainerBase::TrainerBase(std::unique_ptr<Trainee> trainee, std::unique_ptr<BatchSource> data,
+                                           const TrainingArguments& arguments, const Environment& environment) {
+  validate(arguments);
+  args_ = arguments;
+  engine_ = std::make_shared<TrainerEngine>(std::move(trainee), std::move(data), environment);
+}
+
+TORCHTALLY_INLINE TrainerBase::TrainerBase(TrainerBase&& other) noexcept
+    : RunSetup(static_cast<RunSetup&&>(other)), args_(std::move(other.args_)), engine_(std::move(other.engine_)) {
+  seal(false);  // A train() in progress unseals only the object that it was called on.
+}
+
+TORCHTALLY_INLINE TrainerBase& TrainerBase::operator=(TrainerBase&& other) noexcept {
+  args_ = std::move(other.args_);
+  engine_ = std::move(other.engine_);
+  RunSetup::operator=(std::move(other));
+  seal(false);
+  return *this;
+}
+
+TORCHTALLY_INLINE TrainerBase::~TrainerBase() = default;
+
+TORCHTALLY_INLINE std::shared_ptr<TrainerEngine> TrainerBase::engine_for(const char* call) const {
+  if (!engine_) {
+    fail<std::logic_error>(
+        "Trainer", "{}() cannot be called on a Trainer that was moved from; use the Trainer that it was moved to",
+        call);
+  }
+  return engine_;
+}
+
+TORCHTALLY_INLINE void TrainerBase::set_evaluation(std::unique_ptr<BatchSource> data) {
+  engine_for("set_evaluation")->set_evaluation(std::move(data));
+}
+
+TORCHTALLY_INLINE TrainOutput TrainerBase::train(const std::vector<std::shared_ptr<Callback>>& callbacks) {
+  const std::shared_ptr<TrainerEngine> engine = engine_for("train");
+  if (engine->is_training()) fail<std::logic_error>("Trainer", "train() cannot be called while it is running");
+  seal(true);
+  const auto unseal = c10::make_scope_exit([this] { seal(false); });
+  return engine->train(args_, *this, callbacks);
+}
+
+TORCHTALLY_INLINE Logs TrainerBase::evaluate() { return engine_for("evaluate")->evaluate(args_, *this); }
+
+TORCHTALLY_INLINE TrainOutput TrainerBase::output() const {
+  return engine_ && engine_->last_run() ? engine_->last_run()->output() : TrainOutput{};
+}
+
+}  // namespace torchtally::detail

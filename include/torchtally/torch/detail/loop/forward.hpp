@@ -1,0 +1,25 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+
+#include "torchtally/core/context.hpp"
+#include "torchtally/detail/figures/counts.hpp"
+#include "torchtally/torch/detail/face/batch_source.hpp"
+#include "torchtally/torch/detail/face/tensor_scalar.hpp"
+#include "torchtally/torch/mixed_precision.hpp"
+#include "torchtally/torch/step.hpp"
+
+namespace torchtally::detail {
+
+/// Calls the step function on a batch that the source holds, in the run's precision, and checks what it gives.
+inline StepResult run_forward(BatchSource& source, std::size_t position, Context& ctx, c10::Device device) {
+  std::optional<Autocast> autocast;
+  if (ctx.args.bf16 || ctx.args.fp16) autocast.emplace(device, ctx.args.bf16 ? at::kBFloat16 : at::kHalf);
+  StepResult result = source.call_step(position, ctx);
+  require_one_real_element(result.loss, "the step function's loss");
+  check_counts(result.counts);
+  return result;
+}
+
+}  // namespace torchtally::detail

@@ -1,0 +1,132 @@
+#pragma once
+
+#include <c10/util/ScopeExit.h>
+#include <torch/optim/lbfgs.h>
+
+#include <exception>
+#include <memory>
+#include <stdexcept>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/run.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/ranks/launch.hpp"
+#include "torchtally/detail/run/epoch_plan.hpp"
+#include "torchtally/detail/support/arguments.hpp"
+#include "torchtally/detail/support/clock.hpp"
+#include "torchtally/torch/detail/face/batch_source.hpp"
+#include "torchtally/torch/detail/face/trainee.hpp"
+#include "torchtally/torch/detail/loop/evaluation.hpp"
+#include "torchtally/torch/detail/loop/job_windows.hpp"
+#include "torchtally/torch/detail/loop/training_loop.hpp"
+#include "torchtally/torch/detail/ranks/replica.hpp"
+#include "torchtally/torch/device.hpp"
+#include "torchtally/torch/footprint.hpp"
+
+namespace torchtally::detail {
+
+/// What a Trainer keeps between calls. It checks each call, and makes the Run for it.
+class TrainerEngine {
+ public:
+  TrainerEngine(std::unique_ptr<Trainee> trainee, std::unique_ptr<BatchSource> data, Environment environment)
+      : trainee_(std::move(trainee)),
+        data_(std::move(data)),
+        environment_(std::move(environment)),
+        evaluator_(environment_.clock ? environment_.clock : Clock{steady_seconds}) {
+    if (!environment_.group) {
+      if (const std::string problem = unjoined_job(); !problem.empty()) fail("Trainer", "{}", problem);
+      environment_.group = std::make_shared<Group>();
+    }
+    if (dynamic_cast<const torch::optim::LBFGS*>(&trainee_->optimizer()) != nullptr) {
+      fail("Trainer", "LBFGS needs a closure, which the Trainer does not give; write the loop with torchtally::Run");
+    }
+  }
+
+  [[nodiscard]] bool is_training() const { return training_; }
+  /// The Run of the current or the last train(); null before the first.
+  [[nodiscard]] const Run* last_run() const { return run_.get(); }
+
+  void set_evaluation(std::unique_ptr<BatchSource> data) {
+    const void* range = data->address();
+    if (group().size() == 1 && data->length() == 0) fail_on_empty_evaluation();
+    const bool shares_a_walk = !data->kind().is_container && range == data_->address();
+    evaluator_.set_data(std::move(data));
+    shares_a_walk_ = shares_a_walk;
+  }
+
+  TrainOutput train(const TrainingArguments& args, const RunSetup& setup,
+                    const std::vector<std::shared_ptr<Callback>>& callbacks) {
+    try {
+      check_evaluation(args);
+      const EpochPlan plan{args, JobBatches::gather(group(), data_->length()).longest()};
+      run_ = make_run(args);
+      TrainingLoop loop{*run_, *trainee_, *data_, evaluator_, plan};
+      run_->add_all(setup);
+      for (const auto& callback : callbacks) run_->add_callback(callback);
+      training_ = true;
+      const auto done = c10::make_scope_exit([this] { training_ = false; });
+      return loop.train();
+    } catch (...) {
+      tell_the_other_ranks();
+      throw;
+    }
+  }
+
+  Logs evaluate(const TrainingArguments& args, const RunSetup& setup) {
+    try {
+      if (!evaluator_.has_data()) fail<std::logic_error>("Trainer", "evaluate() needs set_evaluation() first");
+      if (training_) return evaluator_.evaluate(*run_, trainee_->model());
+      const std::unique_ptr<Run> run = make_run(args);
+      run->add_all(setup);
+      share_weights(group(), trainee_->model(), trainee_->optimizer());
+      return evaluator_.evaluate(*run, trainee_->model());
+    } catch (...) {
+      tell_the_other_ranks();
+      throw;
+    }
+  }
+
+ private:
+  [[nodiscard]] Group& group() const { return *environment_.group; }
+
+  /// Call it while handling an exception. The others would else wait in their next collective until the timeout.
+  void tell_the_other_ranks() const { group().abandon(message_of(std::current_exception())); }
+
+  void check_evaluation(const TrainingArguments& args) const {
+    const IntervalStrategy strategy = evaluation_strategy(args);
+    if (!evaluator_.has_data() && strategy != IntervalStrategy::no) {
+      fail("Trainer", "eval_strategy or eval_steps asks for evaluation, but set_evaluation() was not called");
+    }
+    if (shares_a_walk_ && strategy == IntervalStrategy::steps) {
+      fail("Trainer", "evaluating by steps on the training loader itself would restart it; use a second loader");
+    }
+  }
+
+  [[nodiscard]] std::unique_ptr<Run> make_run(const TrainingArguments& args) const {
+    const ModelHandle model = trainee_->model();
+    torch::optim::Optimizer& optimizer = trainee_->optimizer();
+    Environment filled = environment_;
+    if (!filled.device) filled.device = torchtally::environment(training_device(model.parameters())).device;
+    auto run = std::make_unique<Run>(args, filled);
+    // Under each type that a callback may know them by.
+    trainee_->attach_to(*run);
+    run->attach(optimizer);
+    model.visit([&](auto& module) {
+      run->attach(module);
+      run->attach(footprint(module, optimizer));
+    });
+    return run;
+  }
+
+  std::unique_ptr<Trainee> trainee_;
+  std::unique_ptr<BatchSource> data_;
+  Environment environment_;
+  Evaluator evaluator_;
+  std::unique_ptr<Run> run_;
+  bool shares_a_walk_ = false;  // Training and evaluation use one loader or stream.
+  bool training_ = false;
+};
+
+}  // namespace torchtally::detail

@@ -1,0 +1,176 @@
+#pragma once
+
+#include <fmt/format.h>
+#include <torch/utils.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <exception>
+
+#include "torchtally/core/run.hpp"
+#include "torchtally/core/schedule.hpp"
+#include "torchtally/detail/run/epoch_plan.hpp"
+#include "torchtally/torch/checkpoints.hpp"
+#include "torchtally/torch/detail/face/batch_source.hpp"
+#include "torchtally/torch/detail/face/trainee.hpp"
+#include "torchtally/torch/detail/loop/evaluation.hpp"
+#include "torchtally/torch/detail/loop/forward.hpp"
+#include "torchtally/torch/detail/loop/job_windows.hpp"
+#include "torchtally/torch/detail/loop/out_of_memory.hpp"
+#include "torchtally/torch/detail/ranks/replica.hpp"
+#include "torchtally/torch/detail/update/updater.hpp"
+#include "torchtally/torch/footprint.hpp"
+
+namespace torchtally::detail {
+
+/// One call of Trainer::train(): the order in which things happen, from the resume to the end of the run.
+class TrainingLoop {
+ public:
+  /// Make the loop before the user's callbacks are added to the run, so that their on_log sees the loop's figures.
+  TrainingLoop(Run& run, Trainee& trainee, BatchSource& data, Evaluator& evaluator, const EpochPlan& plan)
+      : run_(run),
+        model_(trainee.model()),
+        optimizer_(trainee.optimizer()),
+        data_(data),
+        evaluator_(evaluator),
+        plan_(plan),
+        updater_(run, optimizer_, schedule()),
+        windows_(run, data) {
+    run.on_log([this](Context& ctx) { updater_.on_log(ctx); });
+  }
+
+  TrainOutput train() {
+    try {
+      prepare();
+      Checkpoints checkpoints{run_};
+      begin(checkpoints);
+      run_epochs(checkpoints);
+      share_buffers(group(), model_);
+      checkpoints.finish();
+      return run_.end();
+    } catch (...) {
+      const std::exception_ptr error = explain_current_exception(run_.context(), run_.state().global_step + 1);
+      run_.fail(error);
+      std::rethrow_exception(error);
+    }
+  }
+
+ private:
+  void prepare() {
+    if (plan_.total_steps()) run_.plan_steps(*plan_.total_steps());
+    // Not otherwise, as that would wake the parts that were put in eval mode on purpose.
+    if (!model_.is_training()) model_.set_training(true);
+    if (const auto seed = run_.args().seed) torch::manual_seed(*seed + static_cast<std::uint64_t>(group().rank()));
+    share_weights(group(), model_, optimizer_);
+    if (group().size() > 1) updater_.share_gradients(model_.parameters());
+  }
+
+  /// Says what a checkpoint holds, loads one if the arguments ask for that, and begins the run.
+  void begin(Checkpoints& checkpoints) {
+    model_.visit([&](auto& module) { checkpoints.add_model("model", module); });
+    checkpoints.add_optimizer("optimizer", optimizer_);
+    checkpoints.add_state("data", windows_);
+    checkpoints.add_state("updates", updater_);
+    const bool resumed = checkpoints.resume().has_value();
+    run_.begin();
+    device_ = training_device(model_.parameters());
+    if (!resumed) return;
+
+    const TimeScope scope = run_.time(Phase::checkpoint);
+    windows_.return_to_place();
+    checkpoints.restore_random_state();
+    plan_.add_steps(windows_.extra_steps());
+    if (plan_.total_steps()) run_.plan_steps(*plan_.total_steps());
+    updater_.set_schedule(schedule());
+  }
+
+  void run_epochs(Checkpoints& checkpoints) {
+    if (run_.state().resumed && run_.should_evaluate()) serve_requests(checkpoints);
+    while (run_.is_inside_epoch() || goes_on()) {
+      run_.epoch_begin();
+      while (goes_on() && windows_.next()) {
+        run_.set_epoch(windows_.epochs());
+        run_step();
+        serve_requests(checkpoints);
+      }
+      if (run_.is_killed()) break;  // The resumed run ends this epoch.
+      if (windows_.epoch_is_empty() && goes_on()) stop_for_lack_of_data();
+      run_.set_epoch(windows_.epochs());
+      windows_.end_epoch();
+      run_.epoch_end();
+      serve_requests(checkpoints);
+    }
+    serve_requests(checkpoints);
+  }
+
+  void run_step() {
+    const std::size_t size = windows_.size();
+    run_.step_begin();
+    updater_.begin_window(size);
+    if (size == 0) {  // Only other ranks have batches left.
+      updater_.update();
+      run_.step_end();
+      return;
+    }
+    for (std::size_t position = 0; position + 1 < size; ++position) {
+      const StepResult result = run_micro_batch(position);
+      run_.substep_end(result.loss, result.counts);
+    }
+    const StepResult result = run_micro_batch(size - 1);
+    updater_.update();
+    run_.step_end(result.loss, result.counts);
+  }
+
+  StepResult run_micro_batch(std::size_t position) {
+    const TimeScope forward = run_.time(StepPart::forward);
+    StepResult result = run_forward(data_, position, run_.context(), device_);
+    updater_.backward(result, position + 1 == windows_.size());
+    return result;
+  }
+
+  void serve_requests(Checkpoints& checkpoints) {
+    if (run_.should_evaluate()) {
+      if (evaluator_.has_data()) {
+        run_.log_evaluation(evaluator_.evaluate(run_, model_));
+      } else {
+        run_.context().warn("[Trainer] a callback asked for an evaluation, but set_evaluation() was not called");
+      }
+    }
+    if (run_.should_save()) {
+      const TimeScope scope = run_.time(Phase::checkpoint);
+      share_buffers(group(), model_);
+      updater_.restore_rates();
+      checkpoints.save();
+    }
+    checkpoints.poll();
+  }
+
+  void stop_for_lack_of_data() {
+    const std::int64_t epoch = windows_.whole_epochs();
+    if (epoch == 0) fail_on_empty_training_data();
+    Context& ctx = run_.context();
+    ctx.warn(fmt::format("[Trainer] the data gave no batch in epoch {}, so training stops", epoch + 1));
+    ctx.control.should_stop = true;
+    ctx.control.stop_reason = "out of data";
+  }
+
+  [[nodiscard]] bool goes_on() const {
+    return !run_.should_stop() && !plan_.is_done(windows_.whole_epochs(), run_.state().global_step);
+  }
+  [[nodiscard]] Schedule schedule() const {
+    return {run_.args().lr_scheduler_type, run_.args().warmup_steps, plan_.total_steps()};
+  }
+  [[nodiscard]] Group& group() const { return run_.context().group; }
+
+  Run& run_;
+  ModelHandle model_;
+  torch::optim::Optimizer& optimizer_;
+  BatchSource& data_;
+  Evaluator& evaluator_;
+  EpochPlan plan_;
+  Updater updater_;
+  JobWindows windows_;
+  c10::Device device_ = at::kCPU;
+};
+
+}  // namespace torchtally::detail
