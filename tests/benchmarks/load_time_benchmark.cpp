@@ -2,9 +2,7 @@
 
 #include <fmt/format.h>
 #include <sys/mman.h>
-#include <sys/wait.h>
 #include <torch/torch.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
@@ -14,6 +12,7 @@
 #include <string>
 #include <vector>
 
+#include "support/child_process.hpp"
 #include "support/files.hpp"
 #include "torchtally/callbacks/model_load_timer.hpp"
 #include "torchtally/torch/safetensors.hpp"
@@ -38,13 +37,8 @@ template <class Action>
 Load in_new_process(const Action& action) {
   void* const memory = mmap(nullptr, sizeof(Load), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
   if (memory == MAP_FAILED) throw std::runtime_error{"cannot map memory"};
-  const pid_t child = fork();
-  if (child == 0) {
-    *static_cast<Load*>(memory) = action();
-    std::_Exit(0);
-  }
-  int status = 1;
-  if (child < 0 || waitpid(child, &status, 0) < 0 || status != 0) throw std::runtime_error{"the child process failed"};
+  support::ChildProcess child{[&] { *static_cast<Load*>(memory) = action(); }};
+  if (child.wait() != 0) throw std::runtime_error{"the child process failed"};
   const Load load = *static_cast<Load*>(memory);
   munmap(memory, sizeof(Load));
   return load;

@@ -1,6 +1,5 @@
 // StopOnSignal, TimeBudget, Watchdog and EarlyStopping.
 
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <catch2/catch_test_macros.hpp>
@@ -11,6 +10,7 @@
 #include <mutex>
 #include <thread>
 
+#include "support/child_process.hpp"
 #include "support/files.hpp"
 #include "support/refusal.hpp"
 #include "support/scripted_run.hpp"
@@ -30,18 +30,8 @@ using Statuses = std::vector<tt::RunStatus>;
 
 void send(int signal) { REQUIRE(std::raise(signal) == 0); }
 
-/// The status of a child process that does this.
-template <class Action>
-int status_after(const Action& action) {
-  const ::pid_t child = ::fork();
-  if (child == 0) {
-    action();
-    ::_exit(0);
-  }
-  int status = 0;
-  REQUIRE(::waitpid(child, &status, 0) == child);
-  return status;
-}
+/// The exit code of a child process that does this, or minus the signal that ends it.
+int status_after(const std::function<void()>& action) { return support::ChildProcess{action}.wait(); }
 
 /// Gives the output of one evaluation a step, with these values under `key`.
 tt::TrainOutput evaluate(tt::EarlyStoppingOptions options, const std::vector<double>& values,
@@ -152,12 +142,12 @@ TEST_CASE("a second SIGINT ends the process, and so does a first signal in a for
     for (int i = 0; i < times; ++i) static_cast<void>(std::raise(SIGINT));
   };
   CHECK(status_after([&] { interrupt(1), interrupt(1); }) == 0);
-  CHECK(WTERMSIG(status_after([&] { interrupt(2); })) == SIGINT);
+  CHECK(status_after([&] { interrupt(2); }) == -SIGINT);
 
   tt::Run run;
   run.add_callback(tt::StopOnSignal{});
   run.begin();
-  CHECK(WTERMSIG(status_after([] { static_cast<void>(std::raise(SIGTERM)); })) == SIGTERM);
+  CHECK(status_after([] { static_cast<void>(std::raise(SIGTERM)); }) == -SIGTERM);
 }
 
 TEST_CASE("a time budget stops with a save before its end, and not much sooner") {
@@ -258,7 +248,7 @@ TEST_CASE("the watchdog is silent while a run moves, and aborts one that hangs i
     hung.begin();
     std::this_thread::sleep_for(std::chrono::seconds{30});
   });
-  CHECK(WEXITSTATUS(status) == 77);
+  CHECK(status == 77);
 }
 
 TEST_CASE("early stopping counts evaluations in a row that do not improve") {

@@ -1,6 +1,3 @@
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
@@ -12,6 +9,7 @@
 #include <vector>
 
 #include "faulty_disk.hpp"
+#include "support/child_process.hpp"
 #include "support/files.hpp"
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/delivery/growing_file.hpp"
@@ -84,19 +82,12 @@ Texts calls_of_a_save(std::int64_t step) {
 }
 
 bool killed_while_saving(const TempDir& dir, std::int64_t step, std::size_t at) {
-  const pid_t child = ::fork();
-  if (child == 0) {
-    try {
-      const FaultyDisk disk{dir.path(), Fault::kill, at};
-      save(dir, step, 'n');
-    } catch (...) {
-      ::_exit(1);
-    }
-    ::_exit(0);
-  }
-  int status = -1;
-  REQUIRE(::waitpid(child, &status, 0) == child);
-  REQUIRE((status == 0 || (WIFSIGNALED(status) && WTERMSIG(status) == SIGKILL)));
+  support::ChildProcess child{[&] {
+    const FaultyDisk disk{dir.path(), Fault::kill, at};
+    save(dir, step, 'n');
+  }};
+  const int status = child.wait();
+  REQUIRE((status == 0 || status == -SIGKILL));
   return status != 0;
 }
 

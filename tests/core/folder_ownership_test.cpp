@@ -1,11 +1,9 @@
 // Which run may write to an output folder.
 
-#include <sys/wait.h>
-#include <unistd.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <csignal>
 
+#include "support/child_process.hpp"
 #include "support/logged_steps.hpp"
 #include "support/refusal.hpp"
 #include "torchtally/trackers/csv.hpp"
@@ -84,8 +82,7 @@ TEST_CASE("a folder has one live run, and is free again when that is over or kil
   first.begin();
   first.end();
 
-  const ::pid_t child = ::fork();
-  if (child == 0) {
+  support::ChildProcess child{[&] {
     Script script;
     tt::Run run{args, script.environment()};
     run.add_tracker(tt::CsvTracker{});
@@ -93,13 +90,11 @@ TEST_CASE("a folder has one live run, and is free again when that is over or kil
     advance(script, run, 50);
     run.records_barrier()();
     static_cast<void>(std::raise(SIGSTOP));
-    ::_exit(1);
-  }
-  int status = 0;
-  REQUIRE(::waitpid(child, &status, WUNTRACED) == child);
+  }};
+  REQUIRE(child.wait_until_stopped());
   check_refused([&] { tt::Run{args}.lock_output_dir(); }, {"in use"});
-  ::kill(child, SIGKILL);
-  REQUIRE(::waitpid(child, &status, 0) == child);
+  child.send(SIGKILL);
+  REQUIRE(child.wait() == -SIGKILL);
   CHECK(steps_in(folder).size() == 50);
   CHECK(support::read_lines(folder / "metrics.csv").size() == 51);
   CHECK_NOTHROW(tt::Run{args}.begin());

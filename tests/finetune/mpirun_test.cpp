@@ -39,7 +39,7 @@ TEST_CASE_METHOD(Restarts, "a job that loses a rank ends, and its restart finish
     if (signal == SIGSTOP) impatient.emplace_back("ddp_timeout=5");
     Child job{command(impatient)};
     job.wait_for_lines(3);
-    kill(job.rank(1), signal);
+    job.send_to_rank(1, signal);
     CHECK(job.end_with(0) == (signal == SIGKILL ? 128 + SIGKILL : signal == SIGSTOP ? 5 : 75));
     CHECK_FALSE(fs::exists(out / "model"));
   }
@@ -55,11 +55,11 @@ TEST_CASE_METHOD(Restarts, "an exception on one rank reaches the others, and the
     // The first rank's next save fails.
     Child job{command(settings)};
     job.wait_for_lines(3);
-    kill(job.rank(1), SIGSTOP);
+    job.send_to_rank(1, SIGSTOP);
     std::this_thread::sleep_for(std::chrono::milliseconds{500});
     fs::rename(out, dir / "moved");
     support::write_file(out, "in the way");
-    kill(job.rank(1), SIGCONT);
+    job.send_to_rank(1, SIGCONT);
     const int code = job.end_with(0);
     CHECK((code == 3 || code == 5));
   }

@@ -1,15 +1,16 @@
 #pragma once
 
 #include <fcntl.h>
-#include <spawn.h>
 #include <unistd.h>
 
 #include <array>
 #include <chrono>
 #include <csignal>
+#include <optional>
 #include <thread>
 
 #include "finetune/reference.hpp"
+#include "support/child_process.hpp"
 
 namespace reference {
 
@@ -19,22 +20,22 @@ class Child {
   explicit Child(Strings words) {
     std::array<int, 2> ends{};
     REQUIRE(pipe2(ends.data(), O_CLOEXEC) == 0);
-    posix_spawn_file_actions_t actions;
-    posix_spawn_file_actions_init(&actions);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDOUT_FILENO);
-    posix_spawn_file_actions_adddup2(&actions, ends[1], STDERR_FILENO);
     std::vector<char*> argv;
     for (std::string& word : words) argv.push_back(word.data());
     argv.push_back(nullptr);
-    REQUIRE(posix_spawnp(&pid_, argv[0], &actions, nullptr, argv.data(), environ) == 0);
-    posix_spawn_file_actions_destroy(&actions);
+    process_.emplace([&] {
+      dup2(ends[1], STDOUT_FILENO);
+      dup2(ends[1], STDERR_FILENO);
+      execvp(argv[0], argv.data());
+      _exit(127);
+    });
     close(ends[1]);
     output_ = ends[0];
   }
   Child(const Child&) = delete;
   Child& operator=(const Child&) = delete;
   ~Child() {
-    if (pid_ != 0) end_with(SIGKILL);
+    if (process_) end_with(SIGKILL);
     close(output_);
   }
 
@@ -42,34 +43,37 @@ class Child {
     for (char letter = 0; count > 0 && read(output_, &letter, 1) == 1;) count -= letter == '\n' ? 1 : 0;
   }
 
-  /// The process of one rank, where this is its launcher.
-  [[nodiscard]] pid_t rank(int number) const {
+  /// Signals the process of one rank, where this is its launcher.
+  void send_to_rank(int number, int signal) const {
     for (const auto& entry : fs::directory_iterator{"/proc"}) {
       std::string status;
       std::string variables;
       std::getline(std::ifstream{entry.path() / "status"}, status, '\1');
-      if (status.find(fmt::format("\nPPid:\t{}\n", pid_)) == std::string::npos) continue;
+      if (status.find(fmt::format("\nPPid:\t{}\n", process_.value().id())) == std::string::npos) continue;
       std::getline(std::ifstream{entry.path() / "environ"}, variables, '\1');
       if (variables.find(fmt::format("OMPI_COMM_WORLD_RANK={}", number)) != std::string::npos) {
-        return std::stoi(entry.path().filename().string());
+        const pid_t rank = std::stoi(entry.path().filename().string());
+        REQUIRE(rank > 1);
+        kill(rank, signal);
+        return;
       }
     }
     throw std::runtime_error{"there is no such rank"};
   }
 
-  void send(int signal) const { kill(pid_, signal); }
+  void send(int signal) const { process_.value().send(signal); }
 
   /// Gives the exit code, or minus the signal that ended it.
   int end_with(int signal) {
     send(signal);
     wait_for_lines(1'000'000);
-    int status = 0;
-    waitpid(std::exchange(pid_, 0), &status, 0);
-    return WIFEXITED(status) ? WEXITSTATUS(status) : -WTERMSIG(status);
+    const int code = process_.value().wait();
+    process_.reset();
+    return code;
   }
 
  private:
-  pid_t pid_ = 0;
+  std::optional<support::ChildProcess> process_;  // Absent once it has ended.
   int output_ = -1;
 };
 

@@ -1,6 +1,6 @@
-#include <sys/wait.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_exception.hpp>
@@ -9,6 +9,7 @@
 #include <set>
 #include <string>
 
+#include "support/child_process.hpp"
 #include "support/files.hpp"
 #include "support/safetensors.hpp"
 #include "torchtally/detail/formats/safetensors_reader.hpp"
@@ -211,20 +212,38 @@ TEST_CASE("safetensors: a save that fails leaves the folder as it was") {
 
 TEST_CASE("safetensors: a save that is killed leaves the old or the new weights, never a mix") {
   const support::TempDir dir;
-  save(dir.path(), 'a', 4);
+  const support::TempDir notes;
+  int kills_inside_a_save = 0;
   for (useconds_t attempt = 0; attempt < 60; ++attempt) {
-    const pid_t child = fork();
-    REQUIRE(child >= 0);
-    if (child == 0) {
-      for (int i = 0; i < 10'000; ++i) save(dir.path(), static_cast<char>('a' + (i % 26)), i % 5 == 4 ? 12 : 4);
-      _exit(0);
-    }
+    CAPTURE(attempt);
+    // Attempts alternate between two alphabets, so no attempt can pass on the weights of the one before.
+    const auto fill = [&](std::size_t number) {
+      return static_cast<char>((attempt % 2 == 0 ? 'a' : 'A') + (number % 26));
+    };
+    const std::size_t pause_after = attempt % 5;
+    support::write_file(notes / "saved", "");
+    support::ChildProcess child{[&] {
+      for (std::size_t number = 0; number < 1'000'000; ++number) {
+        save(dir.path(), fill(number), number % 5 == 4 ? 12 : 4);
+        std::ofstream{notes / "saved", std::ios::app} << '.';
+        if (number == pause_after) static_cast<void>(std::raise(SIGSTOP));
+      }
+    }};
+    REQUIRE(child.wait_until_stopped());
+    REQUIRE(all_data(dir.path()) == std::string(12, fill(pause_after)));
+    child.send(SIGCONT);
     usleep(300 * attempt);
-    kill(child, SIGKILL);
-    waitpid(child, nullptr, 0);
+    child.send(SIGKILL);
+    REQUIRE(child.wait() == -SIGKILL);
+
+    const std::size_t saved = support::read_file(notes / "saved").size();
     const std::string data = all_data(dir.path());
-    REQUIRE(data == std::string(12, data.at(0)));
+    CAPTURE(saved, data);
+    REQUIRE((data == std::string(12, fill(saved - 1)) || data == std::string(12, fill(saved))));
+    const auto is_scratch = [](const std::string& name) { return name.find("-saving-") != std::string::npos; };
+    if (std::ranges::any_of(names_in(dir.path()), is_scratch)) ++kills_inside_a_save;
   }
+  CHECK(kills_inside_a_save > 0);
   save(dir.path(), 'z');
   CHECK(names_in(dir.path()) == Names{"model.safetensors"});
 }

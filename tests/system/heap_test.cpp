@@ -1,12 +1,13 @@
 #include "torchtally/system/heap.hpp"
 
 #include <sys/resource.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include <catch2/catch_test_macros.hpp>
 #include <cstdlib>
 #include <cstring>
+
+#include "support/child_process.hpp"
 
 namespace heap_tests {
 namespace {
@@ -31,17 +32,14 @@ TEST_CASE("After keep_freed_memory, a large block comes back without page faults
   SKIP("this is not glibc's malloc");
 #endif
   // In a child, as it cannot be undone.
-  const pid_t child = fork();
-  if (child == 0) {
+  support::ChildProcess child{[] {
     faults_of_a_large_block();
     const long by_default = faults_of_a_large_block();
     const bool accepted = torchtally::keep_freed_memory();
     faults_of_a_large_block();
     _exit(accepted && 10 * faults_of_a_large_block() < by_default ? 0 : 1);
-  }
-  int status = -1;
-  REQUIRE(waitpid(child, &status, 0) == child);
-  CHECK(status == 0);
+  }};
+  CHECK(child.wait() == 0);
 }
 
 }  // namespace heap_tests

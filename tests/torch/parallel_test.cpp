@@ -167,6 +167,18 @@ TEST_CASE("loaders of unknown length share each sample out once, and buckets lea
   CHECK(std::get<2>(ranks[0]) == 3);  // Once an update, not once a micro-batch.
 }
 
+/// Holds up its rank's part of every save, and then notes whether the checkpoint was published without that part.
+struct SlowToSave : tt::Callback {
+  std::filesystem::path checkpoint;
+  mutable std::optional<bool> was_left_behind;
+
+  [[nodiscard]] nlohmann::json save_state() const override {
+    std::this_thread::sleep_for(std::chrono::milliseconds{300});
+    was_left_behind = std::filesystem::exists(checkpoint);
+    return nullptr;
+  }
+};
+
 TEST_CASE("a checkpoint waits for the slowest rank, and resumes with as many ranks or others") {
   const support::TempDir folder;
   Items items;
@@ -176,7 +188,10 @@ TEST_CASE("a checkpoint waits for the slowest rank, and resumes with as many ran
 
   training.args.output_dir = folder.path();
   training.args.resume_from_checkpoint = true;
-  training.prepare = [](tt::RunSetup& setup, support::ThreadGroup& group) {
+  const auto slow = std::make_shared<SlowToSave>();
+  slow->checkpoint = folder / "checkpoint-8";
+  training.prepare = [&](tt::RunSetup& setup, support::ThreadGroup& group) {
+    if (group.rank() == 3) setup.add_callback(slow);
     setup.on_step_end([&](tt::Context& ctx) {
       if (group.rank() != 3 || ctx.state.global_step != 8) return;
       std::this_thread::sleep_for(std::chrono::milliseconds{200});
@@ -184,6 +199,7 @@ TEST_CASE("a checkpoint waits for the slowest rank, and resumes with as many ran
     });
   };
   for (const Outcome& rank : training.on(4, items)) CHECK(rank.output.status == tt::RunStatus::killed);
+  CHECK(slow->was_left_behind == false);
   tt::detail::checkpoints::verify(folder / "checkpoint-8");
   for (const char* name : {"random", "random-1", "random-2", "random-3"}) {
     CHECK(std::filesystem::exists(tt::detail::tensor_file(folder / "checkpoint-8", name)));
