@@ -16,6 +16,7 @@
 #include "torchtally/config/config.ipp"
 #include "torchtally/config/configure.ipp"
 #include "torchtally/config/monitor.ipp"
+#include "torchtally/config/registry.ipp"
 #include "torchtally/core/read_train_output.ipp"
 #include "torchtally/core/schedule.ipp"
 #include "torchtally/data/length_batches.ipp"

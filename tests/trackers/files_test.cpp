@@ -7,6 +7,7 @@
 #include <limits>
 
 #include "runs.hpp"
+#include "support/encodings.hpp"
 #include "support/files.hpp"
 #include "support/refusal.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
@@ -270,6 +271,11 @@ TEST_CASE("sync refuses a damaged folder before it sends anything") {
                                    {R"({"kind":"eval","step":1})", "time"}}) {
     write_file(folder / "metrics.jsonl", fmt::format("{0}{1}\n{0}", good, bad));
     support::check_refused(sync, {"metrics.jsonl:2", cause});
+  }
+  const std::string ended_by_cr = good.substr(0, good.size() - 1) + '\r';
+  for (const std::string& saved_again : {support::as_powershell_writes(good), ended_by_cr + ended_by_cr}) {
+    write_file(folder / "metrics.jsonl", saved_again);
+    support::check_refused(sync, {"metrics.jsonl:1", "JSON"});
   }
   write_file(folder / "metrics.jsonl", good);
   for (const auto& [bad, cause] : {std::pair<std::string, const char*>{R"({"format":2})", "format 2"},

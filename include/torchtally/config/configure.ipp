@@ -4,7 +4,6 @@
 #include <vector>
 
 #include "torchtally/config/configure.hpp"
-#include "torchtally/config/detail/built_in.hpp"
 #include "torchtally/config/detail/values.hpp"
 #include "torchtally/detail/face/inline.hpp"
 
@@ -63,9 +62,6 @@ inline void add_metadata(const Config& config, PendingSetup& pending) {
 }
 
 }  // namespace detail
-
-TORCHTALLY_INLINE Registry::Registry()
-    : callbacks_(detail::built_in_callbacks()), trackers_(detail::built_in_trackers()) {}
 
 TORCHTALLY_INLINE void configure(RunSetup& setup, const Config& config, const Registry& registry) {
   config.refuse_unknown_keys();

@@ -16,15 +16,18 @@
 #include "torchtally/callbacks/trace.hpp"
 #include "torchtally/callbacks/watchdog.hpp"
 #include "torchtally/config/detail/components.hpp"
-#include "torchtally/config/detail/face/recipes.hpp"
+#include "torchtally/config/registry.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/inline.hpp"
 #include "torchtally/report/html_report.hpp"
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
 
+namespace torchtally {
+
 // The library's own callbacks and trackers, by name. A section's keys are the fields of their options.
-namespace torchtally::detail {
+namespace detail {
 
 /// For a callback that a program may have given more than a config can say: it keeps all that the section leaves out.
 template <std::derived_from<Callback> T, class Read>
@@ -143,4 +146,9 @@ inline Recipes built_in_trackers() {
           {"aim", tracker_recipe([](const Config& section) { return http_tracker_from(section, aim_factory); })}};
 }
 
-}  // namespace torchtally::detail
+}  // namespace detail
+
+TORCHTALLY_INLINE Registry::Registry()
+    : callbacks_(detail::built_in_callbacks()), trackers_(detail::built_in_trackers()) {}
+
+}  // namespace torchtally

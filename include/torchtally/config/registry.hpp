@@ -13,7 +13,8 @@
 #include "torchtally/config/config.hpp"
 #include "torchtally/core/run_setup.hpp"
 
-namespace torchtally::detail {
+namespace torchtally {
+namespace detail {
 
 /// What a config asks for, held back until all of it has been read, so that a refusal changes nothing.
 struct PendingSetup {
@@ -83,4 +84,41 @@ Recipe tracker_recipe(Factory make) {
   }};
 }
 
-}  // namespace torchtally::detail
+}  // namespace detail
+
+///     tt::Registry registry;
+///     registry.add_callback("ema", [](const tt::Config& section) { return Ema{section.get("decay", 0.999)}; });
+///
+/// The names that a config may use under `callbacks` and `trackers`.
+class Registry {
+ public:
+  /// Knows the names of the library's own callbacks and trackers.
+  Registry();
+
+  /// Gives a callback a name, in place of any callback that had the name. `make` takes the name's section as a
+  /// `const Config&`, and returns the callback or a smart pointer to it. Keys that `make` does not ask for are refused.
+  template <class Factory>
+  Registry& add_callback(const std::string& name, Factory make) {
+    callbacks_[name] = detail::callback_recipe(std::move(make));
+    return *this;
+  }
+
+  /// Gives a tracker a name, as add_callback() does for a callback.
+  template <class Factory>
+  Registry& add_tracker(const std::string& name, Factory make) {
+    trackers_[name] = detail::tracker_recipe(std::move(make));
+    return *this;
+  }
+
+ private:
+  friend void configure(RunSetup& setup, const Config& config, const Registry& registry);
+
+  detail::Recipes callbacks_;
+  detail::Recipes trackers_;
+};
+
+}  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/config/registry.ipp"
+#endif
