@@ -3,6 +3,8 @@ if(NOT TORCHTALLY_WITH_TORCH)
 endif()
 torchtally_add_tests(torch_tests)
 torchtally_use_torch(torch_tests)
+target_sources(torch_tests PRIVATE without_torch.cpp)
+set_source_files_properties(without_torch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
 
 # LibTorch's headers change with NDEBUG, which the other tests leave off unless the build type sets it.
 add_executable(counting_with_ndebug counting_with_ndebug.cpp)

@@ -3,6 +3,7 @@
 #include <sstream>
 
 #include "support/torch_test.hpp"
+#include "torchtally/system/detail/single_threaded.hpp"
 #include "torchtally/torch/decay_groups.hpp"
 #include "torchtally/torch/trainer.hpp"
 

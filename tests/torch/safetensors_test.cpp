@@ -8,6 +8,7 @@
 
 #include "support/files.hpp"
 #include "support/torch_test.hpp"
+#include "torchtally/detail/time/load_trace.hpp"
 
 namespace {
 

@@ -37,9 +37,9 @@ concept LeadsToModule = requires(const T& pointer) {
 template <class T>
 std::optional<std::int64_t> weight_bytes_of([[maybe_unused]] const T& value) {
   if constexpr (KindOf<T, torch::nn::Module>) {
-    if (const auto weigh = module_weigher.load()) return weigh(value);
+    if (const auto weigher = module_weigher.load()) return weigher(value);
   } else if constexpr (KindOf<T, torch::jit::Module>) {
-    if (const auto weigh = script_module_weigher.load()) return weigh(value);
+    if (const auto weigher = script_module_weigher.load()) return weigher(value);
   } else if constexpr (LeadsToModule<T>) {
     if constexpr (requires { !value; }) {
       if (!value) return std::nullopt;  // A loader may answer with no model.

@@ -20,10 +20,19 @@ inline void* open_library(const char* name, bool only_if_loaded) {
 /// A null library stands for all that the program was linked with.
 inline void* find_symbol(void* library, const char* name) { return ::dlsym(library, name); }
 
+/// Keeps dlclose() from unloading the shared library that holds this address.
+inline void keep_loaded(const void* address) {
+  ::Dl_info place{};
+  if (::dladdr(address, &place) == 0 || place.dli_fname == nullptr) return;
+  // The handle is never closed. For the main program there may be none, which does no harm.
+  open_library(place.dli_fname, /*only_if_loaded=*/true);
+}
+
 #else
 
 inline void* open_library(const char* /*name*/, bool /*only_if_loaded*/) { return nullptr; }
 inline void* find_symbol(void* /*library*/, const char* /*name*/) { return nullptr; }
+inline void keep_loaded(const void* /*address*/) {}
 
 #endif
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "torchtally/core/device.hpp"
-#include "torchtally/detail/support/os/keep_loaded.hpp"
+#include "torchtally/detail/support/os/libraries.hpp"
 #include "torchtally/torch/detail/flops/flop_sink.hpp"
 #include "torchtally/torch/detail/flops/flop_tap.hpp"
 
