@@ -25,3 +25,4 @@
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
+#include "torchtally/version.hpp"

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <cmath>
 #include <concepts>
 #include <cstdint>
 #include <filesystem>
@@ -11,22 +10,22 @@
 #include <utility>
 
 #include "torchtally/core/error.hpp"
-#include "torchtally/detail/face/fail.hpp"
 
 namespace torchtally {
 
-/// When something recurring happens.
+/// When logging, evaluation or saving happens: never, every so many steps, or at the end of each epoch.
 enum class IntervalStrategy : std::uint8_t { no, steps, epoch };
-inline constexpr std::array<std::string_view, 3> interval_strategy_names{"no", "steps", "epoch"};
-
-/// What the learning rate does after its warm-up: stay, or fall to zero at the last step.
+/// What the learning rate does after its warm-up: it stays, or it falls to zero at the last step.
 enum class SchedulerType : std::uint8_t { constant, linear, cosine };
-inline constexpr std::array<std::string_view, 3> scheduler_type_names{"constant", "linear", "cosine"};
-
-/// What becomes of an update whose loss or gradient is not finite: it is made, left out, or left out and the last.
+/// What the Trainer does when a loss or gradient is not finite: update anyway, skip the update, or skip it and stop.
 enum class NonFinitePolicy : std::uint8_t { proceed, skip, stop };
+
+/// How config files spell these values, in the order of each enum.
+inline constexpr std::array<std::string_view, 3> interval_strategy_names{"no", "steps", "epoch"};
+inline constexpr std::array<std::string_view, 3> scheduler_type_names{"constant", "linear", "cosine"};
 inline constexpr std::array<std::string_view, 3> nonfinite_policy_names{"proceed", "skip", "stop"};
 
+/// The name of one value.
 constexpr std::string_view to_string(IntervalStrategy strategy) {
   return interval_strategy_names.at(static_cast<std::size_t>(strategy));
 }
@@ -37,111 +36,99 @@ constexpr std::string_view to_string(NonFinitePolicy policy) {
   return nonfinite_policy_names.at(static_cast<std::size_t>(policy));
 }
 
-/// A checkpoint's folder, or `true` for the newest good one in output_dir, starting afresh if there is none.
+/// Where a run resumes from. Give a checkpoint's folder, or `true` for the newest good checkpoint in output_dir. With
+/// `true` and no checkpoint there, the run starts afresh.
 class ResumeFrom {
  public:
   ResumeFrom() = default;
-  // NOLINTBEGIN(google-explicit-constructor): the argument is written as in Hugging Face.
   template <std::same_as<bool> Bool>  // Not a number or a pointer.
   ResumeFrom(Bool from_newest) : newest(from_newest) {}
   ResumeFrom(const char* checkpoint) : path(checkpoint != nullptr ? checkpoint : "") {}
   ResumeFrom(const std::string& checkpoint) : path(checkpoint) {}
   ResumeFrom(std::filesystem::path checkpoint) : path(std::move(checkpoint)) {}
-  // NOLINTEND(google-explicit-constructor)
 
+  /// Whether a resume was asked for, in either way.
   explicit operator bool() const { return newest || !path.empty(); }
 
+  /// Whether `true` was given.
   bool newest = false;
+  /// The folder that was given, or else empty.
   std::filesystem::path path{};
 };
 
-/// The settings of a run, under Hugging Face's names. No default changes training or writes a file.
+/// The settings of a run, under Hugging Face's names. No default changes training or writes a file. A step is one
+/// optimizer update. A Run only keeps the schedule: clipping, rates, seeds and precision are applied by the Trainer.
 struct TrainingArguments {
-  /// Where metrics.jsonl and train_output.json go. Empty: nowhere.
+  /// The folder for metrics.jsonl, train_output.json and checkpoints. If it is empty, nothing is written.
   std::filesystem::path output_dir{};
-  /// Replace the run that output_dir already holds, which is otherwise refused.
+  /// Replaces the run that output_dir already holds. Without this, such a folder is refused.
   bool overwrite_output_dir = false;
   /// The name that trackers show.
   std::string run_name{};
 
-  /// May be a fraction where the length of an epoch is known.
+  /// Passes over the data. It may be a fraction if the length of an epoch is known.
   double num_train_epochs = 1;
-  /// Optimizer updates in all. Overrides num_train_epochs.
+  /// The steps of the whole run. It overrides num_train_epochs.
   std::optional<std::int64_t> max_steps{};
-  /// Updates in an epoch, for data that cannot tell its length.
+  /// The steps in an epoch, for data that cannot tell its length.
   std::optional<std::int64_t> steps_per_epoch{};
+  /// The micro-batches in a step.
   std::int64_t gradient_accumulation_steps = 1;
 
-  /// The L2 norm that gradients are clipped to. 0: no clipping.
+  /// The L2 norm that gradients are clipped to. 0 turns clipping off.
   double max_grad_norm = 0;
+  /// A decay needs max_steps, or epochs of a known length.
   SchedulerType lr_scheduler_type = SchedulerType::constant;
+  /// The steps over which the learning rate rises from zero.
   std::int64_t warmup_steps = 0;
 
+  /// When a train record is made.
   IntervalStrategy logging_strategy = IntervalStrategy::steps;
+  /// The steps from one train record to the next.
   std::int64_t logging_steps = 500;
-  /// Unset: by steps if eval_steps is set, else never.
+  /// When the model is evaluated. If unset, that is by steps when eval_steps is set, and otherwise never.
   std::optional<IntervalStrategy> eval_strategy{};
-  /// Unset: logging_steps.
+  /// The steps from one evaluation to the next. If unset, it is logging_steps.
   std::optional<std::int64_t> eval_steps{};
 
-  /// When Run::should_save() turns true. Unset: by steps if save_steps is set, else never.
+  /// When a checkpoint is saved. If unset, that is by steps when save_steps is set, and otherwise never.
   std::optional<IntervalStrategy> save_strategy{};
-  /// Unset: 500.
+  /// The steps from one checkpoint to the next. If unset, it is 500.
   std::optional<std::int64_t> save_steps{};
-  /// Also save after the step that ends this many seconds or more after the last save.
+  /// Also saves after the first step that ends at least this many seconds after the last save.
   std::optional<double> save_seconds{};
-  /// The most checkpoints to keep. Unset: all.
+  /// The most checkpoints to keep. The newest and the best always stay. If unset, all stay.
   std::optional<std::int64_t> save_total_limit{};
-  /// Write from a snapshot while training goes on, where memory allows.
+  /// Writes a checkpoint from a copy while training goes on, if there is memory for the copy.
   bool save_in_background = true;
   /// The key of eval records by which the best checkpoint is chosen.
   std::string metric_for_best_model{};
-  /// Unset: true, unless the metric's name ends in "loss".
+  /// Whether that metric should rise. If unset, it should, unless its name ends in "loss".
   std::optional<bool> greater_is_better{};
+  /// Loads the best checkpoint's weights when training ends.
   bool load_best_model_at_end = false;
+  /// The checkpoint to continue from.
   ResumeFrom resume_from_checkpoint{};
 
-  /// Seeds LibTorch's generators when training begins.
+  /// Seeds LibTorch's generators when training begins. Each rank adds its own number.
   std::optional<std::uint64_t> seed{};
 
-  /// Autocast to one of these. fp16 also scales the loss.
+  /// Runs the step function under autocast to bfloat16.
   bool bf16 = false;
+  /// Runs the step function under autocast to float16, and scales the loss. It excludes bf16.
   bool fp16 = false;
+  /// What happens to an update whose loss or gradient is NaN or infinite.
   NonFinitePolicy on_nonfinite = NonFinitePolicy::proceed;
 
   /// The most seconds that the end of a run waits for trackers.
   double tracker_close_timeout = 10;
 };
 
-/// Throws an InputError that names the first impossible argument.
-inline void validate(const TrainingArguments& args) {
-  const auto require_at_least = [](std::int64_t least, std::string_view name, std::optional<std::int64_t> value) {
-    if (value && *value < least)
-      detail::fail("TrainingArguments", "{} must be at least {}, got {}", name, least, *value);
-  };
-  if (!std::isfinite(args.num_train_epochs) || args.num_train_epochs <= 0) {
-    detail::fail("TrainingArguments", "num_train_epochs must be a finite number above 0, got {}",
-                 args.num_train_epochs);
-  }
-  if (std::isnan(args.max_grad_norm) || args.max_grad_norm < 0) {
-    detail::fail("TrainingArguments", "max_grad_norm must be above 0, or 0 for no clipping, got {}",
-                 args.max_grad_norm);
-  }
-  if (std::isnan(args.tracker_close_timeout) || args.tracker_close_timeout < 0) {
-    detail::fail("TrainingArguments", "tracker_close_timeout must be at least 0, got {}", args.tracker_close_timeout);
-  }
-  if (args.save_seconds && !(*args.save_seconds > 0)) {
-    detail::fail("TrainingArguments", "save_seconds must be above 0, got {}", *args.save_seconds);
-  }
-  if (args.bf16 && args.fp16) detail::fail("TrainingArguments", "bf16 and fp16 are both set; choose one");
-  require_at_least(1, "max_steps", args.max_steps);
-  require_at_least(1, "steps_per_epoch", args.steps_per_epoch);
-  require_at_least(1, "gradient_accumulation_steps", args.gradient_accumulation_steps);
-  require_at_least(0, "warmup_steps", args.warmup_steps);
-  require_at_least(1, "logging_steps", args.logging_steps);
-  require_at_least(1, "eval_steps", args.eval_steps);
-  require_at_least(1, "save_steps", args.save_steps);
-  require_at_least(1, "save_total_limit", args.save_total_limit);
-}
+/// Throws an InputError that names the first impossible argument. Run and Trainer call it when they are made.
+void validate(const TrainingArguments& args);
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/core/arguments.ipp"
+#endif

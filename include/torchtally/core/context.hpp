@@ -2,158 +2,113 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <memory>
+#include <nlohmann/json.hpp>
 #include <optional>
-#include <stdexcept>
 #include <string>
 #include <string_view>
-#include <utility>
-#include <vector>
+#include <typeinfo>
 
-#include "torchtally/core/arguments.hpp"
 #include "torchtally/core/environment.hpp"
 #include "torchtally/core/state.hpp"
 #include "torchtally/core/system_feed.hpp"
-#include "torchtally/detail/face/attachments.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/ranks/rank_figures.hpp"
-#include "torchtally/detail/support/environment.hpp"
-#include "torchtally/detail/time/timeline.hpp"
+#include "torchtally/core/time_scope.hpp"
 
 namespace torchtally {
 
 class Context;
-class Run;
 
 namespace detail {
-
-/// The parts of a Run that its callbacks reach, through Context.
-struct RunServices {
-  explicit RunServices(Environment given) : environment(with_defaults(std::move(given))) {}
-
-  Environment environment;
-  std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>(environment.warn);
-  std::shared_ptr<Timeline> timeline = std::make_shared<Timeline>(environment, warnings);
-  std::shared_ptr<Publisher> publisher = std::make_shared<Publisher>();
-  std::shared_ptr<SystemFeed> system_feed = std::make_shared<SystemFeed>(publisher, warnings, timeline->pulse());
-  std::shared_ptr<std::vector<std::shared_ptr<void>>> held = std::make_shared<std::vector<std::shared_ptr<void>>>();
-  std::shared_ptr<JobFlops> job_flops = std::make_shared<JobFlops>();
-};
-
-/// For the library's own callbacks.
-inline const RunServices& services_of(const Context& ctx);
-
+class RunServices;
+struct RunParts;
+RunServices& services_of(const Context& ctx);
 }  // namespace detail
 
-/// What every hook gets. Only the library makes one, and it must not be kept past the hook.
+/// What every hook gets. Only the library makes one. Use it on the training thread, and do not keep it past the hook.
 class Context {
  public:
   Context(const Context&) = delete;
   Context& operator=(const Context&) = delete;
 
+  /// The run's settings.
   const TrainingArguments& args;
+  /// How far the run has got.
   const State& state;
+  /// Set its flags to ask the loop to stop, log, evaluate or save.
   Control& control;
-  /// In on_log, on_evaluate and on_train_end, the record being made. Elsewhere, writes join the next train record, or
-  /// else the summary.
+  /// In on_log, on_evaluate and on_train_end, this is the record being made. In any other hook, a write joins the next
+  /// train record, or else the summary.
   Logs& logs;
+  /// What the model runs on.
   Device& device;
+  /// The ranks that train together.
   Group& group;
-  /// The kind of record that writes to `logs` are meant for.
+  /// The kind of record that a write to `logs` joins.
   RecordKind record_kind = RecordKind::train;
 
-  /// The checkpoint's folder, in on_save and in a resumed run's on_train_begin; else empty. Waits for a write that goes
-  /// on in the background, and throws its error.
-  [[nodiscard]] std::filesystem::path checkpoint() const {
-    if (wait_for_checkpoint_) {
-      const TimeScope scope = time(Phase::checkpoint);
-      wait_for_checkpoint_();
-    }
-    return checkpoint_;
-  }
+  /// The checkpoint's folder, in on_save and in a resumed run's on_train_begin. Elsewhere it is empty. If the
+  /// checkpoint is being written in the background, this waits for the write, and throws its error.
+  [[nodiscard]] std::filesystem::path checkpoint() const;
 
-  /// Up to date while a record is made. Between records, an accelerator's times lag behind.
-  [[nodiscard]] TimeLedger ledger() const { return services_->timeline->ledger(); }
-  /// As ledger(), and absent until this process's first step has ended.
-  [[nodiscard]] std::optional<SteadyTimes> steady_times() const { return services_->timeline->steady_times(); }
-
+  /// The times so far. They are up to date while a record is made; between records, an accelerator's times lag behind.
+  [[nodiscard]] TimeLedger ledger() const;
+  /// The times with the first step set apart. Absent until this process's first step has ended.
+  [[nodiscard]] std::optional<SteadyTimes> steady_times() const;
   /// Seconds on the run's clock, from no particular start. It never waits for the device.
-  [[nodiscard]] double now() const { return services_->environment.clock(); }
+  [[nodiscard]] double now() const;
+  /// Books the time until the scope ends to a phase, to a part of the step, or to useful work with a name of your own.
+  TimeScope time(Phase phase) const;
+  TimeScope time(StepPart part) const;
+  TimeScope time(std::string_view work) const;
+  /// The observer gets every stretch of time from this call until the run's clock stops.
+  void observe_spans(std::shared_ptr<SpanObserver> observer) const;
 
-  /// Keeps an object alive until the run is over and its trackers are closed, however it ends. A Run that is destroyed
-  /// calls no hook, so this is the way to undo something for certain.
-  void hold_until_over(std::shared_ptr<void> object) const { services_->held->push_back(std::move(object)); }
-
-  /// Books a scope to a Phase, a StepPart or a named kind of useful work.
-  template <class Account>
-  TimeScope time(const Account& account) const {
-    return {services_->timeline, services_->timeline->accounts().of(account)};
-  }
-
-  /// An attached object, such as the model or the optimizer. Null if there is none of this type.
+  /// The object of this type that was attached to the run, such as the model or the optimizer. Null if there is none.
   template <class T>
   [[nodiscard]] T* find() const {
-    return attachments_->find<T>();
+    return static_cast<T*>(attached(typeid(T*), typeid(std::remove_const_t<T>*)));
   }
+  /// As find(), but it throws a std::logic_error if there is none.
   template <class T>
   [[nodiscard]] T& get() const {
     if (T* found = find<T>()) return *found;
-    detail::fail<std::logic_error>("Context", "no {} is attached; call attach() on the Run or the Trainer first",
-                                   detail::type_name(typeid(T)));
+    fail_as_unattached(typeid(T));
   }
 
-  /// Each distinct message reaches stderr, and TrainOutput::warnings, once.
-  void warn(const std::string& message) const { services_->warnings->add(message); }
-
-  /// A counter that runs during each step, but not in hooks or the optimizer, for as long as you hold it. Null where
-  /// the device cannot count.
-  [[nodiscard]] std::shared_ptr<OperatorCounter> count_operators() const {
-    std::shared_ptr<OperatorCounter> counter = device.make_operator_counter();
-    if (counter) services_->timeline->steer(counter);
-    return counter;
-  }
-
-  /// The observer gets every stretch of time from now until the run's times freeze.
-  void observe_spans(std::shared_ptr<SpanObserver> observer) const {
-    if (observer) services_->timeline->observe(std::move(observer));
-  }
-
-  /// Roughly what the history takes of this process's memory.
-  [[nodiscard]] std::int64_t history_bytes() const { return services_->publisher->history_bytes(); }
-
-  [[nodiscard]] std::shared_ptr<SystemFeed> system_feed() const { return services_->system_feed; }
+  /// Keeps an object alive until the run is over and its trackers are closed, however the run ends. A Run that is
+  /// destroyed calls no hook, so this object's destructor is the one sure place to undo something.
+  void hold_until_over(std::shared_ptr<void> object) const;
+  /// Sends each distinct message to stderr and to TrainOutput::warnings, once. A run keeps 200 warnings.
+  void warn(const std::string& message) const;
+  /// A counter that runs for as long as you hold it: during each step, but not in hooks or the optimizer. Null if the
+  /// device cannot count.
+  [[nodiscard]] std::shared_ptr<OperatorCounter> count_operators() const;
+  /// Roughly how much of this process's memory the history of records takes.
+  [[nodiscard]] std::int64_t history_bytes() const;
+  /// The way for a thread of your own to publish records and warnings. It may be kept.
+  [[nodiscard]] std::shared_ptr<SystemFeed> system_feed() const;
 
   /// Decides what trackers get; metrics.jsonl and the history still get everything. Call it in on_train_begin. The
-  /// filter runs on the thread that publishes, one record at a time.
-  /// A Monitor also gives its flags, for `torchtally sync`.
-  void filter_tracked_records(RecordFilter filter, const nlohmann::json& monitor = nullptr) const {
-    services_->publisher->add_filter(std::move(filter), monitor);
-  }
+  /// filter gets one record at a time, on any thread that publishes records. `monitor` holds a Monitor's flags, which
+  /// are stored for `torchtally sync`.
+  void filter_tracked_records(RecordFilter filter, const nlohmann::json& monitor = nullptr) const;
   /// Keeps every tracker out of this run. Call it in on_train_begin.
-  void mute_trackers() const { services_->publisher->mute(); }
+  void mute_trackers() const;
 
  private:
-  friend class Run;
-  friend const detail::RunServices& detail::services_of(const Context& ctx);
+  friend struct detail::RunParts;
+  friend detail::RunServices& detail::services_of(const Context& ctx);
   Context(const TrainingArguments& arguments, const State& run_state, Control& run_control, Logs& target,
-          RecordKind kind, const detail::RunServices& services, const detail::Attachments& attachments)
-      : args(arguments),
-        state(run_state),
-        control(run_control),
-        logs(target),
-        device(*services.environment.device),
-        group(*services.environment.group),
-        record_kind(kind),
-        services_(&services),
-        attachments_(&attachments) {}
+          RecordKind kind, const Environment& environment, detail::RunServices& services);
 
-  const detail::RunServices* services_;
-  const detail::Attachments* attachments_;
-  std::filesystem::path checkpoint_;
-  std::function<void()> wait_for_checkpoint_;
+  [[nodiscard]] void* attached(const std::type_info& type, const std::type_info& writable_type) const;
+  [[noreturn]] static void fail_as_unattached(const std::type_info& type);
+
+  detail::RunServices* services_;
 };
 
-inline const detail::RunServices& detail::services_of(const Context& ctx) { return *ctx.services_; }
-
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/core/context.ipp"
+#endif

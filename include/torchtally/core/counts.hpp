@@ -1,27 +1,28 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <optional>
-#include <string_view>
 
 #include "torchtally/core/error.hpp"
 
 namespace torchtally {
 
-/// What a micro-batch held, as numbers on the host. Leave out what you do not know.
+/// What one micro-batch held. Leave out what you do not know, and the figures that need it are absent. Each count must
+/// be at least 0, and its sum over the run must fit its type.
 struct Counts {
+  /// The rows of the micro-batch.
   std::optional<std::int64_t> samples{};
   /// Real tokens, without padding.
   std::optional<std::int64_t> tokens{};
+  /// Real tokens and padding.
   std::optional<std::int64_t> tokens_with_padding{};
   /// The tokens that the loss is a mean over.
   std::optional<std::int64_t> loss_tokens{};
-  /// Model FLOPs of forward and backward.
+  /// The model's FLOPs, forward and backward.
   std::optional<double> flops{};
 };
 
-/// What a micro-batch's mean loss weighs among the others of its step.
+/// The weight of a micro-batch's mean loss within its step: its loss tokens, or else its samples, or else 1.
 constexpr double loss_weight(const Counts& counts) {
   return static_cast<double>(counts.loss_tokens.value_or(counts.samples.value_or(1)));
 }

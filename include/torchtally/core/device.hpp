@@ -1,7 +1,6 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -12,40 +11,43 @@
 
 namespace torchtally {
 
-/// A point in an accelerator's queue of work. It can be recorded again once it has been read.
+/// A point in an accelerator's queue of work. An event can be recorded again once it has been read.
 class DeviceEvent {
  public:
   virtual ~DeviceEvent() = default;
-  /// Puts the event behind all work queued so far. Does not wait.
+  /// Puts the event behind all work queued so far, without waiting.
   virtual void record() = 0;
-  /// Whether the device has got there. Does not wait.
+  /// Tells whether the device has got to the event, without waiting.
   virtual bool reached() = 0;
+  /// Returns once the device has got to the event.
   virtual void wait() = 0;
-  /// Both events are of one device, and reached.
+  /// The device's time between two events. Both must be of this device, and reached.
   virtual double seconds_since(const DeviceEvent& earlier) = 0;
 };
 
-/// A caching allocator's figures, in bytes.
+/// The figures of a device's caching allocator, in bytes.
 struct DeviceMemory {
+  /// What tensors hold.
   std::int64_t allocated = 0;
-  /// Includes what is allocated.
+  /// What the allocator has taken from the driver, which includes `allocated`.
   std::int64_t reserved = 0;
-  /// Of allocated memory, since the last reset.
+  /// The highest `allocated` since the last reset.
   std::int64_t peak = 0;
 };
 
 /// FLOPs, indexed by Precision.
 using FlopsByPrecision = std::array<double, precision_names.size()>;
 
-/// Counts the FLOPs of the operators that the training thread, and its backward pass, run. It starts paused.
+/// Counts the FLOPs of the operators that the training thread and its backward pass run. A new counter is paused.
 class OperatorCounter {
  public:
   virtual ~OperatorCounter() = default;
+  /// Start and stop counting. A Run calls these, on the training thread.
   virtual void resume() noexcept = 0;
   virtual void pause() noexcept = 0;
   /// All that was counted so far.
   [[nodiscard]] virtual FlopsByPrecision flops() const = 0;
-  /// The heavy operators that ran but could not be counted.
+  /// The names of heavy operators that ran but have no formula.
   [[nodiscard]] virtual std::vector<std::string> uncounted() const = 0;
 };
 
@@ -54,27 +56,30 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  /// For a GPU, as its driver spells it.
+  /// "cpu", or a GPU's name as its driver spells it.
   [[nodiscard]] virtual std::string name() const { return "cpu"; }
-  /// For an NVIDIA GPU, as NVML spells it.
+  /// An NVIDIA GPU's id, as NVML spells it.
   [[nodiscard]] virtual std::optional<std::string> uuid() const { return std::nullopt; }
-  /// Whether work runs behind the host's back.
+  /// Whether the device works on while the host goes ahead.
   [[nodiscard]] virtual bool is_accelerator() const { return false; }
-
-  /// For a CPU: the threads that an operator runs on, and the cores that this process may use.
+  /// For a CPU: the threads that one operator runs on.
   [[nodiscard]] virtual std::optional<int> threads() const { return std::nullopt; }
+  /// For a CPU: the cores that this process may use. A quota can make it a fraction.
   [[nodiscard]] virtual std::optional<double> cores() const { return std::nullopt; }
 
+  /// Returns once all queued work is done.
   virtual void synchronize() {}
-  /// Null where the device has no timed events.
+  /// A new event, or null if the device has no timed events.
   virtual std::unique_ptr<DeviceEvent> make_event() { return nullptr; }
 
+  /// Absent if the device has no allocator of its own.
   virtual std::optional<DeviceMemory> memory() { return std::nullopt; }
+  /// Lowers DeviceMemory::peak to what is allocated at this moment.
   virtual void reset_peak_memory() {}
 
-  /// The best FLOP/s that matrix products reach here.
+  /// Measures the best FLOP/s that matrix products reach here.
   virtual std::optional<double> measure_peak_flops(Precision /*precision*/) { return std::nullopt; }
-  /// Null where operators cannot be counted.
+  /// A new counter, or null if operators cannot be counted.
   virtual std::unique_ptr<OperatorCounter> make_operator_counter() { return nullptr; }
 };
 

@@ -1,25 +1,17 @@
 #pragma once
 
-#include <algorithm>
 #include <vector>
 
-#include "torchtally/detail/figures/findings_on_health.hpp"
-#include "torchtally/detail/figures/findings_on_time.hpp"
+#include "torchtally/core/train_output.hpp"
 
 namespace torchtally {
 
-/// What a run's numbers show to be wrong with it, the largest gain first. docs/diagnosis.md has the thresholds.
-inline std::vector<Finding> diagnose(const TrainOutput& output) {
-  std::vector<Finding> findings;
-  namespace find = detail::findings;
-  for (const auto look : {find::data_wait, find::padding, find::slow_callbacks, find::frequent_checkpoints,
-                          find::frequent_evaluation, find::full_precision, find::straggler, find::cpu_shortage,
-                          find::throttled_gpus, find::memory_trouble, find::unsteady_loss}) {
-    if (output.global_step > 0) look(output, findings);
-  }
-  std::stable_sort(findings.begin(), findings.end(),
-                   [](const Finding& a, const Finding& b) { return a.gain_seconds > b.gain_seconds; });
-  return findings;
-}
+/// What a run's numbers show to be wrong with it, the largest gain first. A run calls this when it ends; call it
+/// yourself on output() to look earlier. docs/diagnosis.md has the thresholds.
+std::vector<Finding> diagnose(const TrainOutput& output);
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/core/diagnosis.ipp"
+#endif

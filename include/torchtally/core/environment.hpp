@@ -1,28 +1,27 @@
 #pragma once
 
-#include <atomic>
-#include <chrono>
-#include <cstdio>
 #include <functional>
 #include <memory>
 #include <string>
 
 #include "torchtally/core/device.hpp"
-#include "torchtally/core/error.hpp"
 #include "torchtally/core/group.hpp"
 
 namespace torchtally {
 
-/// Gives seconds on a monotonic clock.
+/// Gives seconds on a clock that never goes back. Its zero does not matter.
 using Clock = std::function<double()>;
 
-/// What a Run reads from outside. An empty field gets the default: the steady clock, the host, a group of one, stderr.
+/// All that a Run takes from outside. Leave a field empty for its default.
 struct Environment {
-  /// Called on the training thread only.
+  /// It is read on the training thread only. The default is std::chrono::steady_clock.
   Clock clock{};
+  /// The default is the host, without LibTorch.
   std::shared_ptr<Device> device{};
+  /// The default is a group of one.
   std::shared_ptr<Group> group{};
-  /// Gets each distinct warning once, from any thread but one at a time.
+  /// Gets each distinct warning once, one call at a time and under no lock. The default prints to stderr. A tracker's
+  /// or a sampler's thread may make the call, so use the Run from here only when you are on the training thread.
   std::function<void(const std::string&)> warn{};
 };
 

@@ -1,14 +1,10 @@
 #pragma once
 
-#include <fmt/format.h>
-
 #include <cstdint>
-#include <exception>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
-#include <utility>
 
 namespace torchtally {
 
@@ -18,33 +14,39 @@ class InputError : public std::invalid_argument {
   using std::invalid_argument::invalid_argument;
 };
 
-/// The system refused a read or a write.
+/// The system refused a read or a write. The message names the file and the system's reason.
 class IoError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
-/// The host or the device ran out of memory. The figures are the last known, and absent where there are none.
+/// The host or the device ran out of memory. Each figure is the last one known, and is absent if none was measured.
 class OutOfMemoryError : public std::runtime_error {
  public:
   OutOfMemoryError(const std::string& message, std::int64_t at_step, std::optional<double> cpu_gib,
-                   std::optional<double> gpu_allocated_gib, std::optional<double> gpu_reserved_gib)
-      : std::runtime_error(message),
-        step(at_step),
-        cpu_memory_gib(cpu_gib),
-        gpu_memory_allocated_gib(gpu_allocated_gib),
-        gpu_memory_reserved_gib(gpu_reserved_gib) {}
+                   std::optional<double> gpu_allocated_gib, std::optional<double> gpu_reserved_gib);
 
+  /// The step that failed, counted from 1.
   std::int64_t step;
+  /// The resident memory of the process.
   std::optional<double> cpu_memory_gib;
+  /// What tensors held on the GPU, and what its allocator had reserved for them.
   std::optional<double> gpu_memory_allocated_gib;
   std::optional<double> gpu_memory_reserved_gib;
 };
 
-/// Another process of the group died, or no longer answers.
+/// Another process of the group has failed, or did not answer in time.
 class PeerLostError : public std::runtime_error {
  public:
   using std::runtime_error::runtime_error;
 };
 
+/// Makes a file name or other text from a user safe to print on a terminal. Each control character, a line end too,
+/// becomes an escape such as \x1b. All other bytes stay as they are.
+std::string printable(std::string_view text);
+
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/core/error.ipp"
+#endif

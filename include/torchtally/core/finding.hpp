@@ -8,11 +8,13 @@ namespace torchtally {
 
 /// Something that a run's own numbers show to be wrong with it. The texts may hold names that a user chose.
 struct Finding {
-  /// For programs, and never renamed: "data_wait", "padding"... docs/diagnosis.md lists them.
+  /// A name for programs, such as "data_wait". No kind is ever renamed; docs/diagnosis.md lists them.
   std::string kind{};
+  /// What is wrong, in a few words.
   std::string title{};
+  /// The figures that show it, as a sentence.
   std::string evidence{};
-  /// The most of train_runtime that a fix could save. Absent where it is not a matter of time, or cannot be told.
+  /// The most seconds of train_runtime that a fix could save. Absent if it is no matter of time, or cannot be told.
   std::optional<double> gain_seconds{};
   /// What to try.
   std::string advice{};
@@ -20,12 +22,11 @@ struct Finding {
   bool operator==(const Finding&) const = default;
 };
 
-inline void to_json(nlohmann::json& json, const Finding& finding) {
-  json["kind"] = finding.kind;
-  json["title"] = finding.title;
-  json["evidence"] = finding.evidence;
-  if (finding.gain_seconds) json["gain_seconds"] = *finding.gain_seconds;
-  json["advice"] = finding.advice;
-}
+/// An object with the same fields.
+void to_json(nlohmann::json& json, const Finding& finding);
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/core/finding.ipp"
+#endif

@@ -1,76 +1,23 @@
 #pragma once
 
-#include <fmt/format.h>
-
-#include <algorithm>
-#include <cmath>
-#include <cstdint>
-#include <filesystem>
-#include <iterator>
-#include <limits>
 #include <nlohmann/json.hpp>
-#include <optional>
-#include <string>
-#include <string_view>
-#include <type_traits>
 
 #include "torchtally/core/arguments.hpp"
-#include "torchtally/core/logs.hpp"
 #include "torchtally/core/record.hpp"
-#include "torchtally/detail/support/arguments.hpp"
-#include "torchtally/detail/support/json.hpp"
 
 namespace torchtally {
-namespace detail {
 
-template <class Field>
-nlohmann::json argument_to_json(const Field& field) {
-  if constexpr (std::is_enum_v<Field>) {
-    return to_string(field);
-  } else if constexpr (std::is_same_v<Field, std::filesystem::path>) {
-    return field.string();
-  } else if constexpr (std::is_same_v<Field, ResumeFrom>) {
-    if (!field) return nullptr;
-    return field.path.empty() ? nlohmann::json(true) : nlohmann::json(field.path.string());
-  } else if constexpr (std::is_same_v<Field, double>) {
-    return number_to_json(field);
-  } else if constexpr (requires { field.has_value(); }) {
-    return field ? argument_to_json(*field) : nlohmann::json();
-  } else {
-    return field;
-  }
-}
-
-}  // namespace detail
-
-inline void to_json(nlohmann::json& json, const Value& value) {
-  if (const auto text = value.text()) {
-    json = *text;
-  } else if (const auto whole = value.integer()) {
-    json = *whole;
-  } else if (const auto number = value.number()) {
-    json = detail::number_to_json(*number);
-  }
-}
-
-inline void to_json(nlohmann::json& json, const Logs& logs) {
-  json = nlohmann::json::object();
-  for (const auto& [key, value] : logs) to_json(json[key], value);
-}
-
-inline void to_json(nlohmann::json& json, const Record& record) {
-  to_json(json, record.logs);
-  json["kind"] = to_string(record.kind);
-  json["step"] = record.step;
-  json["time"] = record.time;
-}
-
-/// Arguments that are unset are left out.
-inline void to_json(nlohmann::json& json, const TrainingArguments& args) {
-  json = nlohmann::json::object();
-  detail::for_each_argument(args, [&](const char* name, const auto& field) {
-    if (nlohmann::json value = detail::argument_to_json(field); !value.is_null()) json[name] = std::move(value);
-  });
-}
+/// A number or a string. A number that is not finite becomes "NaN", "Infinity" or "-Infinity".
+void to_json(nlohmann::json& json, const Value& value);
+/// An object of the keys and their values.
+void to_json(nlohmann::json& json, const Logs& logs);
+/// One flat object: the logs, with "kind", "step" and "time".
+void to_json(nlohmann::json& json, const Record& record);
+/// An object as in a config file. Arguments that are unset are left out.
+void to_json(nlohmann::json& json, const TrainingArguments& args);
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/core/json.ipp"
+#endif

@@ -1,17 +1,17 @@
 #pragma once
 
 #include <array>
-#include <cstddef>
 #include <cstdint>
 #include <string_view>
 
 namespace torchtally {
 
-/// The arithmetic that matrix products run in, which decides a device's peak.
+/// The arithmetic that matrix products run in. A device has a different peak for each.
 enum class Precision : std::uint8_t { fp64, fp32, tf32, bf16, fp16, fp8, int8 };
-
+/// How logs and config files spell each Precision, in the order of the enum.
 inline constexpr std::array<std::string_view, 7> precision_names{"fp64", "fp32", "tf32", "bf16", "fp16", "fp8", "int8"};
 
+/// The name of one Precision.
 constexpr std::string_view to_string(Precision precision) {
   return precision_names.at(static_cast<std::size_t>(precision));
 }

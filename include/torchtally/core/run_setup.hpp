@@ -3,85 +3,97 @@
 #include <concepts>
 #include <exception>
 #include <memory>
-#include <optional>
-#include <stdexcept>
-#include <string_view>
 #include <type_traits>
 #include <typeinfo>
 #include <utility>
 #include <vector>
 
+#include "torchtally/core/callback.hpp"
 #include "torchtally/core/tracker.hpp"
-#include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/face/hooks.hpp"
+#include "torchtally/detail/face/registrations.hpp"
 
 namespace torchtally {
 
-/// What is registered before training: callbacks, trackers, attached objects and metadata. The base of Run and Trainer.
+class Run;
+
+namespace detail {
+struct RunAccess;
+}  // namespace detail
+
+/// What is registered before training: callbacks, trackers, attached objects and metadata. It is the base of Run and
+/// Trainer. Once training has begun, every call that adds something but attach() throws a std::logic_error.
 class RunSetup {
  public:
-  /// Keeps a copy, and returns a reference to it. Callbacks fire in the order in which they were added.
+  RunSetup();
+  /// A copy shares the callbacks, trackers and attached objects of the original.
+  RunSetup(const RunSetup& other);
+  RunSetup(RunSetup&& other) noexcept;
+  RunSetup& operator=(const RunSetup& other);
+  RunSetup& operator=(RunSetup&& other) noexcept;
+  ~RunSetup();
+
+  /// Keeps a copy of the callback, and returns a reference to that copy. Callbacks fire in the order in which they were
+  /// added. Passing a callback as one of its bases would slice it, and throws an InputError.
   template <class T>
     requires std::derived_from<std::remove_cvref_t<T>, Callback>
   std::remove_cvref_t<T>& add_callback(T&& callback) {
     return add_callback(copy_whole("add_callback", std::forward<T>(callback)));
   }
+  /// Shares the callback, which must not be null.
   template <std::derived_from<Callback> T>
   T& add_callback(std::shared_ptr<T> callback) {
-    require_open("add_callback");
-    if (!callback) detail::fail("Run", "add_callback needs a callback, got a null pointer");
-    T& added = *callback;
-    callbacks_.push_back({std::move(callback), detail::overridden_hooks(added)});
-    return added;
+    T* added = callback.get();
+    keep(std::move(callback), added != nullptr ? detail::overridden_hooks(*added) : detail::HookSet{});
+    return *added;
   }
 
+  /// Keeps a copy of the tracker, and returns a reference to that copy. Read it only after the run has ended, because
+  /// the tracker runs on a thread of its own.
   template <class T>
     requires std::derived_from<std::remove_cvref_t<T>, Tracker>
   std::remove_cvref_t<T>& add_tracker(T&& tracker) {
     return add_tracker(copy_whole("add_tracker", std::forward<T>(tracker)));
   }
+  /// Shares the tracker, which must not be null.
   template <std::derived_from<Tracker> T>
   T& add_tracker(std::shared_ptr<T> tracker) {
-    require_open("add_tracker");
-    if (!tracker) detail::fail("Run", "add_tracker needs a tracker, got a null pointer");
-    T& added = *tracker;
-    trackers_.push_back(std::move(tracker));
-    return added;
+    T* added = tracker.get();
+    keep(std::shared_ptr<Tracker>{std::move(tracker)});
+    return *added;
   }
 
-  /// Lets hooks reach an object as ctx.get<T>(). An lvalue is borrowed, an rvalue owned.
+  /// Lets hooks reach an object as ctx.get<T>(). An lvalue is borrowed, and an rvalue is owned. A later object of the
+  /// same type replaces an earlier one.
   template <class T>
   void attach(T&& object) {
-    attachments_.set(detail::borrow_or_own(std::forward<T>(object)));
+    if constexpr (std::is_lvalue_reference_v<T>) {
+      registered_.attachments.borrow(typeid(std::remove_reference_t<T>*), std::addressof(object));
+    } else {
+      registered_.attachments.set(typeid(T*), std::make_shared<T>(std::forward<T>(object)));
+    }
   }
 
-  /// Facts about the run for trackers, as a JSON object. Later keys replace earlier ones.
-  void add_metadata(const nlohmann::json& metadata) {
-    require_open("add_metadata");
-    if (!metadata.is_object()) detail::fail("Run", "metadata must be a JSON object, got {}", metadata.type_name());
-    metadata_.update(metadata);
-  }
-  [[nodiscard]] const nlohmann::json& metadata() const { return metadata_; }
+  /// Adds facts about the run for trackers and the report. It must be a JSON object. Later keys replace earlier ones.
+  void add_metadata(const nlohmann::json& metadata);
+  /// All that add_metadata() was given.
+  [[nodiscard]] const nlohmann::json& metadata() const { return registered_.metadata; }
 
-  /// Registers all that another set-up holds, after what is here. The two then share those objects.
-  void add_all(const RunSetup& other) {
-    require_open("add_all");
-    callbacks_.insert(callbacks_.end(), other.callbacks_.begin(), other.callbacks_.end());
-    trackers_.insert(trackers_.end(), other.trackers_.begin(), other.trackers_.end());
-    attachments_.add_all(other.attachments_);
-    metadata_.update(other.metadata_);
-  }
+  /// Registers all that another set-up holds, after what is here. The two then share those objects. Throws an
+  /// InputError if `other` is this set-up itself.
+  void add_all(const RunSetup& other);
 
-  /// The first callback of this type; null if there is none.
+  /// The first callback of this type, or null if there is none.
   template <std::derived_from<Callback> T>
   [[nodiscard]] T* find_callback() const {
-    for (const Registered& registered : callbacks_) {
-      if (auto* found = dynamic_cast<T*>(registered.callback.get())) return found;
+    for (const detail::Listener& listener : registered_.listeners) {
+      if (auto* found = dynamic_cast<T*>(listener.callback.get())) return found;
     }
     return nullptr;
   }
 
-  // A function of one Context& for each hook. These may be called more than once.
+  /// Each of these adds a function of the form `void(Context&)` to the hook of the same name, which Callback describes.
+  /// A hook may get any number of functions. They fire among the callbacks, in the order in which all were added.
+  /// @{
   template <class Function>
   void on_train_begin(Function function) {
     add_lambda(detail::Hook::train_begin, std::move(function));
@@ -134,64 +146,62 @@ class RunSetup {
   void on_train_end(Function function) {
     add_lambda(detail::Hook::train_end, std::move(function));
   }
+  /// @}
+
+  /// Adds a function of the form `void(Context&, std::exception_ptr)`, which is called when the run fails.
   template <class Function>
   void on_exception(Function function) {
     static_assert(is_hook<Function, Context&, const std::exception_ptr&>,
                   "on_exception takes a function of the form void(torchtally::Context&, std::exception_ptr)");
-    add_function(std::nullopt, [shared = std::make_shared<Function>(std::move(function))](
-                                   Context& ctx, const std::exception_ptr& error) { (*shared)(ctx, error); });
+    keep(detail::Hook::exception, [shared = std::make_shared<Function>(std::move(function))](
+                                      Context& ctx, const std::exception_ptr& error) { (*shared)(ctx, error); });
   }
 
  protected:
+  /// One callback that was added.
   struct Registered {
     std::shared_ptr<Callback> callback;
     detail::HookSet hooks;
   };
 
-  [[nodiscard]] const std::vector<Registered>& callbacks() const { return callbacks_; }
-  [[nodiscard]] const std::vector<std::shared_ptr<Tracker>>& trackers() const { return trackers_; }
-  [[nodiscard]] const detail::Attachments& attachments() const { return attachments_; }
-  /// While training, nothing more can be registered.
-  void seal(bool sealed) { sealed_ = sealed; }
+  /// What was added, in order.
+  [[nodiscard]] std::vector<Registered> callbacks() const;
+  [[nodiscard]] const std::vector<std::shared_ptr<Tracker>>& trackers() const { return registered_.trackers; }
+  /// While a set-up is sealed, nothing more can be added.
+  void seal(bool sealed) { registered_.sealed = sealed; }
 
  private:
+  friend class Run;
+  friend struct detail::RunAccess;
+
   template <class Function, class... Parameters>
   static constexpr bool is_hook = requires { requires std::is_void_v<std::invoke_result_t<Function&, Parameters...>>; };
 
-  void require_open(std::string_view call) const {
-    if (sealed_) detail::fail<std::logic_error>("Run", "{} must come before training begins", call);
-  }
-
   template <class T>
-  static std::shared_ptr<std::remove_cvref_t<T>> copy_whole(std::string_view call, T&& object) {
-    using Type = std::remove_cvref_t<T>;
-    if (typeid(object) != typeid(Type)) {
-      detail::fail("Run", "{} would slice a {} to a {}; pass it as its own type, or in a std::shared_ptr", call,
-                   detail::type_name(typeid(object)), detail::type_name(typeid(Type)));
-    }
-    return std::make_shared<Type>(std::forward<T>(object));
+  static std::shared_ptr<std::remove_cvref_t<T>> copy_whole(const char* call, T&& object) {
+    refuse_slicing(call, typeid(object), typeid(std::remove_cvref_t<T>));
+    return std::make_shared<std::remove_cvref_t<T>>(std::forward<T>(object));
   }
 
   template <class Function>
   void add_lambda(detail::Hook hook, Function function) {
     static_assert(is_hook<Function, Context&>, "a hook takes a function of the form void(torchtally::Context&)");
     // Shared, as std::function cannot hold a function that only moves.
-    add_function(hook, [shared = std::make_shared<Function>(std::move(function))](
-                           Context& ctx, const std::exception_ptr& /*error*/) { (*shared)(ctx); });
+    keep(hook, [shared = std::make_shared<Function>(std::move(function))](
+                   Context& ctx, const std::exception_ptr& /*error*/) { (*shared)(ctx); });
   }
 
-  void add_function(std::optional<detail::Hook> hook, detail::LambdaCallback::Function function) {
-    require_open("a hook's lambda");
-    detail::HookSet hooks;
-    if (hook) hooks.set(static_cast<std::size_t>(*hook));
-    callbacks_.push_back({std::make_shared<detail::LambdaCallback>(hook, std::move(function)), hooks});
-  }
+  static void refuse_slicing(const char* call, const std::type_info& whole, const std::type_info& given);
+  void require_open(const char* call) const;
+  void keep(std::shared_ptr<Callback> callback, detail::HookSet hooks);
+  void keep(detail::Hook hook, detail::HookFunction function);
+  void keep(std::shared_ptr<Tracker> tracker);
 
-  std::vector<Registered> callbacks_;
-  std::vector<std::shared_ptr<Tracker>> trackers_;
-  detail::Attachments attachments_;
-  nlohmann::json metadata_ = nlohmann::json::object();
-  bool sealed_ = false;
+  detail::Registrations registered_;
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/core/run_setup.ipp"
+#endif

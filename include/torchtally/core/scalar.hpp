@@ -1,9 +1,8 @@
 #pragma once
 
-#include <concepts>
 #include <memory>
+#include <string_view>
 #include <type_traits>
-#include <utility>
 
 namespace torchtally {
 namespace detail {
@@ -18,27 +17,19 @@ class DeferredNumber {
   virtual bool poll() = 0;
 };
 
-/// The torch layer specializes this for tensors, with `static Scalar convert(const T&, std::string_view what)`.
-template <class T>
-struct ScalarTraits {};
-
 /// A number, on the host or still on its device.
 struct Scalar {
   double host = 0;
   std::shared_ptr<DeferredNumber> deferred{};
 };
 
-}  // namespace detail
-
-/// A number, or (with the torch layer) a tensor of one element.
+/// The torch layer specializes this for tensors, with `static Scalar convert(const T&, std::string_view what)`.
 template <class T>
-concept ScalarLike = std::is_arithmetic_v<T> || requires { &detail::ScalarTraits<T>::convert; };
-
-namespace detail {
+struct ScalarTraits {};
 
 /// `what` names the value in an error.
-template <ScalarLike T, class Name>
-Scalar to_scalar(const T& value, [[maybe_unused]] const Name& what) {
+template <class T>
+Scalar to_scalar(const T& value, [[maybe_unused]] std::string_view what) {
   if constexpr (std::is_arithmetic_v<T>) {
     return {.host = static_cast<double>(value)};
   } else {
@@ -47,4 +38,9 @@ Scalar to_scalar(const T& value, [[maybe_unused]] const Name& what) {
 }
 
 }  // namespace detail
+
+/// A number, or a tensor of one element where torchtally.hpp is included.
+template <class T>
+concept ScalarLike = std::is_arithmetic_v<T> || requires { &detail::ScalarTraits<T>::convert; };
+
 }  // namespace torchtally

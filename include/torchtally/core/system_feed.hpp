@@ -1,52 +1,55 @@
 #pragma once
 
-#include <atomic>
 #include <chrono>
 #include <cstdint>
 #include <memory>
 #include <string>
-#include <utility>
 
-#include "torchtally/detail/delivery/publisher.hpp"
-#include "torchtally/detail/figures/logs_access.hpp"
-#include "torchtally/detail/support/warnings.hpp"
-#include "torchtally/detail/time/pulse.hpp"
+#include "torchtally/core/output_folder.hpp"
+#include "torchtally/core/train_output.hpp"
 
 namespace torchtally {
+namespace detail {
+class FeedTarget;
+}  // namespace detail
 
-class Run;
+/// What the training thread is doing, as another thread sees it.
+struct Activity {
+  /// A phase, a part of one such as "step.backward" or "callbacks.Mfu", or named work. Between steps it is "data".
+  std::string phase{};
+  /// The steps done.
+  std::int64_t step = 0;
+  /// Rises whenever a phase is entered or left. While it stands still, the run makes no progress.
+  std::uint64_t changes = 0;
+};
 
-/// Lets a background thread add system records and warnings to a run. It may outlive the run, and then does nothing.
+/// Lets any thread add system records and warnings to a run. Context::system_feed() gives one. A feed may outlive its
+/// run, and then does nothing.
 class SystemFeed {
  public:
+  /// A moment on the steady clock.
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  SystemFeed(std::shared_ptr<detail::Publisher> publisher, std::shared_ptr<detail::Warnings> warnings,
-             std::shared_ptr<const detail::Pulse> pulse)
-      : publisher_(std::move(publisher)), warnings_(std::move(warnings)), pulse_(std::move(pulse)) {}
+  explicit SystemFeed(std::shared_ptr<detail::FeedTarget> target);
+  SystemFeed(const SystemFeed&) = delete;
+  SystemFeed& operator=(const SystemFeed&) = delete;
 
-  /// A sample taken before the run began gets a negative time.
-  void publish(Logs logs, TimePoint taken = std::chrono::steady_clock::now()) const {
-    detail::LogsAccess::resolve(logs, 0);
-    const double time = runtime_at_start_ + std::chrono::duration<double>(taken - start_).count();
-    publisher_->publish({RecordKind::system, step_.load(std::memory_order_relaxed), time, std::move(logs)});
-  }
-
-  void warn(const std::string& message) const { warnings_->add(message); }
-
-  [[nodiscard]] Activity activity() const { return pulse_->read(step_.load(std::memory_order_relaxed)); }
-
+  /// Publishes a system record. A sample that was taken before the run began gets a negative time.
+  void publish(Logs logs, TimePoint taken = std::chrono::steady_clock::now()) const;
+  /// Adds a warning, as Context::warn() does.
+  void warn(const std::string& message) const;
+  /// What the training thread is doing at this moment.
+  [[nodiscard]] Activity activity() const;
   /// False once the run has ended, in whatever way.
-  [[nodiscard]] bool is_open() const { return !publisher_->closed(); }
+  [[nodiscard]] bool is_open() const;
 
  private:
-  friend class Run;
-  std::shared_ptr<detail::Publisher> publisher_;
-  std::shared_ptr<detail::Warnings> warnings_;
-  std::shared_ptr<const detail::Pulse> pulse_;
-  TimePoint start_;
-  double runtime_at_start_ = 0;
-  std::atomic<std::int64_t> step_ = 0;
+  friend class detail::FeedTarget;
+  std::shared_ptr<detail::FeedTarget> target_;
 };
 
 }  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/core/system_feed.ipp"
+#endif

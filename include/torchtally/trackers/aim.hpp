@@ -8,6 +8,7 @@
 #include <string>
 
 #include "torchtally/core/json.hpp"
+#include "torchtally/core/output_folder.hpp"
 #include "torchtally/core/record.hpp"
 #include "torchtally/core/tracker.hpp"
 #include "torchtally/detail/face/batch_tracker.hpp"

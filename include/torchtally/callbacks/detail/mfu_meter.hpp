@@ -17,8 +17,9 @@
 #include "torchtally/callbacks/detail/mfu_peaks.hpp"
 #include "torchtally/callbacks/mfu_options.hpp"
 #include "torchtally/core/context.hpp"
+#include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/figures/counts.hpp"
-#include "torchtally/detail/ranks/rank_figures.hpp"
+#include "torchtally/detail/ranks/job_flops.hpp"
 #include "torchtally/system/peaks.hpp"
 
 namespace torchtally::detail {
@@ -36,7 +37,7 @@ class MfuMeter {
     run_ = {};
     const std::optional<double> earlier = std::exchange(loaded_total_, std::nullopt);
     run_.total = ctx.state.resumed ? earlier : 0;
-    if (ctx.group.size() > 1) run_.job = services_of(ctx).job_flops;
+    if (ctx.group.size() > 1) run_.job = services_of(ctx).job_flops();
     if (ctx.state.resumed && earlier) run_.source = loaded_source_;
     if (options_.num_params && !attention_flops_per_token(options_) &&
         (options_.num_layers || options_.num_attention_heads || options_.attention_head_size)) {

@@ -10,6 +10,7 @@
 #include <string_view>
 
 #include "torchtally/core/context.hpp"
+#include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/detail/time/phases.hpp"
 #include "torchtally/system/peaks.hpp"
@@ -62,8 +63,7 @@ class DevicePeaks {
     if (const auto listed = listed_peak_flops(device, precision)) return {.sought = true, .flops = listed};
     std::string obstacle = "it cannot be measured here";
     try {
-      const auto& timeline = services_of(ctx).timeline;
-      const TimeScope scope{timeline, timeline->accounts().of_callback(peak_measurement_account)};
+      const TimeScope scope = services_of(ctx).time_callback(peak_measurement_account);
       if (const auto measured = ctx.device.measure_peak_flops(precision)) {
         return {.sought = true, .flops = measured, .measured = true};
       }

@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "torchtally/core/record.hpp"
+#include "torchtally/detail/figures/logs_access.hpp"
 
 namespace torchtally::detail {
 
@@ -46,7 +47,7 @@ class History {
   static std::int64_t bytes_of(const Record& record) {
     constexpr std::size_t allocation = 32;
     return static_cast<std::int64_t>(sizeof(Record) + (3 * allocation) +
-                                     (record.logs.size() * (sizeof(Logs::Entry) + allocation)));
+                                     (record.logs.size() * (LogsAccess::bytes_per_entry + allocation)));
   }
 
   using Numbered = std::pair<std::uint64_t, std::shared_ptr<const Record>>;

@@ -1,146 +1,111 @@
 #pragma once
 
-#include <algorithm>
 #include <atomic>
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
-#include <cstdlib>
 #include <functional>
-#include <map>
 #include <memory>
 #include <mutex>
-#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
-#include "torchtally/core/train_output.hpp"
+#include "torchtally/core/record.hpp"
+#include "torchtally/detail/delivery/destination.hpp"
 #include "torchtally/detail/delivery/history.hpp"
 #include "torchtally/detail/delivery/tracker_channel.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"
-#include "torchtally/detail/folder/machine.hpp"
-#include "torchtally/detail/folder/metrics_file.hpp"
-#include "torchtally/detail/folder/secrets.hpp"
-#include "torchtally/detail/folder/train_output_file.hpp"
-#include "torchtally/detail/support/clock.hpp"
-#include "torchtally/detail/support/warnings.hpp"
+#include "torchtally/detail/support/one_at_a_time.hpp"
+#include "torchtally/detail/support/os/variables.hpp"
 
-namespace torchtally {
+namespace torchtally::detail {
 
-/// Edits a copy of a record before trackers get it; false keeps it from them.
-using RecordFilter = std::function<bool(Record&)>;
-
-namespace detail {
-
-/// Takes finished records, from any thread, to the history, metrics.jsonl and the trackers.
+/// Takes finished records to the history and to their destinations. Any thread may publish and read the history; the
+/// other calls are the training thread's.
 class Publisher {
  public:
-  /// Records published before this are delivered too. The metrics file may be null; it gets every record whole.
-  void open(RunInfo run, const std::shared_ptr<MetricsFile>& metrics_file,
-            const std::vector<std::shared_ptr<Tracker>>& trackers, double lost_time) {
-    const std::scoped_lock lock{mutex_};
-    if (std::exchange(opened_, true)) return;
-    const auto early = std::exchange(early_, {});
-    if (!metrics_file && trackers.empty()) return;
-    close_timeout_ = run.args.tracker_close_timeout;
-    RunManifest manifest = identify(run);
-    manifest.lost_time = lost_time;
-    manifest.monitors = monitors_;
-    run_id_ = manifest.id;
-
-    std::set<const Tracker*> seen;
-    std::map<std::string, unsigned long> count_by_name;
-    for (const auto& tracker : trackers) {
-      if (!seen.insert(tracker.get()).second) continue;
-      const unsigned long earlier = count_by_name[tracker->name()]++;
-      const std::string name = name_for_tracker(tracker->name(), earlier);
-      manifest.trackers[name] = tracker->sync_options();
-      run.id = id_for_tracker(manifest.id, earlier);
-      if (!muted_ && !muted_by_environment()) channels_.push_back(std::make_unique<TrackerChannel>(tracker, name, run));
+  /// Records that were published earlier are delivered too.
+  void open(const std::vector<Destination>& destinations) {
+    const bool is_muted = muted_ || muted_by_environment();
+    auto opened = std::make_shared<Channels>();
+    for (const Destination& destination : destinations) {
+      if (is_muted && !destination.gets_everything) continue;
+      auto channel = std::make_shared<TrackerChannel>(destination.tracker, destination.name, destination.run);
+      (destination.gets_everything ? opened->unfiltered : opened->filtered).push_back(std::move(channel));
     }
-    if (metrics_file) {
-      metrics_file->set_manifest(std::move(manifest));
-      progress_keeper_ = metrics_file;
-      metrics_file_ = std::make_unique<TrackerChannel>(metrics_file, metrics_file->name(), run);
-      sync_metrics_file_ = [folder = run.args.output_dir, warn = run.warn] { MetricsFile::sync(folder, warn); };
-    }
-    for (const auto& record : early) deliver(record);
+    deliveries_.post([this, opened] {
+      channels_ = opened;
+      for (const auto& record : std::exchange(early_, {})) deliver(record);
+    });
+    deliveries_.finish();
   }
 
-  /// A record of an earlier attempt, which the files and the trackers have already.
+  /// A record of an earlier attempt, which the destinations have already.
   void restore(Record record) {
-    LogsAccess::shrink(record.logs);
+    auto shared = share(std::move(record));
     const std::scoped_lock lock{mutex_};
-    history_.add(std::make_shared<const Record>(std::move(record)));
-  }
-
-  /// Empty before open(), and where nothing is written or tracked.
-  [[nodiscard]] std::string run_id() const {
-    const std::scoped_lock lock{mutex_};
-    return run_id_;
+    history_.add(std::move(shared));
   }
 
   void publish(Record record) {
-    LogsAccess::shrink(record.logs);
-    const auto shared = std::make_shared<const Record>(std::move(record));
-    const std::scoped_lock lock{mutex_};
-    if (closed_) return;
-    history_.add(shared);
-    if (!opened_) early_.push_back(shared);
-    deliver(shared);
+    const auto shared = share(std::move(record));
+    {
+      const std::scoped_lock lock{mutex_};
+      if (closed_) return;
+      history_.add(shared);
+      deliveries_.post([this, shared] { deliver(shared); });
+    }
+    deliveries_.work();
+    // Another thread may be held up by a full queue, which has to slow this one too.
+    constexpr std::size_t longest_backlog = 1024;
+    deliveries_.wait_for_backlog(longest_backlog, std::chrono::seconds{1});
   }
 
-  /// These three are for the training thread, and keep run_progress.json up to date.
-  void note_save(std::int64_t step) const {
-    if (progress_keeper_) progress_keeper_->note_save(step);
-  }
-  [[nodiscard]] bool wants_figures(double runtime) const { return progress_keeper_ && runtime >= figures_due_; }
-  void note_figures(const TrainOutput& figures, std::optional<std::int64_t> max_steps) {
-    constexpr double longest_interval = 5;
-    figures_due_ = figures.train_runtime + std::min(figures.train_runtime / 10, longest_interval);
-    progress_keeper_->note_figures(to_json_without_history(figures), max_steps);
-  }
-
-  std::vector<TrackerReport> close(RunStatus status) {
-    std::unique_lock lock{mutex_};
-    closed_ = true;
+  /// The destinations share one deadline, `timeout` seconds from now.
+  std::vector<TrackerReport> close(RunStatus status, double timeout) {
+    {
+      const std::scoped_lock lock{mutex_};
+      closed_ = true;
+    }
+    deliveries_.finish();
     filters_.clear();
-    auto channels = std::exchange(channels_, {});
-    if (metrics_file_) channels.insert(channels.begin(), std::move(metrics_file_));
-    lock.unlock();
-    return TrackerChannel::close(channels, status, close_timeout_);
+    const auto channels = std::exchange(channels_, nullptr);
+    return channels ? TrackerChannel::close(channels->all(), status, timeout) : std::vector<TrackerReport>{};
   }
 
-  /// See Run::records_barrier().
-  [[nodiscard]] std::function<void()> barrier() const {
-    const std::scoped_lock lock{mutex_};
-    std::vector<std::function<void()>> waits;
-    if (metrics_file_) waits.insert(waits.end(), {metrics_file_->barrier(), sync_metrics_file_});
-    for (const auto& channel : channels_) waits.push_back(channel->barrier());
-    return [waits = std::move(waits)] {
-      for (const auto& wait : waits) wait();
+  /// A function for any thread, which waits until the local destinations have the records published so far.
+  [[nodiscard]] std::function<void()> barrier() {
+    const auto waits = std::make_shared<std::vector<std::function<void()>>>();
+    deliveries_.post([this, waits] {
+      if (!channels_) return;
+      for (const auto& channel : channels_->all()) waits->push_back(channel->barrier());
+    });
+    deliveries_.finish();
+    return [waits] {
+      for (const auto& wait : *waits) wait();
     };
   }
 
-  void add_filter(RecordFilter filter, const nlohmann::json& monitor) {
-    const std::scoped_lock lock{mutex_};
-    if (!monitor.is_null()) monitors_.push_back(monitor);
-    filters_.push_back(std::move(filter));
+  void add_filter(RecordFilter filter) {
+    deliveries_.post(
+        [this, shared = std::make_shared<RecordFilter>(std::move(filter))] { filters_.push_back(shared); });
+    deliveries_.work();
   }
 
   /// Takes effect in open().
-  void mute() {
-    const std::scoped_lock lock{mutex_};
-    muted_ = true;
-  }
+  void mute() { muted_ = true; }
 
   [[nodiscard]] bool closed() const { return closed_; }
 
   [[nodiscard]] std::vector<Record> history() const {
-    const std::scoped_lock lock{mutex_};
+    std::unique_lock lock{mutex_};
+    const std::vector<std::shared_ptr<const Record>> shared = history_.all();
+    lock.unlock();
     std::vector<Record> records;
-    for (const auto& record : history_.all()) records.push_back(*record);
+    records.reserve(shared.size());
+    for (const auto& record : shared) records.push_back(*record);
     return records;
   }
 
@@ -150,66 +115,61 @@ class Publisher {
   }
 
  private:
-  /// Completes the run's description. A resumed run keeps the identity that its folder holds, or else run.id.
-  static RunManifest identify(RunInfo& run) {
-    run.start_time = from_unix_milliseconds(unix_milliseconds(run.start_time));
-    run.parameters = run.args;
-    secrets::make_shareable(run.metadata);
-    RunManifest manifest{.id = run.id.empty() ? random_id() : run.id,
-                         .creation_time = unix_milliseconds(run.start_time)};
-    if (!run.args.output_dir.empty()) {
-      run.args.output_dir = std::filesystem::absolute(run.args.output_dir);  // The program may change folder.
-      try {
-        if (run.resumed_step) manifest = read_manifest(run.args.output_dir).value_or(manifest);
-      } catch (const std::exception& error) {
-        run.warn(fmt::format("{}; trackers take this for a new run", error.what()));
-      }
+  struct Channels {
+    using List = std::vector<std::shared_ptr<TrackerChannel>>;
+    List unfiltered;
+    List filtered;
+
+    [[nodiscard]] List all() const {
+      List both = unfiltered;
+      both.insert(both.end(), filtered.begin(), filtered.end());
+      return both;
     }
-    manifest.status.reset();
-    manifest.parameters = run.parameters;
-    manifest.metadata = run.metadata;
-    run.creation_time = from_unix_milliseconds(manifest.creation_time);
-    return manifest;
+  };
+
+  static std::shared_ptr<const Record> share(Record record) {
+    LogsAccess::shrink(record.logs);
+    return std::make_shared<const Record>(std::move(record));
   }
 
   static bool muted_by_environment() {
-    const char* set = std::getenv("TORCHTALLY_MUTE_TRACKERS");
-    const std::string_view value = set != nullptr ? set : "";
+    const std::string value = environment_variable("TORCHTALLY_MUTE_TRACKERS");
     for (const std::string_view off : {"", "0", "false", "False", "FALSE", "no", "No", "NO", "off", "Off", "OFF"}) {
       if (value == off) return false;
     }
     return true;
   }
 
+  /// It works on copies of the lists, because a filter or a warning sink may end the run.
   void deliver(std::shared_ptr<const Record> record) {
-    if (metrics_file_) metrics_file_->send(record);
-    if (channels_.empty()) return;
-    if (!filters_.empty()) {
+    const std::shared_ptr<const Channels> channels = channels_;
+    if (!channels) {
+      early_.push_back(std::move(record));
+      return;
+    }
+    for (const auto& channel : channels->unfiltered) channel->send(record);
+    if (channels->filtered.empty()) return;
+    if (const auto filters = filters_; !filters.empty()) {
       auto copy = std::make_shared<Record>(*record);
-      for (const RecordFilter& filter : filters_) {
-        if (!filter(*copy)) return;
+      for (const auto& filter : filters) {
+        if (!(*filter)(*copy)) return;
       }
       record = std::move(copy);
     }
-    for (const auto& channel : channels_) channel->send(record);
+    for (const auto& channel : channels->filtered) channel->send(record);
   }
+
+  bool muted_ = false;
 
   mutable std::mutex mutex_;
   History history_;
-  std::vector<std::shared_ptr<const Record>> early_;
-  std::string run_id_;
-  std::unique_ptr<TrackerChannel> metrics_file_;
-  std::function<void()> sync_metrics_file_;
-  std::shared_ptr<MetricsFile> progress_keeper_;
-  double figures_due_ = 0;
-  std::vector<std::unique_ptr<TrackerChannel>> channels_;
-  std::vector<RecordFilter> filters_;
-  std::vector<nlohmann::json> monitors_;
-  double close_timeout_ = 0;
-  bool opened_ = false;
-  bool muted_ = false;
   std::atomic<bool> closed_ = false;
+
+  // Until close(), only the jobs of deliveries_ touch the rest.
+  OneAtATime deliveries_;
+  std::shared_ptr<const Channels> channels_;
+  std::vector<std::shared_ptr<RecordFilter>> filters_;
+  std::vector<std::shared_ptr<const Record>> early_;
 };
 
-}  // namespace detail
-}  // namespace torchtally
+}  // namespace torchtally::detail

@@ -36,7 +36,8 @@ class RecordQueue {
     if (full) records_.pop_front();
     records_.push_back(record);
     ++pushed_;
-    const bool wake = std::exchange(idle_, false) || (!full && records_.size() == hurry_size());
+    const bool wake = idle_ || (!full && records_.size() == hurry_size());
+    idle_ = false;
     lock.unlock();
     if (wake) changed_.notify_all();
     return full ? Push::dropped_oldest : Push::queued;

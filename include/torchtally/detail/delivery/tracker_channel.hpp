@@ -35,12 +35,10 @@ class TrackerChannel {
     ++sent_;
     RecordQueue::Push outcome = worker_->queue().push(record);
     for (; outcome == RecordQueue::Push::must_wait; outcome = worker_->queue().push(record)) {
-      if (!std::exchange(has_waited_, true)) warn("its queue is full, so training waits for it");
+      warn("its queue is full, so training waits for it");
       worker_->queue().wait_for_room();
     }
-    if (outcome == RecordQueue::Push::dropped_oldest && !std::exchange(has_dropped_, true)) {
-      warn("its queue is full, so its oldest records are dropped");
-    }
+    if (outcome == RecordQueue::Push::dropped_oldest) warn("its queue is full, so its oldest records are dropped");
   }
 
   /// A function for any thread, which waits until a local tracker has flushed what has been sent by now.
@@ -54,7 +52,7 @@ class TrackerChannel {
   }
 
   /// Closes all at once, so that they share the one deadline, `timeout` seconds from now.
-  static std::vector<TrackerReport> close(const std::vector<std::unique_ptr<TrackerChannel>>& channels,
+  static std::vector<TrackerReport> close(const std::vector<std::shared_ptr<TrackerChannel>>& channels,
                                           RunStatus status, double timeout) {
     constexpr double time_to_give_up = 0.15;
     for (const auto& channel : channels) channel->worker_->start_closing(status, timeout);
@@ -92,8 +90,6 @@ class TrackerChannel {
   std::string name_;
   std::function<void(const std::string&)> warn_;
   std::int64_t sent_ = 0;
-  bool has_waited_ = false;
-  bool has_dropped_ = false;
   std::shared_ptr<TrackerWorker> worker_;
   std::thread thread_;
 };

@@ -124,7 +124,8 @@ class TrackerWorker {
       std::this_thread::sleep_for(std::chrono::milliseconds{20});
     }
     queue_.set_failing(false);
-    return claimed_ = true;
+    claimed_ = true;
+    return true;
   }
 
   void feed_tracker() {
@@ -177,7 +178,8 @@ class TrackerWorker {
         note_progress();
         return true;
       } catch (const TrackerUnavailable& error) {
-        if (!std::exchange(failing_, true)) {
+        if (!failing_) {
+          failing_ = true;
           queue_.set_failing(true);
           warn(fmt::format("{}; records are kept, and it is tried again", error.what()));
         }
@@ -192,7 +194,8 @@ class TrackerWorker {
   }
 
   void note_progress() {
-    if (std::exchange(failing_, false)) queue_.set_failing(false);
+    if (failing_) queue_.set_failing(false);
+    failing_ = false;
     if (!delivery_.local) return;
     const std::scoped_lock lock{mutex_};
     if (closing_) closing_->records_until = patient_until_ = seconds_from_now(local_patience);

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cmath>
+#include <limits>
 #include <optional>
 
 #include "torchtally/core/counts.hpp"
@@ -18,12 +19,21 @@ void for_each_count(const Visitor& visit, AnyCounts&... counts) {
   visit("flops", counts.flops...);
 }
 
+[[noreturn]] inline void fail_on_overflow(const char* name) {
+  fail("Counts", "{} add up to more than the run's total can hold; check the counts that the steps report", name);
+}
+
+/// Throws, and changes nothing, where a sum would overflow.
 inline void add_counts(Counts& total, const Counts& more) {
+  Counts sums = total;
   for_each_count(
-      [](const char* /*name*/, auto& sum, const auto& term) {
-        if (term) sum = sum.value_or(0) + *term;
+      []<class Number>(const char* name, std::optional<Number>& sum, const std::optional<Number>& term) {
+        if (!term) return;
+        if (*term > std::numeric_limits<Number>::max() - sum.value_or(0)) fail_on_overflow(name);
+        sum = sum.value_or(0) + *term;
       },
-      total, more);
+      sums, more);
+  total = sums;
 }
 
 inline void check_counts(const Counts& counts) {

@@ -1,5 +1,8 @@
 #pragma once
 
+#include <cstddef>
+#include <optional>
+#include <variant>
 #include <vector>
 
 #include "torchtally/core/logs.hpp"
@@ -10,22 +13,36 @@ struct LogsAccess {
   /// Reads tensors and closes aggregates, which leaves plain numbers and texts. Rates cover `seconds`.
   static void resolve(Logs& logs, double seconds) {
     bool any_absent = false;
-    for (Logs::Entry& entry : logs.entries_) {
-      if (entry.value.resolve(seconds)) continue;
-      entry.key.clear();
+    for (const auto& node : logs.nodes_) {
+      if (resolve(node->entry.value, seconds)) continue;
+      node->entry.key.clear();
       any_absent = true;
     }
     if (!any_absent) return;
-    std::erase_if(logs.entries_, [](const Logs::Entry& entry) { return entry.key.empty(); });
+    std::erase_if(logs.nodes_, [](const auto& node) { return node->entry.key.empty(); });
     logs.reindex();
   }
 
   static void shrink(Logs& logs) {
-    logs.entries_.shrink_to_fit();
-    logs.spare_keys_ = {};
+    logs.nodes_.shrink_to_fit();
+    logs.spare_.clear();
+    logs.spare_.shrink_to_fit();
   }
 
-  static const Aggregate* open_aggregate(const Value& value) { return value.aggregate(); }
+  /// What one key takes beside its text, and beside what malloc adds.
+  static constexpr std::size_t bytes_per_entry = sizeof(Logs::Node) + sizeof(void*);
+
+  static const Aggregate* open_aggregate(const Value& value) { return std::get_if<Aggregate>(&value.content_); }
+
+ private:
+  /// False if there is no value to leave.
+  static bool resolve(Value& value, double seconds) {
+    const Aggregate* open = open_aggregate(value);
+    if (open == nullptr && !std::holds_alternative<Value::Deferred>(value.content_)) return true;
+    const std::optional<double> result = open != nullptr ? open->result(seconds) : value.number();
+    if (result) value.content_ = *result;
+    return result.has_value();
+  }
 };
 
 }  // namespace torchtally::detail

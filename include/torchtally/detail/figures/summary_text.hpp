@@ -132,12 +132,3 @@ inline std::string summary_text(const TrainOutput& output) {
 }
 
 }  // namespace torchtally::detail
-
-/// The main figures, the ledger and the findings. Format `metrics` for every key.
-template <>
-struct fmt::formatter<torchtally::TrainOutput> : fmt::formatter<std::string_view> {
-  template <class FormatContext>
-  auto format(const torchtally::TrainOutput& output, FormatContext& context) const {
-    return fmt::formatter<std::string_view>::format(torchtally::detail::summary_text(output), context);
-  }
-};

@@ -27,8 +27,8 @@ struct Tally {
   double loss_sum = 0;
 
   void add(const Tally& step) {
-    steps += step.steps;
     add_counts(counts, step.counts);
+    steps += step.steps;
     padding += step.padding;
     positions += step.positions;
     empty_steps += step.empty_steps;
@@ -59,11 +59,15 @@ class StepTallies {
  public:
   void begin_step() {
     step_ = {.steps = 1};
+    run_with_step_ = run.counts;
     step_loss_ = Aggregate{};
     step_weight_.reset();
   }
 
+  /// Throws, and changes nothing, for counts that are impossible or that the run's totals have no room for.
   void add_micro_batch(std::optional<Scalar> loss, const Counts& counts) {
+    check_counts(counts);
+    add_counts(run_with_step_, counts);
     add_counts(step_.counts, counts);
     if (counts.tokens && counts.tokens_with_padding && *counts.tokens <= *counts.tokens_with_padding) {
       step_.padding += *counts.tokens_with_padding - *counts.tokens;
@@ -122,6 +126,7 @@ class StepTallies {
   }
 
   Tally step_;
+  Counts run_with_step_;
   Aggregate step_loss_;
   std::optional<double> step_weight_;
   std::vector<Aggregate> unread_;

@@ -14,7 +14,6 @@
 #include "torchtally/core/tracker.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/folder/names.hpp"
-#include "torchtally/detail/folder/output_folder.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/stored_json.hpp"
@@ -132,6 +131,15 @@ inline std::optional<RunManifest> read_manifest(const std::filesystem::path& fol
     return manifest_from_json(read_stored_json(path));
   } catch (const DamagedField& error) {
     fail("torchtally", "cannot use '{}': {}", printable(path.string()), error.what());
+  }
+}
+
+/// For a reader that can do without it: a damaged manifest counts as none.
+inline std::optional<RunManifest> usable_manifest(const std::filesystem::path& folder) {
+  try {
+    return read_manifest(folder);
+  } catch (const std::exception&) {
+    return std::nullopt;
   }
 }
 

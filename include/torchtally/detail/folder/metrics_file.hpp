@@ -16,10 +16,10 @@
 #include "torchtally/detail/face/batch_tracker.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/folder/before_the_save.hpp"
-#include "torchtally/detail/folder/earlier_attempt.hpp"
+#include "torchtally/detail/folder/contents.hpp"
+#include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/folder/names.hpp"
-#include "torchtally/detail/folder/output_folder.hpp"
 #include "torchtally/detail/folder/progress.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/file.hpp"
@@ -30,14 +30,14 @@ namespace torchtally::detail {
 class MetricsFile : public BatchTracker {
  public:
   MetricsFile() = default;
-  MetricsFile(nlohmann::json machine, std::optional<std::int64_t> max_steps)
-      : machine_(std::move(machine)), progress_{max_steps} {}
+  /// `manifest` tells of the run so far, without the attempt that begins now.
+  MetricsFile(RunManifest manifest, nlohmann::json machine, std::optional<std::int64_t> max_steps)
+      : manifest_(std::move(manifest)), progress_{max_steps} {
+    manifest_.machine = std::move(machine);
+  }
 
   [[nodiscard]] std::string name() const override { return std::string{metrics_file_name}; }
   [[nodiscard]] Delivery delivery() const override { return file_delivery; }
-
-  /// The run so far, without the attempt that begins now.
-  void set_manifest(RunManifest manifest) { manifest_ = std::move(manifest); }
 
   /// These two are for the training thread. What they bring is written with the next records.
   void note_save(std::int64_t step) {
@@ -68,7 +68,6 @@ class MetricsFile : public BatchTracker {
     if (run().resumed_step) retried_on_failure([&] { lines = drop_superseded(*run().resumed_step); });
     manifest_.attempts.push_back({lines, unix_milliseconds(run().start_time), run().resumed_step});
     if (run().resumed_step) keep_earlier_saves(*run().resumed_step);
-    manifest_.machine = machine_;
     try {
       store_manifest();
       remove_each({run().args.output_dir / progress_file_name});
@@ -101,7 +100,8 @@ class MetricsFile : public BatchTracker {
 
   void store_progress() {
     std::unique_lock lock{mutex_};
-    if (!std::exchange(has_news_, false)) return;
+    if (!has_news_) return;
+    has_news_ = false;
     const RunProgress progress = progress_;
     lock.unlock();
     try {
@@ -150,7 +150,6 @@ class MetricsFile : public BatchTracker {
   RunManifest manifest_;
   std::filesystem::path file_;
   std::optional<std::uintmax_t> file_whole_size_;
-  nlohmann::json machine_ = nlohmann::json::object();
 
   std::mutex mutex_;
   RunProgress progress_;

@@ -7,6 +7,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
@@ -19,15 +20,6 @@
 #include "torchtally/detail/figures/tally.hpp"
 
 namespace torchtally::detail {
-
-/// Model FLOPs on their way from one rank's Mfu into the job's total. NaN stands for work that was not counted.
-struct JobFlops {
-  /// This rank's, of the step that is ending.
-  std::optional<double> step{};
-  /// All ranks', since this process began.
-  double total = 0;
-  std::optional<double> first_step{};
-};
 
 /// What one step adds up to, and who asks for what: all that is summed over the ranks once a step.
 class StepSums {
@@ -85,16 +77,17 @@ class StepSums {
 
   /// Of the sums over all ranks: what the others have done.
   [[nodiscard]] Tally beyond(const Tally& own) const {
-    Tally others{.padding = std::llround(numbers[padding]) - own.padding,
-                 .positions = std::llround(numbers[positions]) - own.positions,
-                 .empty_steps = numbers[has_weight] > 0 && numbers[weight] == 0 ? 1 : 0};
+    Tally others{.empty_steps = numbers[has_weight] > 0 && numbers[weight] == 0 ? 1 : 0};
     std::size_t slot = first_count;
     for_each_count(
-        [&]<class Number>(const char* /*name*/, std::optional<Number>& rest, const std::optional<Number>& count) {
+        [&]<class Number>(const char* name, std::optional<Number>& rest, const std::optional<Number>& count) {
+          if (numbers.at(slot + 1) >= static_cast<double>(std::numeric_limits<Number>::max())) fail_on_overflow(name);
           if (numbers.at(slot) > 0) rest = static_cast<Number>(numbers.at(slot + 1)) - count.value_or(0);
           slot += 2;
         },
         others.counts, own.counts);
+    others.padding = std::llround(numbers[padding]) - own.padding;
+    others.positions = std::llround(numbers[positions]) - own.positions;
     return others;
   }
 

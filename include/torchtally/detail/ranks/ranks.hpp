@@ -12,11 +12,12 @@
 #include <vector>
 
 #include "torchtally/core/arguments.hpp"
+#include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
+#include "torchtally/detail/ranks/job_flops.hpp"
 #include "torchtally/detail/ranks/rank_figures.hpp"
-#include "torchtally/detail/run/resume_settings.hpp"
 #include "torchtally/detail/support/json.hpp"
 
 namespace torchtally::detail {
@@ -138,7 +139,8 @@ class Ranks {
       fail<std::logic_error>("Run", "every rank must take the same steps, but rank {} is at step {} and another is not",
                              group_->rank(), tallies_->run.steps);
     }
-    if (!std::exchange(has_step_, false)) return false;
+    if (!has_step_) return false;
+    has_step_ = false;
     tallies_->add_to_step(sums.beyond(tallies_->step()));
     flops_->step.reset();
     flops_->total += sums[StepSums::model_flops];
@@ -153,7 +155,8 @@ class Ranks {
 
   /// That of the first rank that asks for this kind of stop. It is fetched once.
   const std::string& stop_reason(const Control& own, bool killed) {
-    if (std::exchange(reason_is_for_a_kill_, killed) == killed) return stop_reason_;
+    if (reason_is_for_a_kill_ == killed) return stop_reason_;
+    reason_is_for_a_kill_ = killed;
     stop_reason_.clear();
     for (std::string& reason : gather_.texts(own.should_stop && own.killed == killed ? own.stop_reason : "")) {
       if (stop_reason_.empty()) stop_reason_ = std::move(reason);

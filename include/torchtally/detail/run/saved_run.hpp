@@ -19,20 +19,12 @@
 #include "torchtally/detail/figures/tally.hpp"
 #include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/detail/ranks/rank_figures.hpp"
+#include "torchtally/detail/run/epochs.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/stored_json.hpp"
 #include "torchtally/detail/time/phases.hpp"
 
 namespace torchtally::detail {
-
-/// Where a run stands among its epochs.
-struct EpochPosition {
-  bool counted = false;  // A loop without epochs logs none.
-  bool open = false;
-  std::int64_t done = 0;
-  std::int64_t steps_into = 0;
-  bool resumed_inside = false;
-};
 
 /// All that Run::save_state() stores.
 struct SavedRun {

@@ -8,19 +8,9 @@
 #include <utility>
 #include <vector>
 
-namespace torchtally {
+#include "torchtally/core/system_feed.hpp"
 
-/// What the training thread is doing, as another thread sees it.
-struct Activity {
-  /// A phase, a part of one such as "step.backward" or "callbacks.Mfu", or named work. Between steps it is "data".
-  std::string phase{};
-  /// Optimizer updates done.
-  std::int64_t step = 0;
-  /// Rises whenever a phase is entered or left.
-  std::uint64_t changes = 0;
-};
-
-namespace detail {
+namespace torchtally::detail {
 
 /// Shows a Timeline's current account to other threads, for the price of one plain store.
 class Pulse {
@@ -52,5 +42,4 @@ class Pulse {
   std::atomic<std::uint64_t> latest_ = 0;
 };
 
-}  // namespace detail
-}  // namespace torchtally
+}  // namespace torchtally::detail

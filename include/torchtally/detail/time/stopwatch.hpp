@@ -10,6 +10,7 @@
 
 #include "torchtally/core/environment.hpp"
 #include "torchtally/detail/face/aggregate.hpp"
+#include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/warnings.hpp"
 
 namespace torchtally::detail {
@@ -102,9 +103,10 @@ class Stopwatch {
     try {
       action();
     } catch (const std::exception& error) {
-      warnings_->add(fmt::format("[Run] the device cannot be timed, so the host's clock is used: {}", error.what()));
       previous_.reset();
       for (const OpenLap& lap : std::exchange(open_, {})) book(lap.label, lap.host_seconds);
+      // Last, as the sink may ask for the times.
+      warnings_->add(fmt::format("[Run] the device cannot be timed, so the host's clock is used: {}", error.what()));
     }
   }
 

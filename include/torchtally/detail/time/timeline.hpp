@@ -9,17 +9,14 @@
 #include <vector>
 
 #include "torchtally/core/environment.hpp"
+#include "torchtally/core/time_scope.hpp"
 #include "torchtally/detail/time/accounts.hpp"
 #include "torchtally/detail/time/stopwatch.hpp"
 
-namespace torchtally {
-
-class Run;
-
-namespace detail {
+namespace torchtally::detail {
 
 /// Books every instant of a run to one account: that of the innermost open scope.
-class Timeline {
+class Timeline final : public ScopeStack {
  public:
   using ScopeId = std::uint64_t;
 
@@ -55,20 +52,21 @@ class Timeline {
     steer_counters();
   }
 
-  ScopeId enter(Account next) {
-    scopes_.push_back({next, ++last_id_});
-    follow_scopes();
-    return last_id_;
+  static TimeScope scope(const std::shared_ptr<Timeline>& timeline, Account account) {
+    timeline->scopes_.push_back({account, ++timeline->last_id_});
+    TimeScope scope{timeline, timeline->last_id_};
+    timeline->follow_scopes();
+    return scope;
   }
 
-  /// As leave() and then enter(), but with one reading of the clock.
-  void change(ScopeId id, Account next) {
-    if (const std::size_t depth = depth_of(id); depth > 0) scopes_[depth - 1].account = next;
+  /// As ending the scope and opening another, but with one reading of the clock.
+  void change(const TimeScope& scope, Account next) {
+    if (const std::size_t depth = depth_of(scope.id_); depth > 0) scopes_[depth - 1].account = next;
     follow_scopes();
   }
 
-  void leave(ScopeId id) {
-    remove(id);
+  void leave(ScopeId scope) override {
+    remove(scope);
     follow_scopes();
   }
 
@@ -186,7 +184,8 @@ class Timeline {
     const bool model_work = running_ && step_scope_ != 0 &&
                             (current_ == Accounts::of(Phase::step) || current_ == Accounts::of(StepPart::forward) ||
                              current_ == Accounts::of(StepPart::backward) || accounts_.is_work(current_));
-    if (std::exchange(counting_, model_work) == model_work) return;
+    if (counting_ == model_work) return;
+    counting_ = model_work;
     for (const auto& held : counters_) {
       if (const auto counter = held.lock()) model_work ? counter->resume() : counter->pause();
     }
@@ -210,25 +209,4 @@ class Timeline {
   Stopwatch<Lap, Book> stopwatch_;
 };
 
-}  // namespace detail
-
-/// Books the time until it is destroyed. Scopes nest, and the innermost wins.
-class [[nodiscard]] TimeScope {
- public:
-  TimeScope(std::shared_ptr<detail::Timeline> timeline, detail::Account account)
-      : timeline_(std::move(timeline)), id_(timeline_->enter(account)) {}
-  TimeScope(TimeScope&&) noexcept = default;
-  TimeScope& operator=(TimeScope&&) = delete;
-  ~TimeScope() {
-    if (timeline_) timeline_->leave(id_);
-  }
-
- private:
-  friend class Run;
-  void change_to(detail::Account account) const { timeline_->change(id_, account); }
-
-  std::shared_ptr<detail::Timeline> timeline_;
-  detail::Timeline::ScopeId id_;
-};
-
-}  // namespace torchtally
+}  // namespace torchtally::detail

@@ -16,6 +16,7 @@
 #include "torchtally/detail/face/attachments.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/type_name.hpp"
 #include "torchtally/torch/detail/checkpoint/archive_tree.hpp"
 #include "torchtally/torch/detail/update/optimizer_fields.hpp"
 #include "torchtally/torch/footprint.hpp"

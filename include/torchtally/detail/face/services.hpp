@@ -1,0 +1,54 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "torchtally/core/device.hpp"
+#include "torchtally/core/ledger.hpp"
+#include "torchtally/core/record.hpp"
+#include "torchtally/core/system_feed.hpp"
+#include "torchtally/core/time_scope.hpp"
+#include "torchtally/detail/face/attachments.hpp"
+#include "torchtally/detail/face/feed_target.hpp"
+
+namespace torchtally::detail {
+
+struct JobFlops;
+
+/// What stands behind a Context, so that a callback's file needs nothing of the engine. Context documents the calls.
+class RunServices {
+ public:
+  virtual ~RunServices() = default;
+
+  virtual std::filesystem::path checkpoint() = 0;
+  [[nodiscard]] virtual TimeLedger ledger() const = 0;
+  [[nodiscard]] virtual std::optional<SteadyTimes> steady_times() const = 0;
+  [[nodiscard]] virtual double now() const = 0;
+  virtual void hold_until_over(std::shared_ptr<void> object) = 0;
+  virtual TimeScope time(Phase phase) = 0;
+  virtual TimeScope time(StepPart part) = 0;
+  virtual TimeScope time(std::string_view work) = 0;
+  [[nodiscard]] virtual const Attachments& attachments() const = 0;
+  virtual void warn(const std::string& message) = 0;
+  virtual std::shared_ptr<OperatorCounter> count_operators() = 0;
+  virtual void observe_spans(std::shared_ptr<SpanObserver> observer) = 0;
+  [[nodiscard]] virtual std::int64_t history_bytes() const = 0;
+  [[nodiscard]] virtual std::shared_ptr<SystemFeed> system_feed() const = 0;
+  virtual void filter_tracked_records(RecordFilter filter, const nlohmann::json& monitor) = 0;
+  virtual void mute_trackers() = 0;
+
+  /// Books a scope to a named part of Phase::callbacks.
+  virtual TimeScope time_callback(std::string_view name) = 0;
+  [[nodiscard]] virtual std::shared_ptr<JobFlops> job_flops() const = 0;
+  [[nodiscard]] virtual std::shared_ptr<void> share_output_lock() const = 0;
+};
+
+/// A warning that says why a run hangs or is ended. It gets through even when the run has had too many warnings.
+inline void alert(const SystemFeed& feed, const std::string& message) { FeedTarget::alert_through(feed, message); }
+
+}  // namespace torchtally::detail

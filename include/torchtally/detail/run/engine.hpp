@@ -1,0 +1,341 @@
+#pragma once
+
+#include <exception>
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <stdexcept>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/ranks/launch.hpp"
+#include "torchtally/detail/run/figures.hpp"
+#include "torchtally/detail/run/outcome.hpp"
+#include "torchtally/detail/run/parts.hpp"
+#include "torchtally/detail/run/resume.hpp"
+#include "torchtally/detail/run/stage.hpp"
+
+namespace torchtally::detail {
+
+/// The order of events in a run. Run documents the calls; the work is done by the parts.
+class Engine {
+ public:
+  Engine(TrainingArguments args, const Environment& environment, Registrations& registered)
+      : parts(std::move(args), environment, registered) {
+    validate(parts.args);
+    if (const std::string problem = environment.group ? "" : unjoined_job(); !problem.empty())
+      parts.warn("[Run] " + problem);
+  }
+
+  RunParts parts;
+  Outcome outcome{parts};
+
+  void lock_output_dir() {
+    if (stage_ == Stage::unbegun) parts.folder.lock();
+  }
+
+  void begin() {
+    require(Stage::unbegun, "begin");
+    advance([this] {
+      parts.hooks.load_states(*parts.warnings);
+      parts.folder.lock();
+      parts.peers->meet(parts.args);
+      parts.folder.claim([this](Record record) { parts.feed->publisher().restore(std::move(record)); });
+      parts.peers->agree();  // So the ranks start their clocks together.
+    });
+    parts.registered->sealed = true;
+    parts.hooks.start();
+    parts.timeline->start(step());
+    parts.requests.start();
+    parts.feed->start(parts.ledger().total(), step());
+    parts.folder.start(parts.registered->metadata, parts.ledger().total());
+    stage_ = Stage::between_steps;
+    advance([this] {
+      const TimeScope scope = parts.time(Phase::other);
+      const bool record_was_due = parts.state.resumed && parts.requests.own().should_log;
+      fire(Hook::train_begin);
+      parts.current_checkpoint = {};
+      outcome.open_trackers();  // After the hook, in which a callback may filter or mute them.
+      if (record_was_due) log_window();
+      parts.peers->agree();
+    });
+  }
+
+  void epoch_begin() {
+    require(Stage::between_steps, "epoch_begin");
+    if (!parts.epochs.begin()) return;
+    parts.state.epoch = parts.epochs.value();
+    advance([this] { fire(Hook::epoch_begin); });
+  }
+
+  void epoch_end() {
+    require(Stage::between_steps, "epoch_end");
+    parts.epochs.end(parts.requests.should_stop(step()));
+    parts.state.epoch = parts.epochs.value();
+    advance([this] {
+      const bool record_is_due =
+          !parts.requests.is_left_to_a_resume(step()) && request_what_is_due(IntervalStrategy::epoch);
+      fire(Hook::epoch_end);
+      decide(record_is_due);
+    });
+  }
+
+  void step_begin() {
+    require(Stage::between_steps, "step_begin");
+    parts.timeline->begin_step();
+    stage_ = Stage::in_step;
+    parts.epochs.begin_step();
+    parts.requests.begin_step();
+    parts.window.tallies.begin_step();
+    advance([this] { fire(Hook::step_begin); });
+  }
+
+  void substep_end(std::optional<Scalar> loss, const Counts& counts) {
+    require(Stage::in_step, "substep_end");
+    add_micro_batch(std::move(loss), counts);
+    advance([this] { fire(Hook::substep_end); });
+  }
+
+  void fire_in_step(Hook hook, std::string_view call) {
+    require(Stage::in_step, call);
+    advance([&] { fire(hook); });
+  }
+
+  void step_end(std::optional<Scalar> loss, const Counts& counts) {
+    require(Stage::in_step, "step_end");
+    add_micro_batch(std::move(loss), counts);
+    parts.timeline->end_step();
+    stage_ = Stage::between_steps;
+    advance([this] {
+      parts.peers->end_step();
+      parts.window.forget_records_of_step();
+      parts.epochs.end_step();
+      parts.state.global_step = parts.window.tallies.run.steps;
+      parts.state.epoch = parts.epochs.value();
+      parts.state.loss_ = parts.window.tallies.step_loss();
+      parts.feed->set_step(step());
+      note_totals();
+      const bool record_is_due = request_what_is_due(IntervalStrategy::steps);
+      fire(Hook::step_end);
+      decide(record_is_due);
+    });
+  }
+
+  void log() {
+    if (stage_ == Stage::in_step || (parts.hooks.is_in_hook() && stage_ != Stage::over)) {
+      parts.requests.own().should_log = true;
+      return;
+    }
+    require(Stage::between_steps, "log");
+    advance([this] { log_window(); });
+  }
+
+  void log_evaluation(Logs logs) {
+    require(stage_ == Stage::in_step ? Stage::in_step : Stage::between_steps, "log_evaluation");
+    advance([&] {
+      const TimeScope scope = parts.time(Phase::callbacks);
+      parts.requests.clear_evaluation();
+      parts.peers->combine_evaluation(logs);
+      parts.timeline->settle();
+      Draft draft = parts.window.evaluation(std::move(logs), parts.ledger());
+      fire_on_record(Hook::evaluate, draft);
+      parts.feed->publisher().publish(std::move(draft.record));
+      if (stage_ == Stage::between_steps) parts.peers->agree();
+    });
+  }
+
+  void saved(const std::filesystem::path& checkpoint, std::function<void()> wait_until_complete) {
+    require(Stage::between_steps, "saved");
+    parts.requests.clear_save();
+    parts.requests.note_checkpoint(step());
+    parts.folder.note_save(step());
+    ++parts.state.checkpoints;
+    parts.state.last_checkpoint_step = step();
+    parts.current_checkpoint = {checkpoint, std::move(wait_until_complete)};
+    advance([this] {
+      fire(Hook::save);
+      const TimeScope scope = parts.time(Phase::checkpoint);
+      parts.peers->agree();
+    });
+    parts.current_checkpoint = {};
+    parts.requests.restart_save_timer();
+  }
+
+  nlohmann::json save_state() {
+    if (stage_ == Stage::in_step) require(Stage::between_steps, "save_state");
+    if (making_record_ && parts.context.record_kind != RecordKind::summary) {
+      detail::fail<std::logic_error>("Run",
+                                     "save_state() cannot be called while a record is made: set should_save instead");
+    }
+    parts.requests.note_state_taken(step());
+    return state_of(parts);
+  }
+
+  void load_state(const nlohmann::json& state, const std::filesystem::path& checkpoint) {
+    require(Stage::unbegun, "load_state");
+    restore(parts, state, checkpoint);
+    warned_of_empty_step_ = parts.window.tallies.run.empty_steps > 0;
+  }
+
+  void end() {
+    if (stage_ == Stage::over) return;
+    if (stage_ == Stage::in_step && !parts.hooks.is_in_hook()) {  // An unfinished step does not count.
+      parts.timeline->abandon_step();
+      stage_ = Stage::between_steps;
+    }
+    require(Stage::between_steps, "end");
+    advance([this] {
+      const bool logs_the_rest = parts.window.has_steps() && parts.args.logging_strategy != IntervalStrategy::no;
+      if (logs_the_rest && !parts.requests.is_left_to_a_resume(step())) parts.requests.own().should_log = true;
+      parts.peers->agree();
+      if (parts.requests.own().should_log) log_window();
+      parts.timeline->stop();
+      TrainOutput summary = make_summary();
+      parts.feed->publisher().publish({RecordKind::summary, step(), summary.train_runtime, summary.metrics});
+      stop_if_failed();
+      stage_ = Stage::over;
+      outcome.close(std::move(summary), parts.requests.is_killed() ? RunStatus::killed : RunStatus::finished);
+    });
+  }
+
+  void fail(const std::exception_ptr& error) noexcept {
+    if (stage_ == Stage::over) return;
+    if (stage_ == Stage::unbegun) {
+      parts.folder.release();
+    } else {
+      stage_ = Stage::over;
+      outcome.close_as_failed(error);
+    }
+    parts.environment.group->abandon(message_of(error));  // Last, as a launcher kills all ranks once one has exited.
+  }
+
+  void abandon() noexcept {
+    if (stage_ != Stage::unbegun && stage_ != Stage::over)
+      parts.environment.group->abandon("its Run was destroyed before end()");
+    outcome.abandon();
+  }
+
+ private:
+  /// Unwinds the call during which a hook, a filter or a warning sink has called fail().
+  struct FailedMeanwhile : std::exception {};
+
+  [[nodiscard]] std::int64_t step() const { return parts.state.global_step; }
+
+  void require(Stage needed, std::string_view call) const {
+    if (stage_ != needed || parts.hooks.is_in_hook()) refuse_call(call, needed, stage_, parts.hooks.is_in_hook());
+  }
+
+  /// Any error in `events` fails the run, and goes on to the loop.
+  template <class Events>
+  void advance(const Events& events) {
+    try {
+      events();
+    } catch (const FailedMeanwhile&) {  // NOLINT(bugprone-empty-catch): the run is closed already.
+    } catch (...) {
+      fail(std::current_exception());
+      throw;
+    }
+  }
+
+  void stop_if_failed() const {
+    if (parts.hooks.has_failed()) throw FailedMeanwhile{};
+  }
+
+  void fire(Hook hook) {
+    parts.hooks.fire(hook, parts.context);
+    stop_if_failed();
+  }
+
+  /// For the length of the hook, ctx.logs holds `logs`.
+  void fire_on_record(Hook hook, RecordKind kind, Logs& logs) {
+    const auto trade_places = [&](RecordKind next) {
+      std::swap(parts.window.logs, logs);
+      parts.context.record_kind = next;
+      making_record_ = !making_record_;
+    };
+    trade_places(kind);
+    try {
+      fire(hook);
+    } catch (...) {
+      trade_places(RecordKind::train);
+      throw;
+    }
+    trade_places(RecordKind::train);
+  }
+
+  void fire_on_record(Hook hook, Draft& draft) {
+    fire_on_record(hook, draft.record.kind, draft.record.logs);
+    draft.resolve();
+  }
+
+  void add_micro_batch(std::optional<Scalar> loss, const Counts& counts) {
+    parts.window.tallies.add_micro_batch(std::move(loss), counts);
+    if (counts.tokens && counts.tokens_with_padding && *counts.tokens > *counts.tokens_with_padding) {
+      parts.warn("[Run] a micro-batch has more tokens than tokens_with_padding, and is left out of padding_fraction");
+    }
+    parts.state.micro_batch_counts = counts;
+    parts.state.counts = parts.window.tallies.step().counts;
+  }
+
+  /// After the totals have grown, by a step or by the other ranks' part in it.
+  void note_totals() {
+    const Tally& run = parts.window.tallies.run;
+    parts.state.num_input_tokens_seen = run.counts.tokens;
+    if (run.empty_steps == 0 || warned_of_empty_step_) return;
+    warned_of_empty_step_ = true;
+    parts.warn(fmt::format(
+        "[Run] step {} has no loss tokens or samples; such steps are counted as empty_steps, and stay out of the loss",
+        step()));
+  }
+
+  bool request_what_is_due(IntervalStrategy moment) {
+    return parts.requests.add_what_is_due(moment, step(), parts.window.has_steps());
+  }
+
+  void decide(bool record_is_due) {
+    parts.peers->agree_after_hooks(record_is_due, [this] { log_window(); });
+    note_totals();
+    if (parts.requests.own().should_log) log_window();
+  }
+
+  void gather(RecordKind kind) {
+    parts.peers->gather(kind, [&] {
+      Logs written = std::exchange(parts.window.logs, {});
+      fire_on_record(Hook::gather, kind, written);
+      parts.window.logs = std::move(written);
+    });
+    note_totals();
+  }
+
+  void log_window() {
+    const TimeScope scope = parts.time(Phase::callbacks);
+    gather(RecordKind::train);
+    parts.requests.own().should_log = false;
+    parts.timeline->settle();
+    Draft draft = parts.window.close(parts.ledger(), parts.epochs.to_log(), parts.environment.group->size());
+    fire_on_record(Hook::log, draft);
+    if (parts.folder.wants_figures(draft.record.time))
+      parts.folder.note_figures(totals_of(parts), parts.state.max_steps);
+    parts.feed->publisher().publish(std::move(draft.record));
+    stop_if_failed();
+  }
+
+  TrainOutput make_summary() {
+    gather(RecordKind::summary);
+    TrainOutput summary = settled_figures_of(parts);
+    summary.stop_reason = parts.requests.stop_reason(step());
+    fire_on_record(Hook::log, RecordKind::summary, summary.metrics);
+    fire_on_record(Hook::train_end, RecordKind::summary, summary.metrics);
+    LogsAccess::resolve(summary.metrics, summary.time.working());
+    parts.peers->share_summary(summary, std::bind_front(summary_of, std::cref(parts)));
+    return summary;
+  }
+
+  Stage stage_ = Stage::unbegun;
+  bool making_record_ = false;
+  bool warned_of_empty_step_ = false;
+};
+
+}  // namespace torchtally::detail

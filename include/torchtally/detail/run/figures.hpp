@@ -1,0 +1,40 @@
+#pragma once
+
+// A run's TrainOutput, read from its parts.
+
+#include "torchtally/core/train_output.hpp"
+#include "torchtally/detail/figures/summary.hpp"
+#include "torchtally/detail/run/parts.hpp"
+
+namespace torchtally::detail {
+
+inline TrainOutput summary_of(const RunParts& run, const TimeLedger& time, const SecondsByName& step_parts) {
+  TrainOutput result = summarize(run.window.tallies.run, time, step_parts, run.epochs.to_log(), run.folder.lost_time(),
+                                 run.environment.group->size());
+  result.checkpoints = run.state.checkpoints;
+  return result;
+}
+
+/// What the ledger and the tallies say, without waiting for the device.
+inline TrainOutput totals_of(const RunParts& run) {
+  TrainOutput result = summary_of(run, run.timeline->ledger(), run.timeline->step_parts());
+  result.callback_times = run.timeline->callback_times();
+  if (const auto steady = run.timeline->steady_times()) {
+    result.metrics["first_step_time"] = steady->first_step;
+    result.metrics["first_data_time"] = steady->first_data;
+  }
+  result.metrics["cpu_threads"] = run.environment.device->threads();
+  result.metrics["cpu_cores"] = run.environment.device->cores();
+  return result;
+}
+
+/// The summary as it stands, before any callback has added to it.
+inline TrainOutput settled_figures_of(RunParts& run) {
+  run.timeline->settle();
+  run.window.tallies.read_losses();
+  TrainOutput result = totals_of(run);
+  add_all(result.metrics, run.window.unlogged(result.time));
+  return result;
+}
+
+}  // namespace torchtally::detail

@@ -1,0 +1,107 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/diagnosis.hpp"
+#include "torchtally/core/train_output.hpp"
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/folder/machine.hpp"
+#include "torchtally/detail/run/figures.hpp"
+#include "torchtally/detail/run/parts.hpp"
+
+namespace torchtally::detail {
+
+/// A run's outlets, from opening its trackers to the TrainOutput that it leaves, however it ends.
+class Outcome {
+ public:
+  explicit Outcome(RunParts& parts) : parts_(&parts) {}
+
+  /// Does nothing the second time.
+  void open_trackers() {
+    if (is_open_) return;
+    is_open_ = true;
+    const Group& group = *parts_->environment.group;
+    const auto machine = [&] { return describe_machine(parts_->environment.device->name(), group.size()); };
+    const auto trackers = group.rank() == 0 ? parts_->registered->trackers : std::vector<std::shared_ptr<Tracker>>{};
+    parts_->feed->publisher().open(parts_->folder.open(trackers, machine, parts_->state.max_steps));
+  }
+
+  /// Closes the trackers, writes train_output.json, and lets go of the folder.
+  void close(TrainOutput summary, RunStatus status) {
+    final_ = std::move(summary);
+    final_->status = status;
+    final_->trackers = parts_->feed->publisher().close(status, parts_->args.tracker_close_timeout);
+    TrainOutput whole = output();
+    whole.findings = diagnose(whole);
+    final_->findings = whole.findings;
+    parts_->folder.write_output(whole);
+    release();
+  }
+
+  /// Whatever else goes wrong here becomes a warning, as `error` is the one to report.
+  void close_as_failed(const std::exception_ptr& error) {
+    parts_->current_checkpoint = {};
+    attempt("reading the clock", [&] { parts_->timeline->stop(); });
+    parts_->hooks.fire_exception(parts_->context, error, *parts_->warnings);
+    TrainOutput last = summary_of(*parts_, parts_->timeline->ledger(), parts_->timeline->step_parts());
+    attempt("reading the last figures", [&] { last = settled_figures_of(*parts_); });
+    attempt("closing", [&] {
+      last.stop_reason = "exception: " + message_of(error);
+      open_trackers();
+      close(std::move(last), RunStatus::failed);
+    });
+    release();
+  }
+
+  /// For a Run that is being destroyed. It calls no hook, and touches neither the clock nor the device.
+  void abandon() noexcept {
+    parts_->timeline->abandon();
+    try {
+      parts_->feed->publisher().close(RunStatus::failed, parts_->args.tracker_close_timeout);
+    } catch (...) {
+      parts_->warn("[Run] cannot close the trackers: " + message_of(std::current_exception()));
+    }
+    release();
+    parts_->warnings->drop_sink();
+  }
+
+  [[nodiscard]] TrainOutput figures() const {
+    TrainOutput result = final_ ? *final_ : settled_figures_of(*parts_);
+    result.model_load_time = result.metrics.number("model_load_time");
+    return result;
+  }
+
+  [[nodiscard]] TrainOutput output() const {
+    TrainOutput result = figures();
+    result.log_history = parts_->feed->publisher().history();
+    result.warnings = parts_->warnings->all();
+    return result;
+  }
+
+ private:
+  template <class Action>
+  void attempt(std::string_view what, const Action& action) {
+    try {
+      action();
+    } catch (...) {
+      parts_->warn(fmt::format("[Run] {} failed too: {}", what, message_of(std::current_exception())));
+    }
+  }
+
+  void release() {
+    parts_->folder.release();
+    while (!parts_->held.empty()) parts_->held.pop_back();
+  }
+
+  RunParts* parts_;
+  bool is_open_ = false;
+  std::optional<TrainOutput> final_;  // Without the history, which the publisher keeps.
+};
+
+}  // namespace torchtally::detail

@@ -1,0 +1,115 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/context.hpp"
+#include "torchtally/detail/face/registrations.hpp"
+#include "torchtally/detail/face/services.hpp"
+#include "torchtally/detail/folder/run_folder.hpp"
+#include "torchtally/detail/ranks/job_flops.hpp"
+#include "torchtally/detail/run/epochs.hpp"
+#include "torchtally/detail/run/feed.hpp"
+#include "torchtally/detail/run/hook_caller.hpp"
+#include "torchtally/detail/run/peers.hpp"
+#include "torchtally/detail/run/requests.hpp"
+#include "torchtally/detail/run/window.hpp"
+#include "torchtally/detail/support/environment.hpp"
+#include "torchtally/detail/support/warnings.hpp"
+#include "torchtally/detail/time/timeline.hpp"
+
+namespace torchtally::detail {
+
+/// The collaborators of one run, wired together, and the way from a Context to them. The Engine says when each acts.
+struct RunParts final : RunServices {
+  RunParts(TrainingArguments arguments, const Environment& given, Registrations& registrations)
+      : args(std::move(arguments)), environment(with_defaults(given)), registered(&registrations) {
+    state.max_steps = args.max_steps;
+  }
+  RunParts(const RunParts&) = delete;
+  RunParts& operator=(const RunParts&) = delete;
+
+  /// The checkpoint that hooks are being told of.
+  struct Checkpoint {
+    std::filesystem::path folder{};
+    std::function<void()> wait_until_complete{};
+  };
+
+  TrainingArguments args;
+  Environment environment;
+  Registrations* registered;
+  State state;
+  std::shared_ptr<Warnings> warnings = std::make_shared<Warnings>(environment.warn);
+  std::shared_ptr<Timeline> timeline = std::make_shared<Timeline>(environment, warnings);
+  std::shared_ptr<Feed> feed = std::make_shared<Feed>(warnings, timeline->pulse());
+  RunFolder folder{args, environment.group->rank() == 0, warnings};
+  HookCaller hooks{registered->listeners, timeline};
+  Requests requests{args, environment.clock};
+  Epochs epochs{args.steps_per_epoch};
+  Window window;
+  std::shared_ptr<JobFlops> flops = std::make_shared<JobFlops>();
+  std::unique_ptr<Peers> peers = make_peers();
+  Checkpoint current_checkpoint;
+  std::vector<std::shared_ptr<void>> held;
+  Context context = make_context(window.logs, RecordKind::train);
+
+  Context make_context(Logs& logs, RecordKind kind) {
+    return {args, state, requests.own(), logs, kind, environment, *this};
+  }
+
+  std::filesystem::path checkpoint() override {
+    if (current_checkpoint.wait_until_complete) {
+      const TimeScope scope = time(Phase::checkpoint);
+      current_checkpoint.wait_until_complete();
+    }
+    return current_checkpoint.folder;
+  }
+
+  [[nodiscard]] TimeLedger ledger() const override { return timeline->ledger(); }
+  [[nodiscard]] std::optional<SteadyTimes> steady_times() const override { return timeline->steady_times(); }
+  [[nodiscard]] double now() const override { return environment.clock(); }
+  TimeScope time(Phase phase) override { return Timeline::scope(timeline, Accounts::of(phase)); }
+  TimeScope time(StepPart part) override { return Timeline::scope(timeline, Accounts::of(part)); }
+  TimeScope time(std::string_view work) override { return Timeline::scope(timeline, timeline->accounts().of(work)); }
+  TimeScope time_callback(std::string_view name) override {
+    return Timeline::scope(timeline, timeline->accounts().of_callback(name));
+  }
+  void observe_spans(std::shared_ptr<SpanObserver> observer) override { timeline->observe(std::move(observer)); }
+
+  std::shared_ptr<OperatorCounter> count_operators() override {
+    std::shared_ptr<OperatorCounter> counter = environment.device->make_operator_counter();
+    if (counter) timeline->steer(counter);
+    return counter;
+  }
+
+  void hold_until_over(std::shared_ptr<void> object) override { held.push_back(std::move(object)); }
+  [[nodiscard]] const Attachments& attachments() const override { return registered->attachments; }
+  void warn(const std::string& message) override { warnings->add(message); }
+  [[nodiscard]] std::int64_t history_bytes() const override { return feed->publisher().history_bytes(); }
+  [[nodiscard]] std::shared_ptr<SystemFeed> system_feed() const override { return system_feed_; }
+  [[nodiscard]] std::shared_ptr<JobFlops> job_flops() const override { return flops; }
+  [[nodiscard]] std::shared_ptr<void> share_output_lock() const override { return folder.share_lock(); }
+  void mute_trackers() override { feed->publisher().mute(); }
+
+  void filter_tracked_records(RecordFilter filter, const nlohmann::json& monitor) override {
+    if (!monitor.is_null()) folder.note_monitor(monitor);
+    feed->publisher().add_filter(std::move(filter));
+  }
+
+ private:
+  std::unique_ptr<Peers> make_peers() {
+    if (environment.group->size() == 1) return std::make_unique<Peers>(window);
+    return std::make_unique<RankPeers>(*environment.group, window, requests, timeline, flops);
+  }
+
+  std::shared_ptr<SystemFeed> system_feed_ = std::make_shared<SystemFeed>(feed);
+};
+
+}  // namespace torchtally::detail

@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <utility>
+
+#include "torchtally/core/ledger.hpp"
+#include "torchtally/core/record.hpp"
+#include "torchtally/core/resume_point.hpp"
+#include "torchtally/detail/figures/logs_access.hpp"
+#include "torchtally/detail/figures/summary.hpp"
+#include "torchtally/detail/figures/tally.hpp"
+
+namespace torchtally::detail {
+
+/// A record that hooks may still write to.
+struct Draft {
+  Record record;
+  /// What its rates are measured over.
+  double seconds = 0;
+
+  /// Reads tensors and closes aggregates.
+  void resolve() { LogsAccess::resolve(record.logs, seconds); }
+};
+
+/// The steps since the last train record, and what was written during them. It turns them into records.
+struct Window {
+  StepTallies tallies;
+  /// ctx.logs.
+  Logs logs;
+  /// The working time at the last train record, and the evaluation time at the last eval record.
+  double start = 0;
+  double evaluation_start = 0;
+  /// How many records the last step has so far.
+  ResumePoint records{.train_records = 0, .eval_records = 0};
+
+  [[nodiscard]] bool has_steps() const { return tallies.window.steps > 0; }
+
+  void forget_records_of_step() {
+    records.train_records = 0;
+    records.eval_records = 0;
+  }
+
+  /// Makes a train record of these steps, and opens the next window.
+  Draft close(const TimeLedger& ledger, std::optional<double> epoch, int ranks) {
+    tallies.read_losses();
+    const double seconds = ledger.working() - start;
+    Draft draft{
+        {RecordKind::train, tallies.run.steps, ledger.total(), window_logs(tallies, logs, epoch, seconds, ranks)},
+        seconds};
+    draft.resolve();
+    start = ledger.working();
+    logs.clear();
+    tallies.window = {};
+    ++records.train_records;
+    return draft;
+  }
+
+  Draft evaluation(Logs figures, const TimeLedger& ledger) {
+    Draft draft{{RecordKind::eval, tallies.run.steps, ledger.total(), std::move(figures)},
+                ledger.evaluate - evaluation_start};
+    draft.resolve();
+    evaluation_start = ledger.evaluate;
+    ++records.eval_records;
+    return draft;
+  }
+
+  /// What was written and is in no record yet, as plain values.
+  [[nodiscard]] Logs unlogged(const TimeLedger& ledger) const {
+    Logs copy = logs;
+    LogsAccess::resolve(copy, ledger.working() - start);
+    return copy;
+  }
+};
+
+}  // namespace torchtally::detail
