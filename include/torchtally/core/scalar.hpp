@@ -4,6 +4,10 @@
 #include <string_view>
 #include <type_traits>
 
+namespace at {
+class Tensor;
+}  // namespace at
+
 namespace torchtally {
 namespace detail {
 
@@ -25,7 +29,7 @@ struct Scalar {
 
 /// The torch layer specializes this for tensors, with `static Scalar convert(const T&, std::string_view what)`.
 template <class T>
-struct ScalarTraits {};
+struct ScalarTraits;
 
 /// `what` names the value in an error.
 template <class T>
@@ -33,14 +37,15 @@ Scalar to_scalar(const T& value, [[maybe_unused]] std::string_view what) {
   if constexpr (std::is_arithmetic_v<T>) {
     return {.host = static_cast<double>(value)};
   } else {
+    static_assert(requires { sizeof(ScalarTraits<T>); }, "to pass a tensor, include <torchtally/torch/device.hpp>");
     return ScalarTraits<T>::convert(value, what);
   }
 }
 
 }  // namespace detail
 
-/// A number, or a tensor of one element where torchtally.hpp is included.
+/// A number, or a tensor of one element. A file that passes a tensor must include torchtally.hpp or torch/device.hpp.
 template <class T>
-concept ScalarLike = std::is_arithmetic_v<T> || requires { &detail::ScalarTraits<T>::convert; };
+concept ScalarLike = std::is_arithmetic_v<T> || std::is_same_v<T, at::Tensor>;
 
 }  // namespace torchtally
