@@ -9,9 +9,8 @@
 #include <system_error>
 
 #include "input/options.hpp"
-#include "input/text.hpp"
 #include "torchtally/core/error.hpp"
-#include "torchtally/core/run.hpp"
+#include "torchtally/core/summary_text.hpp"
 #include "train.hpp"
 
 namespace {
@@ -46,7 +45,7 @@ int main(int argc, char** argv) try {
     std::string text = fmt::format("\n{}\n", output);
     const auto page = options->training.output_dir / "report.html";
     if (std::error_code ignored; std::filesystem::exists(page, ignored))
-      text += fmt::format("\nReport: {}\n", finetune::printable(page.string()));
+      text += fmt::format("\nReport: {}\n", tt::printable(page.string()));
     static_cast<void>(std::fputs(text.c_str(), stdout));
   }
   return output.status == tt::RunStatus::killed ? interrupted : success;

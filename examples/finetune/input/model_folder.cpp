@@ -10,7 +10,8 @@
 #include <system_error>
 
 #include "input/text.hpp"
-#include "torchtally/core/run.hpp"
+#include "torchtally/core/error.hpp"
+#include "torchtally/core/output_folder.hpp"
 #include "torchtally/formats/text_file.hpp"
 
 namespace finetune {

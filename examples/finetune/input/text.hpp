@@ -8,11 +8,11 @@
 #include <string_view>
 #include <utility>
 
-#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/core/error.hpp"
 
 namespace finetune {
 
-using torchtally::detail::printable;
+using torchtally::printable;
 
 /// Throws an InputError whose message opens with the component's name in brackets, as the library's do.
 template <class... Args>
