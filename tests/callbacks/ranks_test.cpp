@@ -10,6 +10,8 @@
 #include "support/thread_group.hpp"
 #include "torchtally/callbacks/gpu_memory.hpp"
 #include "torchtally/callbacks/mfu.hpp"
+#include "torchtally/detail/ranks/gather.hpp"
+#include "torchtally/detail/ranks/launch.hpp"
 #include "torchtally/groups/detail/engines.hpp"
 
 namespace rank_tests {

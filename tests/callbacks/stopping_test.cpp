@@ -230,6 +230,26 @@ TEST_CASE("the watchdog names each phase that hangs") {
   check_refused([] { tt::Watchdog{{.timeout = 0}}; }, {"timeout"});
 }
 
+TEST_CASE("the watchdog's report gets through after too many warnings") {
+  const std::string report = "[Watchdog] the phase 'rollout' has not moved for 0.02 s, with 0 steps done";
+  std::promise<void> printed;
+  const std::future<void> was_printed = printed.get_future();
+  const auto sink = [&](const std::string& message) {
+    if (message == report) printed.set_value();
+  };
+  tt::Run run{{}, {.warn = sink}};
+  run.add_callback(tt::Watchdog{{.timeout = 0.02}});
+  run.begin();
+  for (int number = 0; number < 300; ++number) run.context().warn("warning " + std::to_string(number));
+  {
+    const auto scope = run.time("rollout");
+    CHECK(was_printed.wait_for(std::chrono::seconds{30}) == std::future_status::ready);
+  }
+  const tt::TrainOutput output = run.end();
+  CHECK(std::ranges::count(output.warnings, report) == 1);
+  CHECK(std::ranges::count(output.warnings, "warning 299") == 0);
+}
+
 TEST_CASE("the watchdog is silent while a run moves, and aborts one that hangs if asked to") {
   tt::Run run;
   run.add_callback(tt::Watchdog{{.timeout = 1}});

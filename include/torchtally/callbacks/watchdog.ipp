@@ -19,6 +19,7 @@
 #include "torchtally/callbacks/watchdog.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/support/os/process.hpp"
 
 namespace torchtally {
@@ -71,12 +72,12 @@ class WatchdogThread {
   }
 
   void report(const Activity& hung) const {
-    feed_->warn(fmt::format("[Watchdog] the phase '{}' has not moved for {} s, with {} steps done", hung.phase,
-                            options_.timeout, hung.step));
+    alert(*feed_, fmt::format("[Watchdog] the phase '{}' has not moved for {} s, with {} steps done", hung.phase,
+                              options_.timeout, hung.step));
     try {
       if (options_.on_hang) options_.on_hang(hung);
     } catch (...) {
-      feed_->warn("[Watchdog] on_hang failed: " + message_of(std::current_exception()));
+      alert(*feed_, "[Watchdog] on_hang failed: " + message_of(std::current_exception()));
     }
     if (options_.abort) std::abort();
   }
