@@ -11,6 +11,7 @@
 #include "support/refusal.hpp"
 #include "support/scripted_run.hpp"
 
+#include "torchtally/detail/delivery/history.hpp"
 #include "torchtally/detail/support/json.hpp"
 
 namespace run_tests {
