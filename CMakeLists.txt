@@ -1,8 +1,15 @@
 cmake_minimum_required(VERSION 3.25)
-project(torchtally VERSION 0.1.0 DESCRIPTION "Training callbacks for LibTorch" LANGUAGES CXX)
+
+file(STRINGS "${CMAKE_CURRENT_LIST_DIR}/include/torchtally/version.hpp" torchtally_version_line REGEX "define TORCHTALLY_VERSION ")
+string(REGEX MATCH "[0-9.]+" torchtally_version "${torchtally_version_line}")
+project(torchtally VERSION ${torchtally_version} DESCRIPTION "Training callbacks for LibTorch" LANGUAGES CXX)
 
 option(TORCHTALLY_WITH_TORCH "Provide torchtally::torchtally, which needs LibTorch" ON)
 option(TORCHTALLY_INSTALL "Add the rules that install torchtally" ${PROJECT_IS_TOP_LEVEL})
+
+if(PROJECT_IS_TOP_LEVEL)
+  include(cmake/flags.cmake)
+endif()
 
 set(torchtally_include_dir "${PROJECT_SOURCE_DIR}/include")
 set(torchtally_source_dir "${PROJECT_SOURCE_DIR}/src")

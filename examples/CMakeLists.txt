@@ -3,7 +3,7 @@ if(TARGET CLI11::CLI11)
 else()
   message(STATUS "torchtally: no CLI11, so no finetune")
 endif()
-if(NOT TORCHTALLY_WITH_TORCH)
+if(NOT TORCHTALLY_WITH_TORCH OR TORCHTALLY_SANITIZE)
   return()
 endif()
 

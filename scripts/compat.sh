@@ -13,7 +13,8 @@ consume() {
   quietly cmake -S "$clone/tests/consumers" -B "$folder" -G Ninja -DCMAKE_DISABLE_FIND_PACKAGE_Catch2=ON "${@:2}"
   quietly cmake --build "$folder"
   quietly "$folder/consumer"
-  echo "ok: $title"
+  quietly "$folder/consumer_compiled"
+  echo "ok: $title, header-only and compiled"
 }
 
 # Checks that configuring the consumer fails with these words.
@@ -43,7 +44,6 @@ compat_routes() {
   refused "needs fmt 9" -DROUTE=subdirectory "-DSOURCE=$clone" -DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON
   refused "needs nlohmann_json" -DROUTE=package "-DCMAKE_PREFIX_PATH=$work/archive" -DCMAKE_DISABLE_FIND_PACKAGE_nlohmann_json=ON
   refused "needs MPI" -DROUTE=package "-DCMAKE_PREFIX_PATH=$work/archive" -DALSO=mpi -DCMAKE_DISABLE_FIND_PACKAGE_MPI=ON
-  ! grep -rn '^ *# *define' "$clone/include" || die "compat: a header defines a macro"
 }
 
 compat_conda() {
@@ -71,14 +71,21 @@ compat_newest() {
     -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON
 }
 
+# Compiles each header named on standard input alone, with these flags.
+each_compiles_alone() {
+  local torch=${LIBTORCH:-$CONDA_PREFIX}
+  xargs -0 -P"$CMAKE_BUILD_PARALLEL_LEVEL" -I{} "$(environment_from "$root/tests/fuzz/environment.yml")/bin/clang++" \
+    -std=c++20 -Wall -Wextra -Werror -fsyntax-only -I"$clone/include" -isystem"$torch/include" "$@" \
+    -isystem"$torch/include/torch/csrc/api/include" -isystem"$CONDA_PREFIX/include" -include {} -x c++ /dev/null
+}
+
 # Those that need Gloo's or CUDA's headers are compiled alone whenever their component is linked.
 compat_headers() {
-  local torch=${LIBTORCH:-$CONDA_PREFIX}
-  find "$clone/include" -name '*.hpp' ! -name gloo.hpp ! -name nccl.hpp -print0 |
-    xargs -0 -P"$CMAKE_BUILD_PARALLEL_LEVEL" -I{} "$(environment_from "$root/tests/fuzz/environment.yml")/bin/clang++" \
-      -std=c++20 -Wall -Wextra -Werror -fsyntax-only -I"$clone/include" -isystem"$torch/include" \
-      -isystem"$torch/include/torch/csrc/api/include" -isystem"$CONDA_PREFIX/include" -include {} -x c++ /dev/null
-  echo "ok: every header compiles alone"
+  local headers=("$clone/include" -name '*.hpp' ! -name gloo.hpp ! -name nccl.hpp)
+  find "${headers[@]}" -print0 | each_compiles_alone -DTORCHTALLY_COMPILED
+  echo "ok: every header compiles alone in compiled mode"
+  find "${headers[@]}" ! -path "$clone/include/*/detail/*" -print0 | each_compiles_alone
+  echo "ok: every public header compiles alone header-only"
 }
 
 compat() {

@@ -37,13 +37,14 @@ tidy() {
     cat "$build/configure.log" >&2
     return 1
   fi
-  # A header has no command of its own, and borrows one that may lack these folders.
+  # The bodies are read once, in src/. A header has no command of its own, and borrows one that may lack these folders.
   local torch=${LIBTORCH:-$CONDA_PREFIX}
-  local flags=("-I${root:?}/include" "-I$root/tests" "-I$root/examples/finetune" "-I$build/tests/generated"
+  local flags=(-DTORCHTALLY_COMPILED "-I${root:?}/include" "-I$root/tests" "-I$root/examples/finetune" "-I$build/tests/generated"
     "-isystem$CONDA_PREFIX/include" "-isystem$torch/include" "-isystem$torch/include/torch/csrc/api/include")
   local file checked=() programs=()
   for file; do
     [[ -z $whole_tree || $file != tests/*_test.cpp ]] || continue
+    [[ $file != tests/released/*/* ]] || continue # They are never edited, whatever a newer check may find.
     if [[ $file =~ (gloo|nccl)\.[ch]pp$ ]] && ! grep -q "link_${BASH_REMATCH[1]}" "$build/compile_commands.json"; then
       echo "clang-tidy: skipped $file, as that component was not found"
       continue
@@ -60,7 +61,7 @@ tidy() {
     printf '%s\n' "InheritParentConfig: true" "Checks: -misc-use-internal-linkage,-readability-duplicate-include" \
       >"$build/programs/.clang-tidy"
     # A suite's tests are one file too, as they are when compiled. The longest go first.
-    checked=("$build/programs/all.cpp" "$build"/tests/*/CMakeFiles/*/Unity/*.cxx "${checked[@]}")
+    checked=("$build/programs/all.cpp" "$build"/tests/*/CMakeFiles/*_tests.dir/Unity/*.cxx "${checked[@]}")
   fi
   printf '%s\0' "${checked[@]}" | xargs -0 -n1 -P"$CMAKE_BUILD_PARALLEL_LEVEL" \
     "$linters/clang-tidy" --quiet -p "$build" "${flags[@]/#/--extra-arg=}"

@@ -16,12 +16,15 @@ endif()
 configure_file(support/paths.hpp.in generated/support/paths.hpp)
 add_library(test_support INTERFACE)
 target_include_directories(test_support INTERFACE . "${CMAKE_CURRENT_BINARY_DIR}/generated")
-target_link_libraries(test_support INTERFACE torchtally::core)
+target_link_libraries(test_support INTERFACE torchtally::core_compiled)
 
-# Adds the calling folder's *_test.cpp files to a program, which folders may share. Its files are compiled as one, as
-# most of the time goes to the headers that they have in common.
+# Adds the files named, or else the calling folder's *_test.cpp files, to a program, which folders may share. Its files
+# are compiled as one, as most of the time goes to the headers that they have in common.
 function(torchtally_add_tests target)
-  file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+  set(sources ${ARGN})
+  if(NOT sources)
+    file(GLOB sources CONFIGURE_DEPENDS *_test.cpp)
+  endif()
   if(TARGET ${target})
     target_sources(${target} PRIVATE ${sources})
     return()
@@ -38,6 +41,9 @@ list(FILTER suites EXCLUDE REGEX "/consumers/CMakeLists.txt$")  # A project of i
 if(TORCHTALLY_SANITIZE STREQUAL "thread")
   # The others start no thread that these do not.
   list(FILTER suites INCLUDE REGEX "/(callbacks|core|system|trackers)/CMakeLists.txt$")
+elseif(TORCHTALLY_SANITIZE)
+  # These show how the library is built and how fast it is.
+  list(FILTER suites EXCLUDE REGEX "/(architecture|benchmarks|misuse|released)/CMakeLists.txt$")
 endif()
 foreach(suite IN LISTS suites)
   cmake_path(GET suite PARENT_PATH folder)

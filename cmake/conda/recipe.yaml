@@ -41,6 +41,7 @@ tests:
       - cmake -S tests/consumers -B consumer -G Ninja -DROUTE=package
       - cmake --build consumer
       - consumer/consumer
+      - consumer/consumer_compiled
 
 about:
   summary: Training callbacks for LibTorch, in header-only C++20

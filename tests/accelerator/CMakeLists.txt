@@ -1,5 +1,5 @@
 # A program of its own, as the fake accelerator must be there before LibTorch starts its backward threads.
-if(NOT TORCHTALLY_WITH_TORCH)
+if(NOT TORCHTALLY_WITH_TORCH OR TORCHTALLY_SANITIZE)
   return()
 endif()
 torchtally_add_tests(accelerator_tests)

@@ -1,4 +1,5 @@
-# An outside project that trains. ./run compat builds it by each ROUTE: package, subdirectory or fetch.
+# An outside project that trains. ./run compat builds it by each ROUTE: package, subdirectory or fetch. It has the
+# same program twice: consumer is header-only, and consumer_compiled uses the compiled mode.
 cmake_minimum_required(VERSION 3.25)
 project(consumer LANGUAGES CXX)
 
@@ -9,7 +10,7 @@ set(TORCHTALLY_WITH_TORCH ${WITH_TORCH})
 if(ROUTE STREQUAL "package" AND WITH_TORCH)
   find_package(torchtally 0.1 REQUIRED)
 elseif(ROUTE STREQUAL "package")
-  find_package(torchtally 0.1 REQUIRED COMPONENTS core ${ALSO})
+  find_package(torchtally 0.1 REQUIRED COMPONENTS core core_compiled ${ALSO})
 elseif(ROUTE STREQUAL "subdirectory")
   add_subdirectory("${SOURCE}" torchtally)
 else()
@@ -18,23 +19,27 @@ else()
   FetchContent_MakeAvailable(torchtally)
 endif()
 
+function(add_consumer target library)
+  add_executable(${target} $<IF:$<BOOL:${WITH_TORCH}>,with_torch.cpp,without_torch.cpp>)
+  target_link_libraries(${target} PRIVATE ${library})
+  target_compile_options(${target} PRIVATE -Wall -Wextra -Werror)
+  if(WITH_EVERYTHING)
+    target_sources(${target} PRIVATE second_file.cpp)
+    foreach(component IN ITEMS yaml curl mpi gloo nccl)
+      target_link_libraries(${target} PRIVATE $<TARGET_NAME_IF_EXISTS:torchtally::${component}>)
+    endforeach()
+  endif()
+endfunction()
+
 if(WITH_TORCH)
-  add_executable(consumer with_torch.cpp)
-  target_link_libraries(consumer PRIVATE torchtally::torchtally)
+  add_consumer(consumer torchtally::torchtally)
+  add_consumer(consumer_compiled torchtally::compiled)
 else()
-  add_executable(consumer without_torch.cpp)
-  target_link_libraries(consumer PRIVATE torchtally::core)
-endif()
-target_compile_options(consumer PRIVATE -Wall -Wextra -Werror)
-
-if(WITH_EVERYTHING)
-  target_sources(consumer PRIVATE second_file.cpp)
-  foreach(component IN ITEMS yaml curl mpi gloo nccl)
-    target_link_libraries(consumer PRIVATE $<TARGET_NAME_IF_EXISTS:torchtally::${component}>)
-  endforeach()
+  add_consumer(consumer torchtally::core)
+  add_consumer(consumer_compiled torchtally::core_compiled)
 endif()
 
-# As a dependency, torchtally builds nothing and sets no flags.
+# As a dependency, torchtally builds only what is linked, and sets no flags.
 if(NOT ROUTE STREQUAL "package")
   foreach(property IN ITEMS SUBDIRECTORIES TESTS COMPILE_OPTIONS COMPILE_DEFINITIONS)
     get_directory_property(found DIRECTORY "${torchtally_SOURCE_DIR}" ${property})

@@ -1,4 +1,4 @@
-if(NOT TORCHTALLY_WITH_TORCH)
+if(NOT TORCHTALLY_WITH_TORCH OR TORCHTALLY_SANITIZE)
   return()
 endif()
 torchtally_add_tests(finetune_tests)

@@ -4,7 +4,7 @@ if(NOT TARGET torchtally::mpi)
   return()
 endif()
 add_executable(mpi_sums mpi_sums.cpp)
-target_link_libraries(mpi_sums PRIVATE torchtally::mpi)
+target_link_libraries(mpi_sums PRIVATE torchtally::core_compiled torchtally::mpi)
 set(environment "")
 if(TORCHTALLY_SANITIZE)
   # Open MPI keeps memory to the end, and would patch the same functions as the sanitizer.

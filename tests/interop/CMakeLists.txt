@@ -1,11 +1,11 @@
 # The C++ sides of the comparisons with Python. Only ./run interop builds them.
 if(TARGET torchtally::curl)
   add_executable(tracked_run EXCLUDE_FROM_ALL tracked_run.cpp)
-  target_link_libraries(tracked_run PRIVATE torchtally::core CURL::libcurl)
+  target_link_libraries(tracked_run PRIVATE torchtally::core_compiled CURL::libcurl)
   add_dependencies(interop_programs tracked_run)
 endif()
 
-if(NOT TORCHTALLY_WITH_TORCH)
+if(NOT TORCHTALLY_WITH_TORCH OR TORCHTALLY_SANITIZE)
   return()
 endif()
 

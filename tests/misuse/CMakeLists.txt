@@ -1,12 +1,8 @@
 # Each file compiles as it is. With MISUSE defined it must not, and must give every diagnostic that it expects.
-if(TORCHTALLY_SANITIZE)
-  return()
-endif()
-
 function(torchtally_add_misuse name)
   foreach(target ${name}_used_well ${name}_misused)
     add_library(${target} OBJECT EXCLUDE_FROM_ALL ${name}.cpp)
-    target_link_libraries(${target} PRIVATE torchtally::core)
+    target_link_libraries(${target} PRIVATE torchtally::core_compiled)
     if(ARGN STREQUAL "TORCH")
       torchtally_use_torch(${target} -Og)
     endif()

@@ -5,5 +5,5 @@ endif()
 
 # For tests/interop/test_report.py.
 add_executable(eventful_run EXCLUDE_FROM_ALL eventful_run.cpp)
-target_link_libraries(eventful_run PRIVATE torchtally::core)
+target_link_libraries(eventful_run PRIVATE torchtally::core_compiled)
 add_dependencies(interop_programs eventful_run)

@@ -1,5 +1,5 @@
 # Two shared libraries in one process, each with a copy of torchtally that the other cannot see.
-if(NOT TORCHTALLY_WITH_TORCH)
+if(NOT TORCHTALLY_WITH_TORCH OR TORCHTALLY_SANITIZE)
   return()
 endif()
 

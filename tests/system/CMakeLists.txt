@@ -23,10 +23,10 @@ add_stand_in(old_nvml_stand_in nvml_stand_in.cpp libnvidia-ml.so.old)
 target_compile_definitions(old_nvml_stand_in PRIVATE OLD_DRIVER)
 foreach(target IN ITEMS nvml_stand_in old_nvml_stand_in)
   target_include_directories(${target} SYSTEM PRIVATE "${NVML_INCLUDE_DIR}")
-  target_link_libraries(${target} PRIVATE torchtally::core)
+  target_link_libraries(${target} PRIVATE torchtally::core_compiled)
 endforeach()
 
 # For tests/interop/test_system.py.
 add_executable(known_load EXCLUDE_FROM_ALL known_load.cpp)
-target_link_libraries(known_load PRIVATE torchtally::core)
+target_link_libraries(known_load PRIVATE torchtally::core_compiled)
 add_dependencies(interop_programs known_load)

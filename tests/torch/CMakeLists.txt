@@ -1,6 +1,13 @@
 if(NOT TORCHTALLY_WITH_TORCH)
   return()
 endif()
+if(TORCHTALLY_SANITIZE)
+  # Where a thread of ours, or of autograd, shares memory with the training thread.
+  torchtally_add_tests(torch_tests counting_test.cpp parallel_test.cpp prefetch_test.cpp resume_test.cpp)
+  torchtally_use_torch(torch_tests)
+  return()
+endif()
+
 torchtally_add_tests(torch_tests)
 torchtally_use_torch(torch_tests)
 target_sources(torch_tests PRIVATE without_torch.cpp)

@@ -3,8 +3,8 @@
 # An object library, because a linker drops from an archive the files that only register a component.
 add_library(finetune_input OBJECT batches.cpp dataset.cpp model_folder.cpp options.cpp setup.cpp)
 target_include_directories(finetune_input PUBLIC ..)
-target_link_libraries(finetune_input PUBLIC torchtally::core PRIVATE CLI11::CLI11)
-if(NOT CMAKE_BUILD_TYPE AND NOT TORCHTALLY_SANITIZE)
+target_link_libraries(finetune_input PUBLIC torchtally::core_compiled PRIVATE CLI11::CLI11)
+if(torchtally_chooses_levels)
   set_source_files_properties(batches.cpp dataset.cpp PROPERTIES COMPILE_OPTIONS -O2)
   set_source_files_properties(setup.cpp PROPERTIES COMPILE_OPTIONS -O1)  # For the report of a long run.
 endif()
