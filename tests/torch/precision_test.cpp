@@ -1,5 +1,7 @@
 // Mixed precision, and steps that are not finite.
 
+#include <ATen/autocast_mode.h>
+
 #include "torch/attempt.hpp"
 
 namespace attempts {

@@ -1,5 +1,10 @@
 // Checkpoints, exact resume and failures, through the Trainer and in a loop by hand.
 
+#include <c10/core/CPUAllocator.h>
+
+#include <atomic>
+#include <thread>
+
 #include "torch/attempt.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
 
@@ -40,6 +45,41 @@ struct SignMomentum : optim::Optimizer {
 
 struct Derived : optim::AdamW {
   using AdamW::AdamW;
+};
+
+/// Another thread that frees a tensor from this allocator waits until the allocator is gone. A background write frees
+/// its copy of the weights, before the checkpoint is complete.
+class HeldWrites final : public c10::Allocator {
+ public:
+  HeldWrites() { c10::SetCPUAllocator(this); }
+  HeldWrites(const HeldWrites&) = delete;
+  HeldWrites& operator=(const HeldWrites&) = delete;
+  ~HeldWrites() override {
+    c10::SetCPUAllocator(plain_);
+    released_->store(true);
+    released_->notify_all();
+  }
+
+  c10::DataPtr allocate(std::size_t bytes) override {
+    auto* block = new Block{plain_->allocate(bytes), std::this_thread::get_id(), released_};
+    return {block->memory.get(), block, &free_block, c10::kCPU};
+  }
+  void copy_data(void* to, const void* from, std::size_t bytes) const override { default_copy_data(to, from, bytes); }
+
+ private:
+  struct Block {
+    c10::DataPtr memory;
+    std::thread::id maker;
+    std::shared_ptr<std::atomic<bool>> released;
+  };
+
+  static void free_block(void* context) {
+    const std::unique_ptr<Block> block{static_cast<Block*>(context)};
+    if (block->maker != std::this_thread::get_id()) block->released->wait(false);
+  }
+
+  c10::Allocator* plain_ = c10::GetCPUAllocator();
+  std::shared_ptr<std::atomic<bool>> released_ = std::make_shared<std::atomic<bool>>(false);
 };
 
 std::vector<std::string> checkpoints_in(const fs::path& folder) {
@@ -225,6 +265,36 @@ TEST_CASE("a background write that fails is reported") {
     support::write_file(folder / "run", "in the way");
   });
   CHECK_THROWS_AS(attempt.train(), tt::IoError);
+}
+
+TEST_CASE("the folder stays locked until a background write ends, even if the run fails first") {
+  const support::TempDir folder;
+  const tt::TrainingArguments args{.output_dir = folder.path()};
+  const auto is_locked = [&] {
+    try {
+      tt::Run{args}.lock_output_dir();
+      return false;
+    } catch (const tt::InputError& error) {
+      CHECK_THAT(error.what(), ContainsSubstring("in use by another run"));
+      return true;
+    }
+  };
+  const torch::nn::Linear model{2, 2};
+  tt::Run run{args};
+  tt::Checkpoints checkpoints{run};
+  checkpoints.add_model("model", model);
+  run.begin();
+  {
+    HeldWrites held;
+    checkpoints.save();
+    run.fail(std::make_exception_ptr(Died{}));
+    CHECK(is_locked());
+  }
+  // Each look waits a moment for the lock. Nothing here waits for the write itself.
+  int looks = 0;
+  while (looks < 300 && is_locked()) ++looks;
+  CHECK(looks < 300);
+  CHECK_NOTHROW(tt::detail::checkpoints::verify(folder / "checkpoint-0"));
 }
 
 TEST_CASE("in a loop by hand, an optimizer loads by name, with its rate, however often") {

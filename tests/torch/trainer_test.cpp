@@ -380,6 +380,36 @@ TEST_CASE("the Trainer refuses what it cannot train") {
   check_refused([] { tt::Logs{}["norms"] = torch::ones({2}); }, {"norms", "[2]"});
 }
 
+TEST_CASE("callback_times has only what the user added") {
+  const support::TempDir folder;
+  Fixture f;
+  const tt::TrainingArguments args{
+      .output_dir = folder.path(), .overwrite_output_dir = true, .eval_steps = 1, .metric_for_best_model = "loss"};
+  // The clock moves at each reading, as a hook that takes no time has no entry.
+  tt::Trainer trainer{f.model, f.optimizer, f.batches, f.step, args, {.clock = [&] { return f.script.now += 1; }}};
+  trainer.set_evaluation(f.batches, f.step);
+  const tt::TrainOutput bare = trainer.train();
+  CHECK(bare.metrics.contains("best_step"));
+  CHECK(bare.callback_times.empty());
+  trainer.on_step_end([](tt::Context&) {});
+  const tt::TrainOutput watched = trainer.train();
+  CHECK(watched.callback_times.size() == 1);
+  CHECK(watched.callback_times.contains("on_step_end lambda"));
+}
+
+TEST_CASE("figures() gives the totals so far, without the records") {
+  Fixture f;
+  auto trainer = f.trainer({.logging_steps = 1});
+  CHECK(trainer.figures().global_step == 0);
+  trainer.on_step_begin([&](tt::Context& ctx) {
+    CHECK(trainer.figures().global_step == ctx.state.global_step);
+    CHECK(trainer.figures().log_history.empty());
+  });
+  const tt::TrainOutput output = trainer.train();
+  CHECK(trainer.figures().training_loss == output.training_loss);
+  CHECK(trainer.figures().log_history.empty());
+}
+
 TEST_CASE("a moved Trainer works in its new place, and refuses to in its old one") {
   Fixture f;
   auto first = f.trainer({.eval_steps = 2});

@@ -9,8 +9,10 @@
 #include <system_error>
 
 #include "torchtally/callbacks/detail/best_checkpoint.hpp"
+#include "torchtally/core/output_folder.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
 #include "torchtally/detail/support/arguments.hpp"
@@ -68,7 +70,7 @@ TORCHTALLY_INLINE Checkpoints::Checkpoints(Run& run)
   }
   if (!keeps_best) return;
   best_ = std::make_shared<detail::BestCheckpoint>();
-  run.add_callback(best_);
+  detail::add_own_callback(run, best_);
 }
 
 TORCHTALLY_INLINE Checkpoints::~Checkpoints() {

@@ -83,6 +83,10 @@ class Trainer : public detail::TrainerBase {
   /// This copies every record so far, so a hook that reads at each step should call figures().
   [[nodiscard]] TrainOutput output() const { return TrainerBase::output(); }
 
+  /// As output(), but without log_history and warnings, so its cost does not grow with the run. On an accelerator, this
+  /// waits for the device.
+  [[nodiscard]] TrainOutput figures() const { return TrainerBase::figures(); }
+
   /// The arguments that the Trainer was made with.
   [[nodiscard]] const TrainingArguments& args() const { return TrainerBase::args(); }
 };

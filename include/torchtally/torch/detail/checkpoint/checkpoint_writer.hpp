@@ -9,6 +9,7 @@
 #include <utility>
 
 #include "torchtally/core/run.hpp"
+#include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
 #include "torchtally/torch/detail/checkpoint/checkpoint_content.hpp"
 
@@ -21,8 +22,10 @@ class CheckpointWriter {
   void start(Run& run, CheckpointContent content, const std::filesystem::path& folder,
              std::optional<std::int64_t> best_step) {
     const bool in_background = run.args().save_in_background && content.snapshot();
-    auto write = [content = std::move(content), records_are_safe = run.records_barrier(), folder,
-                  step = run.state().global_step, limit = run.args().save_total_limit, best_step]() mutable {
+    auto write = [content = std::move(content), lock = share_output_lock(run), records_are_safe = run.records_barrier(),
+                  folder, step = run.state().global_step, limit = run.args().save_total_limit, best_step]() mutable {
+      // The future keeps the captures until wait(), but the folder is to be free as soon as the write ends.
+      const std::shared_ptr<void> held_lock = std::move(lock);
       checkpoints::write(folder, [&](const std::filesystem::path& draft) {
         std::exchange(content, {}).write_to(draft);
         records_are_safe();

@@ -13,7 +13,6 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/detail/face/attachments.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/type_name.hpp"

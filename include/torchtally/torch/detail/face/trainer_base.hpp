@@ -28,6 +28,7 @@ class TrainerBase : public RunSetup {
   TrainOutput train(const std::vector<std::shared_ptr<Callback>>& callbacks);
   Logs evaluate();
   [[nodiscard]] TrainOutput output() const;
+  [[nodiscard]] TrainOutput figures() const;
   [[nodiscard]] const TrainingArguments& args() const { return args_; }
 
  private:

@@ -61,4 +61,8 @@ TORCHTALLY_INLINE TrainOutput TrainerBase::output() const {
   return engine_ && engine_->last_run() ? engine_->last_run()->output() : TrainOutput{};
 }
 
+TORCHTALLY_INLINE TrainOutput TrainerBase::figures() const {
+  return engine_ && engine_->last_run() ? engine_->last_run()->figures() : TrainOutput{};
+}
+
 }  // namespace torchtally::detail

@@ -1,36 +1,18 @@
 #pragma once
 
-#include <c10/util/Exception.h>
+#include <fmt/format.h>
 
+#include <cstdint>
 #include <exception>
-#include <new>
 #include <optional>
 #include <string>
-#include <string_view>
 
 #include "torchtally/core/context.hpp"
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/system/detail/process_memory.hpp"
+#include "torchtally/torch/allocation_failure.hpp"
 
 namespace torchtally::detail {
-
-/// What the allocator said, if the error is that it had no memory.
-inline std::optional<std::string> allocation_failure(const std::exception_ptr& error) {
-  try {
-    std::rethrow_exception(error);
-  } catch (const std::bad_alloc& failure) {
-    return failure.what();
-  } catch (const c10::OutOfMemoryError& failure) {
-    return failure.what_without_backtrace();
-  } catch (const c10::Error& failure) {
-    // The CPU's allocator throws no type of its own.
-    const std::string_view message = failure.what_without_backtrace();
-    return message.find("DefaultCPUAllocator: ") != std::string_view::npos ? std::optional<std::string>{message}
-                                                                           : std::nullopt;
-  } catch (...) {
-    return std::nullopt;
-  }
-}
 
 /// Call it while handling an exception. Gives that one, or for want of memory an OutOfMemoryError with it nested
 /// inside.

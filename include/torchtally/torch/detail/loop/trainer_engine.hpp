@@ -44,7 +44,7 @@ class TrainerEngine {
     }
   }
 
-  [[nodiscard]] bool is_training() const { return training_; }
+  [[nodiscard]] bool is_training() const { return loop_ != nullptr; }
   /// The Run of the current or the last train(); null before the first.
   [[nodiscard]] const Run* last_run() const { return run_.get(); }
 
@@ -65,8 +65,8 @@ class TrainerEngine {
       TrainingLoop loop{*run_, *trainee_, *data_, evaluator_, plan};
       run_->add_all(setup);
       for (const auto& callback : callbacks) run_->add_callback(callback);
-      training_ = true;
-      const auto done = c10::make_scope_exit([this] { training_ = false; });
+      loop_ = &loop;
+      const auto done = c10::make_scope_exit([this] { loop_ = nullptr; });
       return loop.train();
     } catch (...) {
       tell_the_other_ranks();
@@ -77,12 +77,14 @@ class TrainerEngine {
   Logs evaluate(const TrainingArguments& args, const RunSetup& setup) {
     try {
       if (!evaluator_.has_data()) fail<std::logic_error>("Trainer", "evaluate() needs set_evaluation() first");
-      if (training_) return evaluator_.evaluate(*run_, trainee_->model());
+      if (is_training()) return evaluator_.evaluate(*run_, trainee_->model());
       const std::unique_ptr<Run> run = make_run(args);
       run->add_all(setup);
       share_weights(group(), trainee_->model(), trainee_->optimizer());
       return evaluator_.evaluate(*run, trainee_->model());
     } catch (...) {
+      // A hook may catch the exception, but the ranks are out of step, so training cannot go on.
+      if (is_training() && group().size() > 1) loop_->fail_run();
       tell_the_other_ranks();
       throw;
     }
@@ -125,8 +127,8 @@ class TrainerEngine {
   Environment environment_;
   Evaluator evaluator_;
   std::unique_ptr<Run> run_;
-  bool shares_a_walk_ = false;  // Training and evaluation use one loader or stream.
-  bool training_ = false;
+  bool shares_a_walk_ = false;    // Training and evaluation use one loader or stream.
+  TrainingLoop* loop_ = nullptr;  // Set while train() runs.
 };
 
 }  // namespace torchtally::detail

@@ -9,6 +9,7 @@
 
 #include "torchtally/core/run.hpp"
 #include "torchtally/core/schedule.hpp"
+#include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/detail/run/epoch_plan.hpp"
 #include "torchtally/torch/checkpoints.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
@@ -36,7 +37,7 @@ class TrainingLoop {
         plan_(plan),
         updater_(run, optimizer_, schedule()),
         windows_(run, data) {
-    run.on_log([this](Context& ctx) { updater_.on_log(ctx); });
+    add_own_hook(run, Hook::log, [this](Context& ctx) { updater_.on_log(ctx); });
   }
 
   TrainOutput train() {
@@ -49,10 +50,15 @@ class TrainingLoop {
       checkpoints.finish();
       return run_.end();
     } catch (...) {
-      const std::exception_ptr error = explain_current_exception(run_.context(), run_.state().global_step + 1);
-      run_.fail(error);
-      std::rethrow_exception(error);
+      fail_run();
+      std::rethrow_exception(failure_);
     }
+  }
+
+  /// Fails the run with the exception that is being handled, also inside a hook. train() throws the first such error.
+  void fail_run() {
+    if (!failure_) failure_ = explain_current_exception(run_.context(), run_.state().global_step + 1);
+    run_.fail(failure_);
   }
 
  private:
@@ -122,6 +128,7 @@ class TrainingLoop {
   }
 
   StepResult run_micro_batch(std::size_t position) {
+    if (failure_) std::rethrow_exception(failure_);
     const TimeScope forward = run_.time(StepPart::forward);
     StepResult result = run_forward(data_, position, run_.context(), device_);
     updater_.backward(result, position + 1 == windows_.size());
@@ -129,6 +136,7 @@ class TrainingLoop {
   }
 
   void serve_requests(Checkpoints& checkpoints) {
+    if (failure_) std::rethrow_exception(failure_);
     if (run_.should_evaluate()) {
       if (evaluator_.has_data()) {
         run_.log_evaluation(evaluator_.evaluate(run_, model_));
@@ -171,6 +179,7 @@ class TrainingLoop {
   Updater updater_;
   JobWindows windows_;
   c10::Device device_ = at::kCPU;
+  std::exception_ptr failure_;
 };
 
 }  // namespace torchtally::detail
