@@ -20,6 +20,12 @@ endforeach()
 if(TORCHTALLY_WITH_TORCH)
   target_link_libraries(checkpoint_benchmark PRIVATE finetune_gpt2)
 
+  add_executable(trainer_benchmark_header_only EXCLUDE_FROM_ALL trainer_benchmark.cpp)
+  target_link_libraries(trainer_benchmark_header_only PRIVATE torchtally::torchtally)
+  torchtally_precompile_torch(trainer_benchmark_header_only)
+  set_target_properties(trainer_benchmark_header_only PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  add_dependencies(benchmarks trainer_benchmark_header_only)
+
   add_executable(contenders EXCLUDE_FROM_ALL comparison/contenders.cpp)
   target_link_libraries(contenders PRIVATE finetune_train finetune_input)
   torchtally_use_torch(contenders)

@@ -16,6 +16,12 @@ namespace {
 
 constexpr std::int64_t batch_size = 8;
 
+#ifdef TORCHTALLY_COMPILED
+constexpr bool is_compiled = true;
+#else
+constexpr bool is_compiled = false;
+#endif
+
 struct Workload {
   torch::nn::Sequential model{torch::nn::Linear{32, 64}, torch::nn::ReLU{}, torch::nn::Linear{64, 1}};
   torch::optim::AdamW optimizer{model->parameters()};
@@ -87,9 +93,11 @@ int main() {
   };
   counting();  // Measures the peak, once a process.
 
-  fmt::print("Time of {} steps of a 32-64-1 MLP, as the median ratio of 151 pairs\n", steps);
+  fmt::print("{}: time of {} steps of a 32-64-1 MLP, as the median ratio of 151 pairs\n",
+             is_compiled ? "Compiled" : "Header-only", steps);
   compare("by hand over by hand (the control)", by_hand, by_hand);
   compare("Trainer, Mfu, CpuMemory, GpuMemory over by hand", counting, by_hand);
+  if (!is_compiled) return 0;
   compare("the same with tt::AdamW", [&] { workload.by_trainer(workload.fused, steps, {}); }, by_hand);
   compare("counting operators over a formula", counting, by_formula);
 
