@@ -13,6 +13,7 @@
 #include "sync.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/version.hpp"
 #include "views.hpp"
 
 namespace {
@@ -97,7 +98,7 @@ std::vector<std::string> words_of(int argc, char** argv) {
 int main(int argc, char** argv) {
   try {
     CLI::App app{"Works on the output folders of training runs.", "torchtally"};
-    app.set_version_flag("--version", TORCHTALLY_TOOL_VERSION);
+    app.set_version_flag("--version", TORCHTALLY_VERSION);
     app.require_subcommand(1);
     tool::SyncArguments sync_arguments;
     ViewArguments view;

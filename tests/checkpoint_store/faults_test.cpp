@@ -13,6 +13,7 @@
 #include "support/files.hpp"
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/delivery/growing_file.hpp"
+#include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
 #include "torchtally/detail/formats/safetensors_writer.hpp"
 #include "torchtally/detail/support/file.hpp"

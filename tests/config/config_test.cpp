@@ -1,5 +1,7 @@
 #include "torchtally/config/config.hpp"
 
+#include <fmt/ranges.h>
+
 #include <catch2/catch_test_macros.hpp>
 
 #include <cstdint>

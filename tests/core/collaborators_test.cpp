@@ -197,14 +197,28 @@ TEST_CASE("OneAtATime: a caller that finds another at work leaves its job and go
     may_end.get_future().wait();
     order += "first ";
   });
-  std::thread worker{[&] { line.work(); }};
+  std::thread worker{[&] { line.work(10); }};
   has_begun.get_future().wait();
   line.post([&] { order += "second"; });
-  line.work();
+  line.work(10);
   may_end.set_value();
   line.finish();
   CHECK(order == "first second");
   worker.join();
+}
+
+TEST_CASE("OneAtATime: a caller is not held by jobs that keep arriving") {
+  detail::OneAtATime line;
+  int done = 0;
+  std::function<void()> endless = [&] {
+    ++done;
+    line.post(endless);
+  };
+  line.post(endless);
+  line.work(10);
+  CHECK(done == 11);
+  line.finish();
+  CHECK(done == 12);
 }
 
 }  // namespace collaborators_tests

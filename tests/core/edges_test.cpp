@@ -102,6 +102,44 @@ TEST_CASE("a warning sink may read the run, and may warn") {
   CHECK(run.end().global_step == 3);
 }
 
+TEST_CASE("a warning sink on another thread reads recent figures, and keeps off the training thread's") {
+  Script script;
+  tt::Run* watched = nullptr;
+  std::vector<tt::TrainOutput> seen;
+  tt::Environment environment = script.environment();
+  environment.warn = [&](const std::string& /*message*/) { seen.push_back(watched->output()); };
+  tt::Run run{{.logging_steps = 2}, environment};
+  watched = &run;
+  run.begin();
+  for (int step = 0; step < 3; ++step) script.step(run, 1, 1.0);
+  std::thread{[feed = run.context().system_feed()] { feed->warn("from afar"); }}.join();
+  REQUIRE(seen.size() == 1);
+  CHECK(seen[0].global_step == 2);
+  CHECK(seen[0].warnings == std::vector<std::string>{"from afar"});
+}
+
+TEST_CASE("a run that a warning sink or a span observer has failed stays failed") {
+  struct Failing : tt::SpanObserver {
+    explicit Failing(tt::Run& failed) : run(&failed) {}
+    void on_span(const tt::Span& span) noexcept override {
+      if (span.phase == tt::Phase::step && run->figures().global_step == 0) run->fail(nullptr);
+    }
+    tt::Run* run;
+  };
+  const bool by_the_sink = GENERATE(true, false);
+  tt::Run* watched = nullptr;
+  tt::Run run{{}, {.warn = [&](const std::string& /*message*/) { watched->fail(nullptr); }}};
+  watched = &run;
+  const auto& hooks = run.add_callback(HookRecorder{});
+  run.begin();
+  run.step_begin();
+  if (!by_the_sink) run.context().observe_spans(std::make_shared<Failing>(run));
+  run.step_end(1.0, {.tokens = by_the_sink ? 9 : 8, .tokens_with_padding = 8});
+  CHECK_THROWS_WITH(run.step_begin(), ContainsSubstring("ended or failed"));
+  run.fail(nullptr);
+  CHECK(hooks.events == "train_begin step_begin exception");
+}
+
 TEST_CASE("a record filter may read the run, and may publish") {
   tt::Run run{{.logging_steps = 1}};
   const auto& tracker = run.add_tracker(KeepingTracker{});
@@ -214,6 +252,17 @@ TEST_CASE("figures() is output() without the lists that grow") {
     CHECK(nlohmann::json(run.figures()) == nlohmann::json(expected));
   }
   CHECK(steps_at_the_failure == 2);
+}
+
+TEST_CASE("figures() in on_log has the whole run's rates, and not the record's") {
+  Script script;
+  tt::Run run{{.logging_steps = 1}, script.environment()};
+  std::optional<double> rate;
+  run.on_log([&](tt::Context& /*ctx*/) { rate = run.figures().metrics.number("tokens_per_second"); });
+  run.begin();
+  script.step(run, 1, 1.0, {.tokens = 10});
+  script.step(run, 1, 1.0, {.tokens = 30});
+  CHECK(rate == 20);
 }
 
 TEST_CASE("an alert gets through after too many warnings") {

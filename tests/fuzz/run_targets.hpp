@@ -12,6 +12,8 @@
 #include "torchtally/callbacks/mfu.hpp"
 #include "torchtally/callbacks/rules.hpp"
 #include "torchtally/core/run.hpp"
+#include "torchtally/detail/folder/earlier_attempt.hpp"
+#include "torchtally/detail/folder/metrics_file.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/folder/metrics_reader.hpp"
 #include "torchtally/detail/folder/names.hpp"

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <functional>
 #include <list>
+#include <map>
 
 #include "support/files.hpp"
 #include "support/torch_test.hpp"
@@ -12,6 +13,7 @@
 #include "torchtally/callbacks/gpu_memory.hpp"
 #include "torchtally/callbacks/mfu.hpp"
 #include "torchtally/torch/detail/update/gradients.hpp"
+#include "torchtally/torch/safetensors.hpp"
 
 namespace tt = torchtally;
 using Catch::Approx;
@@ -465,4 +467,33 @@ TEST_CASE("a kept loss tensor is named as growth") {
   auto trainer = f.trainer({.max_steps = 18});
   trainer.add_callback(tt::CpuMemory{});
   CHECK_THAT(trainer.train().warnings.at(0), ContainsSubstring("grows steadily"));
+}
+
+TEST_CASE("a model's own eval() and named_parameters() are used, though they are not virtual") {
+  struct Adapted : torch::nn::Module {
+    Tensor adapter = register_parameter("adapter", torch::ones({}));
+    Tensor frozen = register_parameter("frozen", torch::ones({}), /*requires_grad=*/false);
+    int evals = 0;
+
+    // NOLINTBEGIN(bugprone-derived-method-shadowing-base-method)
+    void eval() {
+      Module::eval();
+      ++evals;
+    }
+    [[nodiscard]] std::map<std::string, Tensor> named_parameters() const { return {{"renamed", adapter}}; }
+    // NOLINTEND(bugprone-derived-method-shadowing-base-method)
+  } model;
+  const support::TempDir folder;
+  const auto step = [&](int) { return model.adapter * model.frozen; };
+  tt::Trainer trainer{model,
+                      torch::optim::SGD{model.parameters(), 0.1},
+                      std::vector{1},
+                      step,
+                      {.output_dir = folder.path(), .eval_steps = 1, .save_steps = 1}};
+  trainer.set_evaluation(std::vector{1}, step);
+  trainer.train();
+  CHECK(model.evals == 1);
+  const auto saved = tt::read_safetensors(folder / "checkpoint-1/model.safetensors").tensors;
+  CHECK(saved.size() == 1);
+  CHECK(saved.contains("renamed"));
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -103,6 +104,9 @@ TORCHTALLY_INLINE std::optional<std::int64_t> ModelLoadTimer::bytes() const {
   std::optional<std::int64_t> total;
   for (const auto& load : loads_->all()) {
     if (!load.bytes) return std::nullopt;
+    if (*load.bytes > std::numeric_limits<std::int64_t>::max() - total.value_or(0)) {
+      detail::fail("ModelLoadTimer", "the bytes that measure() was given add up to more than 2^63");
+    }
     total = total.value_or(0) + *load.bytes;
   }
   return total;

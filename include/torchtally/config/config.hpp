@@ -33,6 +33,10 @@ class Config {
  public:
   /// An empty configuration.
   Config();
+  /// A move copies too, so a Config that was moved from stays usable.
+  Config(const Config&) = default;
+  Config& operator=(const Config&) = default;
+  ~Config() = default;
 
   /// Reads a JSON or YAML file of up to 1 MiB, then applies `overrides`, each "key=value" or "section.key=value".
   /// YAML needs the component torchtally::yaml. Throws an InputError if the file is missing or not valid, and an

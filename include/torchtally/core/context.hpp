@@ -78,7 +78,7 @@ class Context {
   /// Keeps an object alive until the run is over and its trackers are closed, however the run ends. A Run that is
   /// destroyed calls no hook, so this object's destructor is the one sure place to undo something.
   void hold_until_over(std::shared_ptr<void> object) const;
-  /// Sends each distinct message to stderr and to TrainOutput::warnings, once. A run keeps 200 warnings.
+  /// Sends each distinct message to Environment::warn and to TrainOutput::warnings, once. A run keeps 200 warnings.
   void warn(const std::string& message) const;
   /// A counter that runs for as long as you hold it: during each step, but not in hooks or the optimizer. Null if the
   /// device cannot count.

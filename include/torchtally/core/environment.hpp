@@ -21,7 +21,8 @@ struct Environment {
   /// The default is a group of one.
   std::shared_ptr<Group> group{};
   /// Gets each distinct warning once, one call at a time and under no lock. The default prints to stderr. A tracker's
-  /// or a sampler's thread may make the call, so use the Run from here only when you are on the training thread.
+  /// or a sampler's thread may make the call, where output() and figures() give recent totals, and no other member of
+  /// the Run is safe to call.
   std::function<void(const std::string&)> warn{};
 };
 

@@ -96,9 +96,9 @@ class Logs {
   [[nodiscard]] const Value* find(std::string_view key) const;
   /// Whether the key is there.
   [[nodiscard]] bool contains(std::string_view key) const { return find(key) != nullptr; }
-  /// Absent if the key is, or holds a text. It waits for a tensor that is still on its device.
+  /// Absent for a missing key or a text. It waits for a tensor that is still on its device.
   [[nodiscard]] std::optional<double> number(std::string_view key) const;
-  /// Absent if the key is, or holds a number.
+  /// Absent for a missing key or a number.
   [[nodiscard]] std::optional<std::string> text(std::string_view key) const;
 
   /// Removes a key, and tells whether it was there.

@@ -31,7 +31,7 @@ namespace torchtally {
 /// With several ranks, each rank has a Run and makes the same calls on it, except for substep_end(), time() and logs().
 class Run : public RunSetup {
  public:
-  /// Throws an InputError for an impossible argument. Nothing is written before begin().
+  /// Throws an InputError for an impossible argument. The output folder is not touched yet.
   explicit Run(TrainingArguments args = {}, const Environment& environment = {});
   Run(const Run&) = delete;
   Run& operator=(const Run&) = delete;
@@ -45,7 +45,8 @@ class Run : public RunSetup {
   /// ended does not count. On a run that is already over, it only gives output().
   TrainOutput end();
   /// Ends the run as failed: it fires on_exception, flushes the trackers and marks them failed. No hook fires after
-  /// that, even if a hook made this call. It does nothing once the run is over.
+  /// that, even if a hook made this call. Before begin(), it only unlocks the folder and tells the other ranks. It does
+  /// nothing once the run is over.
   void fail(const std::exception_ptr& error = std::current_exception()) noexcept;
 
   /// Begins an epoch, and fires on_epoch_begin. A run that was resumed inside an epoch goes on with that epoch.

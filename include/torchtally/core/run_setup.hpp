@@ -21,7 +21,7 @@ struct RunAccess;
 }  // namespace detail
 
 /// What is registered before training: callbacks, trackers, attached objects and metadata. It is the base of Run and
-/// Trainer. Once training has begun, every call that adds something but attach() throws a std::logic_error.
+/// Trainer. Once training has begun, adding throws a std::logic_error; only attach() still works.
 class RunSetup {
  public:
   RunSetup();
@@ -164,7 +164,7 @@ class RunSetup {
     detail::HookSet hooks;
   };
 
-  /// What was added, in order.
+  /// The callbacks and the trackers that were added, in order. Functions are not among the callbacks.
   [[nodiscard]] std::vector<Registered> callbacks() const;
   [[nodiscard]] const std::vector<std::shared_ptr<Tracker>>& trackers() const { return registered_.trackers; }
   /// While a set-up is sealed, nothing more can be added.

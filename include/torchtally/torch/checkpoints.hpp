@@ -23,6 +23,7 @@ namespace detail {
 class BestCheckpoint;
 class CheckpointParts;
 class CheckpointWriter;
+class TrainingLoop;
 }  // namespace detail
 
 /// Something that a checkpoint can carry as JSON, such as a GradScaler or a stream of data.
@@ -70,7 +71,7 @@ class Checkpoints {
   /// NAME.safetensors.
   template <detail::ModelLike Model>
   void add_model(const std::string& name, Model& model) {
-    add_module(name, detail::module_of(model));
+    add_weights(name, detail::weights_of(detail::module_of(model)));
   }
 
   /// Adds an optimizer, whose tensors go to NAME.safetensors. On a resume, the saved options, the learning rate among
@@ -113,10 +114,11 @@ class Checkpoints {
   void finish();
 
  private:
+  friend class detail::TrainingLoop;
   using LoadState = std::function<void(const nlohmann::json&)>;
 
-  void add_module(const std::string& name, const torch::nn::Module& module);
-  void add_module(const std::string& name, const torch::jit::Module& module);
+  void add_weights(const std::string& name, detail::WeightsOfModel weights);
+  std::optional<std::filesystem::path> find_and_load();
   void add_state_functions(const std::string& name, std::function<nlohmann::json()> save_state, LoadState load_state,
                            LoadState load_of_ranks);
 

@@ -81,12 +81,8 @@ TORCHTALLY_INLINE Checkpoints::~Checkpoints() {
   }
 }
 
-TORCHTALLY_INLINE void Checkpoints::add_module(const std::string& name, const torch::nn::Module& module) {
-  parts_->add_model(name, module);
-}
-
-TORCHTALLY_INLINE void Checkpoints::add_module(const std::string& name, const torch::jit::Module& module) {
-  parts_->add_model(name, module);
+TORCHTALLY_INLINE void Checkpoints::add_weights(const std::string& name, detail::WeightsOfModel weights) {
+  parts_->add_model(name, weights);
 }
 
 TORCHTALLY_INLINE void Checkpoints::add_optimizer(const std::string& name, torch::optim::Optimizer& optimizer) {
@@ -101,6 +97,15 @@ TORCHTALLY_INLINE void Checkpoints::add_state_functions(const std::string& name,
 
 TORCHTALLY_INLINE std::optional<std::filesystem::path> Checkpoints::resume() {
   if (!run_->args().resume_from_checkpoint) return std::nullopt;
+  try {
+    return find_and_load();
+  } catch (...) {
+    run_->context().group.abandon(detail::message_of(std::current_exception()));  // Or the others would wait.
+    throw;
+  }
+}
+
+TORCHTALLY_INLINE std::optional<std::filesystem::path> Checkpoints::find_and_load() {
   std::optional<std::filesystem::path> folder = detail::checkpoint_of_first_rank(
       run_->context().group, [this] { return detail::find_checkpoint_to_resume(*run_); });
   if (!folder) return std::nullopt;

@@ -10,6 +10,7 @@
 
 #include "torchtally/core/environment.hpp"
 #include "torchtally/core/json.hpp"
+#include "torchtally/core/output_folder.hpp"
 #include "torchtally/core/record.hpp"
 #include "torchtally/core/tracker.hpp"
 

@@ -1,14 +1,14 @@
 #pragma once
 
 #include <atomic>
-#include <chrono>
-#include <cstddef>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -16,9 +16,11 @@
 #include "torchtally/detail/delivery/destination.hpp"
 #include "torchtally/detail/delivery/history.hpp"
 #include "torchtally/detail/delivery/tracker_channel.hpp"
+#include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"
 #include "torchtally/detail/support/one_at_a_time.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
+#include "torchtally/detail/support/warnings.hpp"
 
 namespace torchtally::detail {
 
@@ -26,6 +28,8 @@ namespace torchtally::detail {
 /// other calls are the training thread's.
 class Publisher {
  public:
+  explicit Publisher(std::shared_ptr<Warnings> warnings) : warnings_(std::move(warnings)) {}
+
   /// Records that were published earlier are delivered too.
   void open(const std::vector<Destination>& destinations) {
     const bool is_muted = muted_ || muted_by_environment();
@@ -55,12 +59,10 @@ class Publisher {
       const std::scoped_lock lock{mutex_};
       if (closed_) return;
       history_.add(shared);
-      deliveries_.post([this, shared] { deliver(shared); });
+      deliveries_.post([this, shared, publisher = std::this_thread::get_id()] { deliver_for(publisher, shared); });
     }
-    deliveries_.work();
-    // Another thread may be held up by a full queue, which has to slow this one too.
-    constexpr std::size_t longest_backlog = 1024;
-    deliveries_.wait_for_backlog(longest_backlog, std::chrono::seconds{1});
+    deliveries_.work(longest_backlog);
+    deliveries_.wait_for_backlog(longest_backlog);  // A full queue that holds another thread up slows this one too.
   }
 
   /// The destinations share one deadline, `timeout` seconds from now.
@@ -89,10 +91,12 @@ class Publisher {
   }
 
   void add_filter(RecordFilter filter) {
-    deliveries_.post(
-        [this, shared = std::make_shared<RecordFilter>(std::move(filter))] { filters_.push_back(shared); });
-    deliveries_.work();
+    deliveries_.post([this, added = std::make_shared<RecordFilter>(std::move(filter))] { filters_.push_back(added); });
+    deliveries_.work(longest_backlog);
   }
+
+  /// Whether this thread is handing out a record, and so may be inside a filter.
+  [[nodiscard]] bool is_delivering() const { return deliveries_.is_inside_a_job(); }
 
   /// Takes effect in open().
   void mute() { muted_ = true; }
@@ -115,6 +119,8 @@ class Publisher {
   }
 
  private:
+  static constexpr std::uint64_t longest_backlog = 32;
+
   struct Channels {
     using List = std::vector<std::shared_ptr<TrackerChannel>>;
     List unfiltered;
@@ -140,6 +146,16 @@ class Publisher {
     return true;
   }
 
+  /// A filter's exception goes to the thread that published the record. On any other thread it is a warning.
+  void deliver_for(std::thread::id publisher, const std::shared_ptr<const Record>& record) {
+    try {
+      deliver(record);
+    } catch (...) {
+      if (publisher == std::this_thread::get_id() && !closed_) throw;
+      warnings_->add("[Run] a record filter failed: " + message_of(std::current_exception()));
+    }
+  }
+
   /// It works on copies of the lists, because a filter or a warning sink may end the run.
   void deliver(std::shared_ptr<const Record> record) {
     const std::shared_ptr<const Channels> channels = channels_;
@@ -159,6 +175,7 @@ class Publisher {
     for (const auto& channel : channels->filtered) channel->send(record);
   }
 
+  std::shared_ptr<Warnings> warnings_;
   bool muted_ = false;
 
   mutable std::mutex mutex_;

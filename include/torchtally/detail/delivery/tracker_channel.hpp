@@ -35,6 +35,7 @@ class TrackerChannel {
     ++sent_;
     RecordQueue::Push outcome = worker_->queue().push(record);
     for (; outcome == RecordQueue::Push::must_wait; outcome = worker_->queue().push(record)) {
+      if (thread_.get_id() == std::this_thread::get_id()) return;  // The tracker would wait for itself.
       warn("its queue is full, so training waits for it");
       worker_->queue().wait_for_room();
     }

@@ -118,15 +118,12 @@ class RunFolder {
   /// The seconds of work that restarts have cost. Absent after a resume with no records to tell it from.
   [[nodiscard]] std::optional<double> lost_time() const { return lost_time_; }
 
-  /// These three keep run_progress.json up to date.
+  /// These two keep run_progress.json up to date.
   void note_save(std::int64_t step) const {
     if (metrics_) metrics_->note_save(step);
   }
-  [[nodiscard]] bool wants_figures(double runtime) const { return metrics_ && runtime >= figures_due_; }
-  void note_figures(const TrainOutput& figures, std::optional<std::int64_t> max_steps) {
-    constexpr double longest_interval = 5;
-    figures_due_ = figures.train_runtime + std::min(figures.train_runtime / 10, longest_interval);
-    metrics_->note_figures(to_json_without_history(figures), max_steps);
+  void note_figures(const TrainOutput& figures, std::optional<std::int64_t> max_steps) const {
+    if (metrics_) metrics_->note_figures(to_json_without_history(figures), max_steps);
   }
 
   /// A function for any thread, which has the records written so far survive a power cut.
@@ -196,7 +193,6 @@ class RunFolder {
   RunInfo info_;
   std::vector<nlohmann::json> monitors_;
   std::shared_ptr<MetricsFile> metrics_;
-  double figures_due_ = 0;
 };
 
 }  // namespace torchtally::detail

@@ -48,7 +48,7 @@ class Engine {
     parts.registered->sealed = true;
     parts.hooks.start();
     parts.timeline->start(step());
-    parts.requests.start();
+    parts.requests.restart_save_timer();
     parts.feed->start(parts.ledger().total(), step());
     parts.folder.start(parts.registered->metadata, parts.ledger().total());
     stage_ = Stage::between_steps;
@@ -84,18 +84,23 @@ class Engine {
 
   void step_begin() {
     require(Stage::between_steps, "step_begin");
-    parts.timeline->begin_step();
     stage_ = Stage::in_step;
-    parts.epochs.begin_step();
-    parts.requests.begin_step();
-    parts.window.tallies.begin_step();
-    advance([this] { fire(Hook::step_begin); });
+    advance([this] {
+      parts.timeline->begin_step();
+      parts.epochs.begin_step();
+      parts.requests.begin_step();
+      parts.window.tallies.begin_step();
+      fire(Hook::step_begin);
+    });
   }
 
   void substep_end(std::optional<Scalar> loss, const Counts& counts) {
     require(Stage::in_step, "substep_end");
-    add_micro_batch(std::move(loss), counts);
-    advance([this] { fire(Hook::substep_end); });
+    parts.window.tallies.add_micro_batch(std::move(loss), counts);
+    advance([&] {
+      note_micro_batch(counts);
+      fire(Hook::substep_end);
+    });
   }
 
   void fire_in_step(Hook hook, std::string_view call) {
@@ -105,10 +110,12 @@ class Engine {
 
   void step_end(std::optional<Scalar> loss, const Counts& counts) {
     require(Stage::in_step, "step_end");
-    add_micro_batch(std::move(loss), counts);
-    parts.timeline->end_step();
+    parts.window.tallies.add_micro_batch(std::move(loss), counts);
     stage_ = Stage::between_steps;
-    advance([this] {
+    advance([&] {
+      note_micro_batch(counts);
+      parts.timeline->end_step();
+      stop_if_failed();
       parts.peers->end_step();
       parts.window.forget_records_of_step();
       parts.epochs.end_step();
@@ -124,7 +131,7 @@ class Engine {
   }
 
   void log() {
-    if (stage_ == Stage::in_step || (parts.hooks.is_in_hook() && stage_ != Stage::over)) {
+    if (stage_ == Stage::in_step || (is_advancing_ && stage_ != Stage::over)) {
       parts.requests.own().should_log = true;
       return;
     }
@@ -149,7 +156,6 @@ class Engine {
   void saved(const std::filesystem::path& checkpoint, std::function<void()> wait_until_complete) {
     require(Stage::between_steps, "saved");
     parts.requests.clear_save();
-    parts.requests.note_checkpoint(step());
     parts.folder.note_save(step());
     ++parts.state.checkpoints;
     parts.state.last_checkpoint_step = step();
@@ -160,12 +166,13 @@ class Engine {
       parts.peers->agree();
     });
     parts.current_checkpoint = {};
+    parts.requests.note_checkpoint(step());
     parts.requests.restart_save_timer();
   }
 
   nlohmann::json save_state() {
     if (stage_ == Stage::in_step) require(Stage::between_steps, "save_state");
-    if (making_record_ && parts.context.record_kind != RecordKind::summary) {
+    if (parts.window.holds_a_record && parts.context.record_kind != RecordKind::summary) {
       detail::fail<std::logic_error>("Run",
                                      "save_state() cannot be called while a record is made: set should_save instead");
     }
@@ -181,12 +188,10 @@ class Engine {
 
   void end() {
     if (stage_ == Stage::over) return;
-    if (stage_ == Stage::in_step && !parts.hooks.is_in_hook()) {  // An unfinished step does not count.
-      parts.timeline->abandon_step();
-      stage_ = Stage::between_steps;
-    }
+    if (stage_ == Stage::in_step && !is_advancing_) stage_ = Stage::between_steps;  // That step does not count.
     require(Stage::between_steps, "end");
     advance([this] {
+      parts.timeline->abandon_step();
       const bool logs_the_rest = parts.window.has_steps() && parts.args.logging_strategy != IntervalStrategy::no;
       if (logs_the_rest && !parts.requests.is_left_to_a_resume(step())) parts.requests.own().should_log = true;
       parts.peers->agree();
@@ -218,25 +223,29 @@ class Engine {
   }
 
  private:
-  /// Unwinds the call during which a hook, a filter or a warning sink has called fail().
+  /// Unwinds the call during which a hook or another function of the user's has called fail().
   struct FailedMeanwhile : std::exception {};
 
   [[nodiscard]] std::int64_t step() const { return parts.state.global_step; }
 
   void require(Stage needed, std::string_view call) const {
-    if (stage_ != needed || parts.hooks.is_in_hook()) refuse_call(call, needed, stage_, parts.hooks.is_in_hook());
+    if (stage_ != needed || is_advancing_) refuse_call(call, needed, stage_, is_advancing_);
   }
 
-  /// Any error in `events` fails the run, and goes on to the loop.
+  /// Any error in `events` fails the run, and goes on to the loop. No function of a user's can nest another such call.
   template <class Events>
   void advance(const Events& events) {
+    outcome.note_training_thread();
+    is_advancing_ = true;
     try {
       events();
     } catch (const FailedMeanwhile&) {  // NOLINT(bugprone-empty-catch): the run is closed already.
     } catch (...) {
+      is_advancing_ = false;
       fail(std::current_exception());
       throw;
     }
+    is_advancing_ = false;
   }
 
   void stop_if_failed() const {
@@ -251,9 +260,8 @@ class Engine {
   /// For the length of the hook, ctx.logs holds `logs`.
   void fire_on_record(Hook hook, RecordKind kind, Logs& logs) {
     const auto trade_places = [&](RecordKind next) {
-      std::swap(parts.window.logs, logs);
+      parts.window.trade_logs_with(logs);
       parts.context.record_kind = next;
-      making_record_ = !making_record_;
     };
     trade_places(kind);
     try {
@@ -270,8 +278,7 @@ class Engine {
     draft.resolve();
   }
 
-  void add_micro_batch(std::optional<Scalar> loss, const Counts& counts) {
-    parts.window.tallies.add_micro_batch(std::move(loss), counts);
+  void note_micro_batch(const Counts& counts) {
     if (counts.tokens && counts.tokens_with_padding && *counts.tokens > *counts.tokens_with_padding) {
       parts.warn("[Run] a micro-batch has more tokens than tokens_with_padding, and is left out of padding_fraction");
     }
@@ -316,8 +323,7 @@ class Engine {
     parts.timeline->settle();
     Draft draft = parts.window.close(parts.ledger(), parts.epochs.to_log(), parts.environment.group->size());
     fire_on_record(Hook::log, draft);
-    if (parts.folder.wants_figures(draft.record.time))
-      parts.folder.note_figures(totals_of(parts), parts.state.max_steps);
+    outcome.note_progress(draft.record.time);
     parts.feed->publisher().publish(std::move(draft.record));
     stop_if_failed();
   }
@@ -334,7 +340,7 @@ class Engine {
   }
 
   Stage stage_ = Stage::unbegun;
-  bool making_record_ = false;
+  bool is_advancing_ = false;
   bool warned_of_empty_step_ = false;
 };
 

@@ -20,7 +20,7 @@ namespace torchtally::detail {
 class Feed final : public FeedTarget {
  public:
   Feed(std::shared_ptr<Warnings> warnings, std::shared_ptr<const Pulse> pulse)
-      : warnings_(std::move(warnings)), pulse_(std::move(pulse)) {}
+      : publisher_(warnings), warnings_(std::move(warnings)), pulse_(std::move(pulse)) {}
 
   [[nodiscard]] Publisher& publisher() { return publisher_; }
 

@@ -37,17 +37,15 @@ class HookCaller {
   }
 
   [[nodiscard]] bool has_listeners(Hook hook) const { return !calls_of(hook).empty(); }
-  [[nodiscard]] bool is_in_hook() const { return in_hook_; }
   [[nodiscard]] bool has_failed() const { return has_failed_; }
 
   void fire(Hook hook, Context& ctx) {
     const std::vector<Call>& calls = calls_of(hook);
     if (calls.empty()) return;
     const TimeScope scope = Timeline::scope(timeline_, calls.front().account);
-    const InHook in_hook{in_hook_};
     for (const auto& [listener, account] : calls) {
-      if (has_failed_) return;
       timeline_->change(scope, account);
+      if (has_failed_) return;
       const bool was_stopping = ctx.control.should_stop;
       if (listener->callback) {
         ((*listener->callback).*hook_table.at(static_cast<std::size_t>(hook)).member)(ctx);
@@ -114,17 +112,6 @@ class HookCaller {
     Account account;
   };
 
-  class InHook {
-   public:
-    explicit InHook(bool& flag) : flag_(&flag) { flag = true; }
-    InHook(const InHook&) = delete;
-    InHook& operator=(const InHook&) = delete;
-    ~InHook() { *flag_ = false; }
-
-   private:
-    bool* flag_;
-  };
-
   [[nodiscard]] const std::vector<Call>& calls_of(Hook hook) const { return calls_.at(static_cast<std::size_t>(hook)); }
 
   void add_calls(const Listener& listener) {
@@ -145,7 +132,6 @@ class HookCaller {
   std::shared_ptr<Timeline> timeline_;
   std::array<std::vector<Call>, hook_table.size()> calls_;
   CallbackStates states_;
-  bool in_hook_ = false;
   bool has_failed_ = false;
 };
 

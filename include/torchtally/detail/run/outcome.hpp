@@ -1,10 +1,14 @@
 #pragma once
 
+#include <algorithm>
+#include <atomic>
 #include <exception>
 #include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -32,10 +36,24 @@ class Outcome {
     parts_->feed->publisher().open(parts_->folder.open(trackers, machine, parts_->state.max_steps));
   }
 
+  /// A Run may be handed from thread to thread.
+  void note_training_thread() { training_thread_.store(std::this_thread::get_id(), std::memory_order_relaxed); }
+
+  /// Now and then, leaves the totals where other threads and processes can read them.
+  void note_progress(double runtime) {
+    if (runtime < progress_due_) return;
+    constexpr double longest_interval = 5;
+    progress_due_ = runtime + std::min(runtime / 10, longest_interval);
+    TrainOutput totals = totals_of(*parts_);
+    parts_->folder.note_figures(totals, parts_->state.max_steps);
+    keep_as_recent(std::move(totals));
+  }
+
   /// Closes the trackers, writes train_output.json, and lets go of the folder.
   void close(TrainOutput summary, RunStatus status) {
     final_ = std::move(summary);
     final_->status = status;
+    keep_as_recent(*final_);
     final_->trackers = parts_->feed->publisher().close(status, parts_->args.tracker_close_timeout);
     TrainOutput whole = output();
     whole.findings = diagnose(whole);
@@ -72,7 +90,7 @@ class Outcome {
   }
 
   [[nodiscard]] TrainOutput figures() const {
-    TrainOutput result = final_ ? *final_ : settled_figures_of(*parts_);
+    TrainOutput result = is_beside_training() ? recent() : final_ ? *final_ : settled_figures_of(*parts_);
     result.model_load_time = result.metrics.number("model_load_time");
     return result;
   }
@@ -85,6 +103,22 @@ class Outcome {
   }
 
  private:
+  /// Whether the caller is a warning sink or a filter on another thread, which must keep off what training changes.
+  [[nodiscard]] bool is_beside_training() const {
+    if (std::this_thread::get_id() == training_thread_.load(std::memory_order_relaxed)) return false;
+    return parts_->warnings->is_inside_the_sink() || parts_->feed->publisher().is_delivering();
+  }
+
+  void keep_as_recent(TrainOutput figures) {
+    const std::scoped_lock lock{recent_mutex_};
+    recent_ = std::move(figures);
+  }
+
+  [[nodiscard]] TrainOutput recent() const {
+    const std::scoped_lock lock{recent_mutex_};
+    return recent_;
+  }
+
   template <class Action>
   void attempt(std::string_view what, const Action& action) {
     try {
@@ -102,6 +136,10 @@ class Outcome {
   RunParts* parts_;
   bool is_open_ = false;
   std::optional<TrainOutput> final_;  // Without the history, which the publisher keeps.
+  std::atomic<std::thread::id> training_thread_ = std::this_thread::get_id();
+  double progress_due_ = 0;
+  mutable std::mutex recent_mutex_;
+  TrainOutput recent_;
 };
 
 }  // namespace torchtally::detail

@@ -27,8 +27,6 @@ class Requests {
     own_ = *agreed_;
   }
 
-  void start() { restart_save_timer(); }
-
   /// Asks for what the arguments want at the end of a step or of an epoch. True if a train record is due.
   bool add_what_is_due(IntervalStrategy moment, std::int64_t step, bool has_unlogged_steps) {
     const auto is_due = [&](IntervalStrategy strategy, std::int64_t interval) {

@@ -33,6 +33,14 @@ struct Window {
   double evaluation_start = 0;
   /// How many records the last step has so far.
   ResumePoint records{.train_records = 0, .eval_records = 0};
+  /// Whether `logs` is, for the length of a hook, the record being made.
+  bool holds_a_record = false;
+
+  /// Call it again to trade back.
+  void trade_logs_with(Logs& record) {
+    std::swap(logs, record);
+    holds_a_record = !holds_a_record;
+  }
 
   [[nodiscard]] bool has_steps() const { return tallies.window.steps > 0; }
 
@@ -67,7 +75,7 @@ struct Window {
 
   /// What was written and is in no record yet, as plain values.
   [[nodiscard]] Logs unlogged(const TimeLedger& ledger) const {
-    Logs copy = logs;
+    Logs copy = holds_a_record ? Logs{} : logs;
     LogsAccess::resolve(copy, ledger.working() - start);
     return copy;
   }

@@ -29,8 +29,6 @@ inline constexpr Encoding utf16be{"UTF-16BE", "UTF-16", "\xFE\xFF"};
 inline constexpr Encoding utf32le{"UTF-32LE", "UTF-32", {"\xFF\xFE\0\0", 4}};
 inline constexpr Encoding utf32be{"UTF-32BE", "UTF-32", {"\0\0\xFE\xFF", 4}};
 inline constexpr Encoding windows1252{"CP1252", "Windows-1252", ""};
-/// The encoding of a char32_t.
-inline constexpr Encoding utf32 = std::endian::native == std::endian::little ? utf32le : utf32be;
 }  // namespace encodings
 
 /// Goes by the byte-order mark, or else by where in the first bytes the zeros stand: UTF-8 text has none.
@@ -57,10 +55,18 @@ inline bool is_ascii(std::string_view bytes) {
   return std::ranges::all_of(bytes, [](char byte) { return static_cast<unsigned char>(byte) < 0x80; });
 }
 
+/// UTF-8 as wchar_t, which glibc converts without loading a module.
+inline ConvertedText widen(std::string_view bytes) {
+  static_assert(sizeof(wchar_t) == sizeof(char32_t));
+  // glibc would let codes above U+10FFFF through.
+  std::size_t end = 0;
+  while (end < bytes.size() && bytes.substr(end, 2) < "\xF4\x90") ++end;
+  return convert_text(bytes.substr(0, end), "UTF-8", "WCHAR_T");
+}
+
 /// How many bytes at the start are whole characters of UTF-8.
 inline std::size_t valid_utf8_bytes(std::string_view bytes) {
-  // From UTF-8 to UTF-8, glibc would let codes above U+10FFFF through.
-  return is_ascii(bytes) ? bytes.size() : convert_text(bytes, "UTF-8", encodings::utf32.iconv_name).bytes_used;
+  return is_ascii(bytes) ? bytes.size() : widen(bytes).bytes_used;
 }
 
 inline bool is_utf8(std::string_view bytes) { return valid_utf8_bytes(bytes) == bytes.size(); }
@@ -83,7 +89,7 @@ inline Character decode_utf8(std::string_view bytes) {
   const auto lead = static_cast<unsigned char>(bytes.front());
   if (lead < 0x80) return {lead, 1};
   const auto size = static_cast<std::size_t>(std::countl_one(lead));
-  const ConvertedText wide = convert_text(bytes.substr(0, size), "UTF-8", encodings::utf32.iconv_name);
+  const ConvertedText wide = widen(bytes.substr(0, size));
   Character character{.bytes = wide.bytes_used};
   if (character.bytes > 0) std::memcpy(&character.code, wide.text.data(), sizeof character.code);
   return character;

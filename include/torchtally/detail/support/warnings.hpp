@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <chrono>
 #include <cstddef>
 #include <functional>
 #include <mutex>
@@ -28,6 +27,8 @@ class Warnings {
     return all_;
   }
 
+  [[nodiscard]] bool is_inside_the_sink() const { return sink_calls_.is_inside_a_job(); }
+
   /// A thread may outlive the run, and whatever the sink refers to.
   void drop_sink() {
     sink_calls_.post([this] { sink_ = nullptr; });
@@ -40,8 +41,8 @@ class Warnings {
   void add(const std::string& given, bool is_urgent) noexcept {
     try {
       keep(given.substr(0, given.find("\nException raised from ")), is_urgent);  // Without LibTorch's backtrace.
-      sink_calls_.work();
-      if (is_urgent) sink_calls_.wait_for_backlog(0, std::chrono::seconds{1});
+      sink_calls_.work(2 * most);
+      if (is_urgent) sink_calls_.wait_for_backlog(0);
     } catch (...) {  // NOLINT(bugprone-empty-catch): out of memory, which must not end training here.
     }
   }

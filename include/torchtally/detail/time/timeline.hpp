@@ -36,7 +36,7 @@ class Timeline final : public ScopeStack {
 
   /// Waits for the device, after which the times are up to date.
   void settle() {
-    if (running_) stopwatch_.settle({current_}, {Accounts::of(Phase::step)}, {Accounts::of(Phase::other)});
+    if (is_timing()) stopwatch_.settle({current_}, {Accounts::of(Phase::step)}, {Accounts::of(Phase::other)});
   }
 
   /// The times stay as they are from here on.
@@ -129,6 +129,9 @@ class Timeline final : public ScopeStack {
     double data;
   };
 
+  /// An observer may call back into the run, in the middle of a lap.
+  [[nodiscard]] bool is_timing() const { return running_ && !in_observer_; }
+
   [[nodiscard]] Sums sums() const {
     return {accounts_.seconds(Accounts::of(Phase::step)) + work_in_steps_, accounts_.working(), accounts_.total(),
             accounts_.seconds(Accounts::of(Phase::data))};
@@ -149,7 +152,7 @@ class Timeline final : public ScopeStack {
   /// Every change of scope comes through here. One shared copy of it stays in the cache, where inlined ones would not.
   [[gnu::noinline]] void follow_scopes(Moment moment = Moment::none) {
     const Account last = std::exchange(current_, scopes_.empty() ? Accounts::gap : scopes_.back().account);
-    if (running_ && (current_ != last || moment != Moment::none)) stopwatch_.lap({last, moment});
+    if (is_timing() && (current_ != last || moment != Moment::none)) stopwatch_.lap({last, moment});
     accounts_.pulse()->beat(current_);
     steer_counters();
   }
@@ -169,13 +172,18 @@ class Timeline final : public ScopeStack {
     }
   }
 
-  [[gnu::cold]] void tell_observers(Account account, double seconds) const {
+  [[gnu::cold]] void tell_observers(Account account, double seconds) {
     Span span = accounts_.span(account);
     const bool leads_to_a_step = before_open_step_ || !span.phase || span.phase == Phase::data;
     span.step = steps_booked_ + (leads_to_a_step ? 1 : 0);
     span.start = accounts_.total();
     span.seconds = seconds;
-    for (const auto& observer : observers_) observer->on_span(span);
+    in_observer_ = true;
+    for (std::size_t next = 0; next < observers_.size(); ++next) {  // NOLINT(modernize-loop-convert): it may change.
+      const std::shared_ptr<SpanObserver> observer = observers_[next];
+      observer->on_span(span);
+    }
+    in_observer_ = false;
   }
 
   /// Products in a hook, an evaluation or an optimizer are not the model's FLOPs.
@@ -197,6 +205,7 @@ class Timeline final : public ScopeStack {
   ScopeId last_id_ = 0;
   ScopeId step_scope_ = 0;
   bool running_ = false;
+  bool in_observer_ = false;
   bool counting_ = false;
   std::vector<std::weak_ptr<OperatorCounter>> counters_;
   std::vector<std::shared_ptr<SpanObserver>> observers_;

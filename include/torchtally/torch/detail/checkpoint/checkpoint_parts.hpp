@@ -28,29 +28,6 @@
 
 namespace torchtally::detail {
 
-/// A module's parameters and buffers by name, but for those that are undefined.
-inline TensorsByName defined_weights_of(const torch::nn::Module& module) {
-  TensorsByName tensors;
-  for (const auto& list : {module.named_parameters(), module.named_buffers()}) {
-    for (const auto& named : list) {
-      if (named.value().defined()) tensors[named.key()] = named.value();
-    }
-  }
-  return tensors;
-}
-
-inline TensorsByName defined_weights_of(const torch::jit::Module& module) {
-  TensorsByName tensors;
-  const auto add = [&](const auto& list) {
-    for (const auto& named : list) {
-      if (named.value.defined()) tensors[named.name] = named.value;
-    }
-  };
-  add(module.named_parameters());
-  add(module.named_buffers());
-  return tensors;
-}
-
 /// All that a checkpoint holds: the run, the generators, and the models, optimizers and states that were added.
 /// gather() and load() are the two places that a new kind of content goes.
 class CheckpointParts {
@@ -64,9 +41,14 @@ class CheckpointParts {
 
   explicit CheckpointParts(Run& run) : run_(&run) {}
 
-  template <class Module>
-  void add_model(const std::string& name, const Module& module) {
-    models_[free_name(name)] = [&module] { return defined_weights_of(module); };
+  void add_model(const std::string& name, WeightsOfModel weights) {
+    models_[free_name(name)] = [weights] {
+      TensorsByName tensors;
+      for (auto& named : weights().tensors) {
+        if (named.tensor.defined()) tensors[named.name] = std::move(named.tensor);
+      }
+      return tensors;
+    };
   }
   void add_optimizer(const std::string& name, torch::optim::Optimizer& optimizer) {
     optimizers_[free_name(name)] = &optimizer;

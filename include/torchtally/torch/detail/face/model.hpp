@@ -5,10 +5,12 @@
 #include <torch/nn/pimpl.h>
 
 #include <concepts>
+#include <memory>
 #include <type_traits>
 #include <vector>
 
 #include "torchtally/core/error.hpp"
+#include "torchtally/torch/detail/face/named_tensors.hpp"
 
 namespace torchtally::detail {
 
@@ -66,17 +68,42 @@ void for_each_module(torch::jit::Module& module, const Visitor& visit) {
   for (torch::jit::Module part : module.modules()) visit(part);
 }
 
+/// Lists a borrowed module's parameters and buffers by name.
+struct WeightsOfModel {
+  const void* module;
+  safetensors::Collected (*collect)(const void* module);
+
+  safetensors::Collected operator()() const { return collect(module); }
+};
+
+template <ModuleItself Module>
+WeightsOfModel weights_of(const Module& module) {
+  return {std::addressof(module),
+          [](const void* whole) { return safetensors::collect(*static_cast<const Module*>(whole)); }};
+}
+
 /// Borrows a module of either kind, so that the code which trains the module need not be a template.
 class ModelHandle {
  public:
-  explicit ModelHandle(torch::nn::Module& module) : module_(&module) {}
-  explicit ModelHandle(torch::jit::Module& module) : script_(&module) {}
+  /// eval() and the lists of named tensors are not virtual, so they are called on the user's own type.
+  template <ModuleItself Module>
+  explicit ModelHandle(Module& module)
+      : whole_(std::addressof(module)),
+        eval_([](void* whole) { static_cast<Module*>(whole)->eval(); }),
+        weights_(weights_of(module)) {
+    if constexpr (std::derived_from<Module, torch::nn::Module>) {
+      module_ = std::addressof(module);
+    } else {
+      script_ = std::addressof(module);
+    }
+  }
 
   [[nodiscard]] std::vector<at::Tensor> parameters() const;
   [[nodiscard]] std::vector<at::Tensor> buffers() const;
   [[nodiscard]] bool is_training() const;
-  /// Puts the module and all below it in training mode, or in eval mode.
-  void set_training(bool on) const;
+  void train() const;
+  void eval() const { eval_(whole_); }
+  [[nodiscard]] const WeightsOfModel& weights() const { return weights_; }
 
   /// Calls `visitor` with the torch::nn::Module or the torch::jit::Module.
   template <class Visitor>
@@ -85,6 +112,9 @@ class ModelHandle {
   }
 
  private:
+  void* whole_;
+  void (*eval_)(void*);
+  WeightsOfModel weights_;
   torch::nn::Module* module_ = nullptr;  // Exactly one of the two is set.
   torch::jit::Module* script_ = nullptr;
 };

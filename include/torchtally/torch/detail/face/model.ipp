@@ -38,8 +38,8 @@ TORCHTALLY_INLINE bool ModelHandle::is_training() const {
   return visit([](const auto& module) { return module.is_training(); });
 }
 
-TORCHTALLY_INLINE void ModelHandle::set_training(bool on) const {
-  visit([on](auto& module) { module.train(on); });
+TORCHTALLY_INLINE void ModelHandle::train() const {
+  visit([](auto& module) { module.train(); });
 }
 
 }  // namespace torchtally::detail

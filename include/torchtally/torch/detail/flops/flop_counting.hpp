@@ -78,8 +78,8 @@ inline const FlopCounting& elect_flop_counting() {
         dispatcher.registerDef(torch::schema(schema.c_str()), "torchtally");
     return own_flop_counting;
   } catch (const c10::Error&) {
-    const c10::FunctionSchema& schema = dispatcher.findSchemaOrThrow(FlopCounting::published_as, "").schema();
-    const std::int64_t first = schema.arguments().front().default_value()->toInt();
+    const c10::OperatorHandle published = dispatcher.findSchemaOrThrow(FlopCounting::published_as, "");
+    const std::int64_t first = published.schema().arguments().front().default_value()->toInt();
     return *reinterpret_cast<const FlopCounting*>(first);  // NOLINT(performance-no-int-to-ptr)
   }
 }

@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -39,7 +40,7 @@ class EvalMode {
     model.visit([this](auto& module) {
       for_each_module(module, [this](auto& part) { were_training_.push_back(part.is_training()); });
     });
-    model.set_training(false);
+    model.eval();
   }
   EvalMode(const EvalMode&) = delete;
   EvalMode& operator=(const EvalMode&) = delete;
@@ -76,7 +77,9 @@ inline void add_other_ranks(Run& run, Logs& written, Aggregate& loss, Counts& co
   batches = std::llround(take("batches").total());
   for_each_count(
       [&]<class Number>(const char* name, std::optional<Number>& count) {
-        if (const Aggregate all = take(name); all.weight() > 0) count = static_cast<Number>(all.total());
+        const Aggregate all = take(name);
+        if (all.total() >= static_cast<double>(std::numeric_limits<Number>::max())) fail_on_overflow(name);
+        if (all.weight() > 0) count = static_cast<Number>(all.total());
       },
       counts);
 }

@@ -30,7 +30,7 @@ class TrainingLoop {
   /// Make the loop before the user's callbacks are added to the run, so that their on_log sees the loop's figures.
   TrainingLoop(Run& run, Trainee& trainee, BatchSource& data, Evaluator& evaluator, const EpochPlan& plan)
       : run_(run),
-        model_(trainee.model()),
+        trainee_(trainee),
         optimizer_(trainee.optimizer()),
         data_(data),
         evaluator_(evaluator),
@@ -46,7 +46,7 @@ class TrainingLoop {
       Checkpoints checkpoints{run_};
       begin(checkpoints);
       run_epochs(checkpoints);
-      share_buffers(group(), model_);
+      share_buffers(group(), model());
       checkpoints.finish();
       return run_.end();
     } catch (...) {
@@ -65,21 +65,21 @@ class TrainingLoop {
   void prepare() {
     if (plan_.total_steps()) run_.plan_steps(*plan_.total_steps());
     // Not otherwise, as that would wake the parts that were put in eval mode on purpose.
-    if (!model_.is_training()) model_.set_training(true);
+    if (!model().is_training()) model().train();
     if (const auto seed = run_.args().seed) torch::manual_seed(*seed + static_cast<std::uint64_t>(group().rank()));
-    share_weights(group(), model_, optimizer_);
-    if (group().size() > 1) updater_.share_gradients(model_.parameters());
+    share_weights(group(), model(), optimizer_);
+    if (group().size() > 1) updater_.share_gradients(model().parameters());
   }
 
   /// Says what a checkpoint holds, loads one if the arguments ask for that, and begins the run.
   void begin(Checkpoints& checkpoints) {
-    model_.visit([&](auto& module) { checkpoints.add_model("model", module); });
+    checkpoints.add_weights("model", model().weights());
     checkpoints.add_optimizer("optimizer", optimizer_);
     checkpoints.add_state("data", windows_);
     checkpoints.add_state("updates", updater_);
     const bool resumed = checkpoints.resume().has_value();
     run_.begin();
-    device_ = training_device(model_.parameters());
+    device_ = training_device(model().parameters());
     if (!resumed) return;
 
     const TimeScope scope = run_.time(Phase::checkpoint);
@@ -139,14 +139,14 @@ class TrainingLoop {
     if (failure_) std::rethrow_exception(failure_);
     if (run_.should_evaluate()) {
       if (evaluator_.has_data()) {
-        run_.log_evaluation(evaluator_.evaluate(run_, model_));
+        run_.log_evaluation(evaluator_.evaluate(run_, model()));
       } else {
         run_.context().warn("[Trainer] a callback asked for an evaluation, but set_evaluation() was not called");
       }
     }
     if (run_.should_save()) {
       const TimeScope scope = run_.time(Phase::checkpoint);
-      share_buffers(group(), model_);
+      share_buffers(group(), model());
       updater_.restore_rates();
       checkpoints.save();
     }
@@ -168,10 +168,12 @@ class TrainingLoop {
   [[nodiscard]] Schedule schedule() const {
     return {run_.args().lr_scheduler_type, run_.args().warmup_steps, plan_.total_steps()};
   }
+  /// Asked for each time, as a hook may put another module into the holder.
+  [[nodiscard]] ModelHandle model() const { return trainee_.model(); }
   [[nodiscard]] Group& group() const { return run_.context().group; }
 
   Run& run_;
-  ModelHandle model_;
+  Trainee& trainee_;
   torch::optim::Optimizer& optimizer_;
   BatchSource& data_;
   Evaluator& evaluator_;
