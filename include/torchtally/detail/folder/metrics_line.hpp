@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "torchtally/core/record.hpp"
+#include "torchtally/detail/folder/plain_line.hpp"
 #include "torchtally/detail/support/json.hpp"
 
 namespace torchtally::detail {
@@ -44,7 +45,7 @@ inline bool is_logged_key(std::string_view key) {
   return !key.empty() && key != "kind" && key != "step" && key != "time";
 }
 
-/// Reads one line into a record, as nlohmann's SAX parser walks it. No tree is built and the record's memory is used
+/// Reads one line into a record, through nlohmann's SAX interface. No tree is built and the record's memory is used
 /// again, which is what makes a million lines quick. Nulls, nested values and empty keys are left out.
 class LineParser {
  public:
@@ -64,7 +65,7 @@ class LineParser {
   /// Nothing if the line is not JSON, or has more than `most_keys` keys.
   static std::optional<Found> parse(std::string_view line, Record& record,
                                     std::size_t most_keys = std::numeric_limits<std::size_t>::max()) {
-    record.logs.clear();
+    if (LineParser parser{record, most_keys}; plain_line::walk(line, parser)) return parser.found_;
     LineParser parser{record, most_keys};
     if (!nlohmann::json::sax_parse(line, &parser)) return std::nullopt;
     return parser.found_;
@@ -76,19 +77,19 @@ class LineParser {
   bool boolean(bool value) { return log(value ? 1 : 0); }
   bool number_integer(std::int64_t value) { return number(value); }
   bool number_unsigned(std::uint64_t value) { return number(value); }
-  bool number_float(double value, const std::string& /*text*/) { return number(value); }
+  bool number_float(double value, std::string_view /*text*/) { return number(value); }
 
-  bool string(const std::string& text) {
+  bool string(std::string_view text) {
     if (is_at("kind")) {
       const auto* kind = std::ranges::find(record_kind_names, text);
       found_.has_kind = kind != record_kind_names.end();
       if (found_.has_kind) record_->kind = static_cast<RecordKind>(kind - record_kind_names.begin());
     }
     const std::optional<double> non_finite = non_finite_named(text);
-    return non_finite ? log(*non_finite) : log(std::string_view{text});
+    return non_finite ? log(*non_finite) : log(text);
   }
 
-  bool key(const std::string& name) {
+  bool key(std::string_view name) {
     key_ = name;
     return ++found_.keys <= most_keys_;
   }
@@ -105,7 +106,7 @@ class LineParser {
   }
 
  private:
-  LineParser(Record& record, std::size_t most_keys) : record_(&record), most_keys_(most_keys) {}
+  LineParser(Record& record, std::size_t most_keys) : record_(&record), most_keys_(most_keys) { record.logs.clear(); }
 
   bool descend(std::int64_t levels) {
     depth_ += levels;
