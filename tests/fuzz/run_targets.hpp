@@ -141,7 +141,9 @@ inline bool synced_metrics(std::string_view input) {
   const fs::path& folder = empty_folder();
   const auto [metrics, manifest] = halves(input);
   if (const std::string first{metrics.substr(0, metrics.find('\n'))}; first.starts_with('{')) {
-    const auto read = [](const std::string& line) { return detail::to_json_line(detail::record_in(line).value_or(tt::Record{.step = -1})); };
+    const auto read = [](const std::string& line) {
+      return detail::to_json_line(detail::record_in(line).value_or(tt::Record{.step = -1}));
+    };
     require(read(first) == read(' ' + first), "the shortcut for plain lines agrees with nlohmann's parser");
   }
   support::write_file(folder / "metrics.jsonl", metrics);

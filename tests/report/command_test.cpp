@@ -12,6 +12,7 @@
 #include "support/scripted_run.hpp"
 #include "torchtally/report/detail/stored_run.hpp"
 #include "torchtally/report/html_report.hpp"
+#include "torchtally/version.hpp"
 
 namespace command_tests {
 namespace {
@@ -134,6 +135,10 @@ TEST_CASE_METHOD(Folders, "compare shows what differs, and fails a run that is t
   steps(3, 0.1);
   run.reset();
   CHECK(torchtally("compare old broken --fail-if-slower 5%").code == 1);
+}
+
+TEST_CASE_METHOD(Folders, "the command has the version of the headers") {
+  CHECK(torchtally("--version").text == TORCHTALLY_VERSION "\n");
 }
 
 TEST_CASE_METHOD(Folders, "a folder that holds no run gets a clear message") {

@@ -41,9 +41,10 @@ TEST_CASE("a resume finds no record in a line that is torn or foreign") {
 }
 
 TEST_CASE("the shortcut for plain lines agrees with nlohmann's parser") {
-  const std::string value = GENERATE("0", "-0", "-0.0", "17", "1e3", "1E+3", "0.5e-7", "5e-324", "1e-999", "1e999", "05", "-05", "5.", "5.e3", ".5",
-                                     "-", "+1", "1e", "nan", "-inf", "0x10", "9223372036854775807", "9223372036854775808", "", "1,", "1}",
-                                     "true", "\"\"", "\"NaN\"", "\"a,b}\"", "\"open", "\"\t\"", "\"\xC3\"", R"("\n")");
+  const std::string value =
+      GENERATE("0", "-0", "-0.0", "17", "1e3", "1E+3", "0.5e-7", "5e-324", "1e-999", "1e999", "05", "-05", "5.", "5.e3",
+               ".5", "-", "+1", "1e", "nan", "-inf", "0x10", "9223372036854775807", "9223372036854775808", "", "1,",
+               "1}", "true", "\"\"", "\"NaN\"", "\"a,b}\"", "\"open", "\"\t\"", "\"\xC3\"", R"("\n")");
   const auto read = [](const std::string& line) {
     const auto record = record_in(line);
     return record ? to_json_line(*record) : "nothing";

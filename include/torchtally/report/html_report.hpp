@@ -8,7 +8,9 @@
 #include "torchtally/core/callback.hpp"
 #include "torchtally/core/diagnosis.hpp"
 #include "torchtally/core/json.hpp"
+#include "torchtally/core/output_folder.hpp"
 #include "torchtally/core/read_train_output.hpp"
+#include "torchtally/core/summary_text.hpp"
 
 namespace torchtally {
 

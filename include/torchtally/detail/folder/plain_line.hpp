@@ -28,7 +28,8 @@ inline bool is_json_number(std::string_view number) {
   if (number.starts_with('-')) number.remove_prefix(1);
   const auto has_digit = [&](std::size_t at) { return at < number.size() && number[at] >= '0' && number[at] <= '9'; };
   const std::size_t point = number.find('.');
-  return has_digit(0) && (number[0] != '0' || !has_digit(1)) && (point == std::string_view::npos || has_digit(point + 1));
+  return has_digit(0) && (number[0] != '0' || !has_digit(1)) &&
+         (point == std::string_view::npos || has_digit(point + 1));
 }
 
 /// Removes a number from the front of `rest`, and sends it.
