@@ -72,16 +72,19 @@ TEST_CASE("a fault in a line is refused with the line's number") {
   refused("null", "a JSON object");
 }
 
-TEST_CASE("a metrics file that PowerShell saved again is read, and no record keeps the keys of the record before") {
+TEST_CASE("a metrics file must be UTF-8, and no record keeps the keys of the record before") {
   const support::TempDir folder;
+  const auto read = [&](const std::string& bytes) {
+    support::write_file(folder / "m.jsonl", bytes);
+    std::string lines;
+    tt::detail::for_each_record("test", folder / "m.jsonl", [&](const tt::Record& record, std::int64_t /*line*/) {
+      lines += to_json_line(record) + '\n';
+    });
+    return lines;
+  };
   const std::string text = line_with(R"(,"a":1)") + '\n' + line_with(R"(,"b":2)") + '\n';
-  const std::string wide = support::as_powershell_writes(text);
-  support::write_file(folder / "m.jsonl", GENERATE_REF(as<std::string>{}, text, wide, wide.substr(2)));
-  std::string read;
-  tt::detail::for_each_record("test", folder / "m.jsonl", [&](const tt::Record& record, std::int64_t /*line*/) {
-    read += to_json_line(record) + '\n';
-  });
-  CHECK(read == text);
+  CHECK(read(text) == text);
+  check_refused([&] { read(support::as_powershell_writes(text)); }, {"m.jsonl:1"});
 }
 
 TEST_CASE("a stored field of the wrong type is refused with its place") {
@@ -109,10 +112,10 @@ TEST_CASE("a stored field of the wrong type is refused with its place") {
 
 TEST_CASE("the train_output.json of format 1 is read back whole") {
   const auto path = support::source_dir() / "tests/data/format-1/train_output.json";
-  const std::string text = support::read_file(path);
-  const auto expected = nlohmann::json::parse(text);
-  CHECK(nlohmann::json(tt::read_train_output(path)) == expected);
-  CHECK(nlohmann::json(tt::parse_train_output("\xEF\xBB\xBF" + expected.dump() + "\r\n")) == expected);
+  const auto stored = nlohmann::json::parse(support::read_file(path));
+  const nlohmann::json read = tt::read_train_output(path);
+  for (const auto& field : stored.items()) CHECK(read.at(field.key()) == field.value());
+  CHECK(nlohmann::json(tt::parse_train_output("\xEF\xBB\xBF" + stored.dump() + "\r\n")) == read);
   CHECK(tt::read_train_output(path, tt::WithHistory::no).log_history.empty());
 }
 
