@@ -30,6 +30,11 @@ join_programs() {
   done
 }
 
+# The files of one program can be joined as they are.
+join_sources() {
+  printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "${@/#/$root/}"
+}
+
 tidy() {
   local build=${build:?}-lint
   mkdir -p "$build"
@@ -40,8 +45,9 @@ tidy() {
   # The bodies are read once, in src/. A header has no command of its own, and borrows one that may lack these folders.
   local torch=${LIBTORCH:-$CONDA_PREFIX}
   local flags=(-DTORCHTALLY_COMPILED "-I${root:?}/include" "-I$root/tests" "-I$root/examples/finetune" "-I$build/tests/generated"
-    "-isystem$CONDA_PREFIX/include" "-isystem$torch/include" "-isystem$torch/include/torch/csrc/api/include")
-  local file checked=() programs=()
+    "-isystem$CONDA_PREFIX/include" "-isystem$torch/include" "-isystem$torch/include/torch/csrc/api/include"
+    "-isystem$build/torchtally_gloo" -DUSE_DISTRIBUTED -DUSE_C10D_GLOO "-I$root/tests/shared_libraries")
+  local file checked=() programs=() finetune=()
   for file; do
     [[ -z $whole_tree || $file != tests/*_test.cpp ]] || continue
     [[ $file != tests/released/*/* ]] || continue # They are never edited, whatever a newer check may find.
@@ -49,19 +55,22 @@ tidy() {
       echo "clang-tidy: skipped $file, as that component was not found"
       continue
     fi
-    if [[ -n $whole_tree && $file =~ ^(examples/[^/]*|tests/(benchmarks|consumers|gpu|groups|interop|report)/.*)$ ]]; then
-      programs+=("$file")
-    else
-      checked+=("$file")
-    fi
+    case ${whole_tree:+$file} in
+      examples/finetune/*) finetune+=("$file") ;;
+      *nccl.cpp | tests/torch/without_torch.cpp) checked+=("$file") ;;
+      examples/* | cmake/* | tests/benchmarks/* | tests/consumers/* | tests/gpu/* | tests/groups/* | tests/interop/* | \
+        tests/misuse/* | tests/report/* | tests/torch/* | tests/shared_libraries/training_library.cpp) programs+=("$file") ;;
+      *) checked+=("$file") ;;
+    esac
   done
   if [[ -n $whole_tree ]]; then
     mkdir -p "$build/programs"
     join_programs "${programs[@]}" >"$build/programs/all.cpp"
+    join_sources "${finetune[@]}" >"$build/programs/finetune.cpp"
     printf '%s\n' "InheritParentConfig: true" "Checks: -misc-use-internal-linkage,-readability-duplicate-include" \
       >"$build/programs/.clang-tidy"
     # A suite's tests are one file too, as they are when compiled. The longest go first.
-    checked=("$build/programs/all.cpp" "$build"/tests/*/CMakeFiles/*_tests.dir/Unity/*.cxx "${checked[@]}")
+    checked=("$build"/programs/*.cpp "$build"/tests/*/CMakeFiles/*_tests.dir/Unity/*.cxx "${checked[@]}")
   fi
   printf '%s\0' "${checked[@]}" | xargs -0 -n1 -P"$CMAKE_BUILD_PARALLEL_LEVEL" \
     "$linters/clang-tidy" --quiet -p "$build" "${flags[@]/#/--extra-arg=}"

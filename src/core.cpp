@@ -32,7 +32,6 @@
 #include "torchtally/core/run.ipp"
 #include "torchtally/core/run_setup.ipp"
 #include "torchtally/core/schedule.ipp"
-#include "torchtally/core/summary_text.ipp"
 #include "torchtally/core/system_feed.ipp"
 #include "torchtally/core/tracker.ipp"
 #include "torchtally/core/train_output.ipp"

@@ -11,7 +11,6 @@
 #include <utility>
 
 #include "torchtally/callbacks/detail/progress_line.hpp"
-#include "torchtally/core/summary_text.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/folder/earlier_attempt.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"

@@ -9,6 +9,7 @@ torchtally_use_torch(finetune_train -O1)
 
 # Apart from MPI, whose flags do not match the precompiled header.
 add_library(finetune_engines OBJECT "${PROJECT_BINARY_DIR}/empty.cpp")
+set_source_files_properties("${PROJECT_BINARY_DIR}/empty.cpp" PROPERTIES SKIP_PRECOMPILE_HEADERS ON)
 torchtally_use_torch(finetune_engines -Og)
 target_link_libraries(finetune_engines PRIVATE
   $<TARGET_NAME_IF_EXISTS:torchtally::gloo> $<TARGET_NAME_IF_EXISTS:torchtally::nccl>)

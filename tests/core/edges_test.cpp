@@ -56,7 +56,7 @@ TEST_CASE("keys may be added while the logs are walked") {
     CHECK(value.integer() == visited);
   }
   CHECK(visited == keys);
-  CHECK(std::ssize(logs) == 3 * keys);
+  CHECK(static_cast<int>(logs.size()) == 3 * keys);
   CHECK(logs.find(logs.begin()->key) == first);
 }
 

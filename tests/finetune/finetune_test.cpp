@@ -4,6 +4,8 @@
 #include "gpt2_config.hpp"
 #include "support/refusal.hpp"
 
+#include "torchtally/detail/folder/contents.hpp"
+
 namespace reference {
 
 TEST_CASE_METHOD(Finetune, "finetune logs what Hugging Face's Trainer logs") {

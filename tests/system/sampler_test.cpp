@@ -217,8 +217,8 @@ TEST_CASE("a restart that waits for a slow probe holds up no copy of the sampler
     which->start();
     ++returned;
   };
-  const auto first = std::async(std::launch::async, restart, &sampler);
-  const auto second = std::async(std::launch::async, restart, &copy);
+  [[maybe_unused]] const auto first = std::async(std::launch::async, restart, &sampler);
+  [[maybe_unused]] const auto second = std::async(std::launch::async, restart, &copy);
   CHECK(eventually([&] { return returned > 0; }));
   release.set_value();
 }

@@ -44,8 +44,11 @@ class Logs {
     /// An empty optional erases the key.
     template <class T>
     void operator=(const std::optional<T>& value) && {
-      if (!value) return static_cast<void>(logs_->erase(key_));
-      std::move(*this) = *value;
+      if (value) {
+        std::move(*this) = *value;
+      } else {
+        logs_->erase(key_);
+      }
     }
     // NOLINTEND(misc-unconventional-assign-operator)
     Slot(const Slot&) = delete;

@@ -10,7 +10,7 @@
 
 #include "torchtally/core/diagnosis.hpp"
 #include "torchtally/core/run_setup.hpp"
-#include "torchtally/core/summary_text.hpp"
+#include "torchtally/core/train_output.hpp"
 
 namespace torchtally {
 

@@ -86,6 +86,9 @@ template <>
 struct fmt::formatter<torchtally::Value> : torchtally::detail::DisplayFormatter<torchtally::Value> {};
 template <>
 struct fmt::formatter<torchtally::Logs> : torchtally::detail::DisplayFormatter<torchtally::Logs> {};
+/// fmt prints a TrainOutput in 80 columns: the main figures, the ledger and the findings. `metrics` has every key.
+template <>
+struct fmt::formatter<torchtally::TrainOutput> : torchtally::detail::DisplayFormatter<torchtally::TrainOutput> {};
 
 #ifndef TORCHTALLY_COMPILED
 #include "torchtally/core/train_output.ipp"

@@ -5,6 +5,7 @@
 
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/figures/summary_text.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/time/phases.hpp"
 
@@ -62,6 +63,8 @@ TORCHTALLY_INLINE std::string to_display(const Logs& logs) {
   }
   return text;
 }
+
+TORCHTALLY_INLINE std::string to_display(const TrainOutput& output) { return summary_text(output); }
 
 }  // namespace detail
 

@@ -10,7 +10,7 @@
 #include "torchtally/core/json.hpp"
 #include "torchtally/core/output_folder.hpp"
 #include "torchtally/core/read_train_output.hpp"
-#include "torchtally/core/summary_text.hpp"
+#include "torchtally/core/train_output.hpp"
 
 namespace torchtally {
 

@@ -61,8 +61,7 @@ class Trainer : public detail::TrainerBase {
   template <detail::BatchesLike EvalBatches, class EvalStep>
   void set_evaluation(EvalBatches&& batches, EvalStep&& step) {
     using Source = detail::BatchSourceOf<EvalBatches, EvalStep, /*SavesPlace=*/false>;
-    TrainerBase::set_evaluation(
-        std::make_unique<Source>(std::forward<EvalBatches>(batches), std::forward<EvalStep>(step)));
+    evaluate_on(std::make_unique<Source>(std::forward<EvalBatches>(batches), std::forward<EvalStep>(step)));
   }
 
   /// Trains for as long as the arguments say, or until a callback stops the run, and gives the run's figures.
@@ -71,24 +70,22 @@ class Trainer : public detail::TrainerBase {
   /// An exception from the step function or a callback comes through unchanged, after on_exception has fired and the
   /// records so far are written. Only a failed allocation is replaced, by an OutOfMemoryError. Throws a
   /// std::logic_error if train() is already running.
-  TrainOutput train(const std::vector<std::shared_ptr<Callback>>& callbacks = {}) {
-    return TrainerBase::train(callbacks);
-  }
+  TrainOutput train(const std::vector<std::shared_ptr<Callback>>& callbacks = {}) { return run_training(callbacks); }
 
   /// Evaluates once, and gives eval_loss, eval_runtime, the rates and what the step logged. It makes no record and
   /// fires no hook, and a hook may call it. Throws a std::logic_error unless set_evaluation() came first.
-  Logs evaluate() { return TrainerBase::evaluate(); }
+  Logs evaluate() { return run_evaluation(); }
 
   /// The figures of the current or the last train(), also after an exception. They are empty before the first train().
   /// This copies every record so far, so a hook that reads at each step should call figures().
-  [[nodiscard]] TrainOutput output() const { return TrainerBase::output(); }
+  [[nodiscard]] TrainOutput output() const { return last_output(); }
 
   /// As output(), but without log_history and warnings, so its cost does not grow with the run. On an accelerator, this
   /// waits for the device.
-  [[nodiscard]] TrainOutput figures() const { return TrainerBase::figures(); }
+  [[nodiscard]] TrainOutput figures() const { return last_figures(); }
 
   /// The arguments that the Trainer was made with.
-  [[nodiscard]] const TrainingArguments& args() const { return TrainerBase::args(); }
+  [[nodiscard]] const TrainingArguments& args() const { return kept_args(); }
 };
 
 template <class Model, class Optimizer, class Batches, class Step>

@@ -21,8 +21,8 @@ class Boxed {
       : copy_(other.copy_), move_(other.move_), assign_(other.assign_), value_(copy_(*other.value_)) {}
   Boxed(Boxed&& other) noexcept
       : copy_(other.copy_), move_(other.move_), assign_(other.assign_), value_(move_(*other.value_)) {}
-  Boxed& operator=(Boxed other) noexcept {
-    assign_(*value_, *other.value_);  // In place, so that references into the T stay good.
+  Boxed& operator=(Boxed other) noexcept {  // NOLINT(performance-unnecessary-value-param): its T is moved from.
+    assign_(*value_, *other.value_);        // In place, so that references into the T stay good.
     return *this;
   }
   ~Boxed() = default;

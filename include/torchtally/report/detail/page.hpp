@@ -9,8 +9,8 @@
 #include <string_view>
 #include <utility>
 
+#include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/figures/summary_text.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/report/detail/assets.hpp"

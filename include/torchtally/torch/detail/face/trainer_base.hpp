@@ -11,7 +11,7 @@ namespace torchtally::detail {
 
 class TrainerEngine;
 
-/// The part of a Trainer that is no template. Trainer documents the members of the same names.
+/// The part of a Trainer that is no template. Trainer documents these calls.
 class TrainerBase : public RunSetup {
  public:
   TrainerBase(const TrainerBase&) = delete;
@@ -24,12 +24,12 @@ class TrainerBase : public RunSetup {
   TrainerBase& operator=(TrainerBase&& other) noexcept;
   ~TrainerBase();
 
-  void set_evaluation(std::unique_ptr<BatchSource> data);
-  TrainOutput train(const std::vector<std::shared_ptr<Callback>>& callbacks);
-  Logs evaluate();
-  [[nodiscard]] TrainOutput output() const;
-  [[nodiscard]] TrainOutput figures() const;
-  [[nodiscard]] const TrainingArguments& args() const { return args_; }
+  void evaluate_on(std::unique_ptr<BatchSource> data);
+  TrainOutput run_training(const std::vector<std::shared_ptr<Callback>>& callbacks);
+  Logs run_evaluation();
+  [[nodiscard]] TrainOutput last_output() const;
+  [[nodiscard]] TrainOutput last_figures() const;
+  [[nodiscard]] const TrainingArguments& kept_args() const { return args_; }
 
  private:
   [[nodiscard]] std::shared_ptr<TrainerEngine> engine_for(const char* call) const;

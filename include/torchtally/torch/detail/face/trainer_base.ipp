@@ -43,11 +43,11 @@ TORCHTALLY_INLINE std::shared_ptr<TrainerEngine> TrainerBase::engine_for(const c
   return engine_;
 }
 
-TORCHTALLY_INLINE void TrainerBase::set_evaluation(std::unique_ptr<BatchSource> data) {
+TORCHTALLY_INLINE void TrainerBase::evaluate_on(std::unique_ptr<BatchSource> data) {
   engine_for("set_evaluation")->set_evaluation(std::move(data));
 }
 
-TORCHTALLY_INLINE TrainOutput TrainerBase::train(const std::vector<std::shared_ptr<Callback>>& callbacks) {
+TORCHTALLY_INLINE TrainOutput TrainerBase::run_training(const std::vector<std::shared_ptr<Callback>>& callbacks) {
   const std::shared_ptr<TrainerEngine> engine = engine_for("train");
   if (engine->is_training()) fail<std::logic_error>("Trainer", "train() cannot be called while it is running");
   seal(true);
@@ -55,13 +55,13 @@ TORCHTALLY_INLINE TrainOutput TrainerBase::train(const std::vector<std::shared_p
   return engine->train(args_, *this, callbacks);
 }
 
-TORCHTALLY_INLINE Logs TrainerBase::evaluate() { return engine_for("evaluate")->evaluate(args_, *this); }
+TORCHTALLY_INLINE Logs TrainerBase::run_evaluation() { return engine_for("evaluate")->evaluate(args_, *this); }
 
-TORCHTALLY_INLINE TrainOutput TrainerBase::output() const {
+TORCHTALLY_INLINE TrainOutput TrainerBase::last_output() const {
   return engine_ && engine_->last_run() ? engine_->last_run()->output() : TrainOutput{};
 }
 
-TORCHTALLY_INLINE TrainOutput TrainerBase::figures() const {
+TORCHTALLY_INLINE TrainOutput TrainerBase::last_figures() const {
   return engine_ && engine_->last_run() ? engine_->last_run()->figures() : TrainOutput{};
 }
 
