@@ -171,7 +171,8 @@ int watch(const std::string& folder, double interval) {
       next_full_look = tt::detail::steady_seconds() + 30;
     }
     const tt::detail::Progress progress = progress_in(path);
-    if (std::exchange(shown_step, progress.step) != progress.step || display.is_in_place()) display.show(progress);
+    if (progress.step != shown_step || display.is_in_place()) display.show(progress);
+    shown_step = progress.step;
   }
 }
 

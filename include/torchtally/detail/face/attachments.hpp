@@ -1,28 +1,10 @@
 #pragma once
 
 #include <memory>
-#include <type_traits>
 #include <typeinfo>
-#include <utility>
 #include <vector>
 
 namespace torchtally::detail {
-
-/// A pointer that owns nothing.
-template <class T>
-std::shared_ptr<T> borrow(T& object) {
-  return {std::shared_ptr<void>{}, std::addressof(object)};
-}
-
-/// Borrows an lvalue and owns an rvalue.
-template <class T>
-std::shared_ptr<std::remove_reference_t<T>> borrow_or_own(T&& object) {
-  if constexpr (std::is_lvalue_reference_v<T>) {
-    return borrow(object);
-  } else {
-    return std::make_shared<T>(std::forward<T>(object));
-  }
-}
 
 /// Objects by their type, one of each. The key is the type of a pointer to the object, which keeps const apart.
 class Attachments {

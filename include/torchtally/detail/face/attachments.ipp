@@ -1,5 +1,7 @@
 #pragma once
 
+#include <utility>
+
 #include "torchtally/detail/face/attachments.hpp"
 #include "torchtally/detail/face/inline.hpp"
 
