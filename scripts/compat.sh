@@ -36,8 +36,8 @@ compat_routes() {
   quietly cmake "$made" -DTORCHTALLY_BUILD_EXAMPLES=OFF -DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON
   quietly cpack --config "$made/CPackConfig.cmake" -B "$work/archive"
   tar -xzf "$work"/archive/torchtally-*.tar.gz -C "$work/archive" --strip-components=1
-  consume "a CPack archive" -DROUTE=package "-DCMAKE_PREFIX_PATH=$work/archive"
-  consume "FetchContent from a git URL" -DROUTE=fetch "-DSOURCE=$clone" -DBUILD_TESTING=ON
+  CXX=$(clang_compiler) consume "a CPack archive, with clang" -DROUTE=package "-DCMAKE_PREFIX_PATH=$work/archive"
+  CXX=$(clang_compiler) consume "FetchContent from a git URL, with clang" -DROUTE=fetch "-DSOURCE=$clone" -DBUILD_TESTING=ON
   consume "add_subdirectory, with no optional component and no call that only Linux has" -DROUTE=subdirectory \
     "-DSOURCE=$clone" -DCMAKE_DISABLE_FIND_PACKAGE_{yaml-cpp,CURL,MPI}=ON -DCMAKE_CXX_FLAGS=-U__linux__
 
@@ -67,14 +67,14 @@ with_wheel() {
 compat_oldest() { with_wheel torch-oldest.txt "$(environment_with gxx=12)/bin/g++"; }
 
 compat_newest() {
-  with_wheel torch-newest.txt "$(environment_from "${root:?}/tests/fuzz/environment.yml")/bin/clang++" \
+  with_wheel torch-newest.txt "$(clang_compiler)" \
     -DCMAKE_DISABLE_FIND_PACKAGE_CUDAToolkit=ON
 }
 
 # Compiles each header named on standard input alone, with these flags.
 each_compiles_alone() {
   local torch=${LIBTORCH:-$CONDA_PREFIX}
-  xargs -0 -P"$CMAKE_BUILD_PARALLEL_LEVEL" -I{} "$(environment_from "$root/tests/fuzz/environment.yml")/bin/clang++" \
+  xargs -0 -P"$CMAKE_BUILD_PARALLEL_LEVEL" -I{} "$(clang_compiler)" \
     -std=c++20 -Wall -Wextra -Werror -fsyntax-only -I"$clone/include" -isystem"$torch/include" "$@" \
     -isystem"$torch/include/torch/csrc/api/include" -isystem"$CONDA_PREFIX/include" -include {} -x c++ /dev/null
 }

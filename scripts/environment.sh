@@ -65,3 +65,10 @@ environment_from() {
   mapfile -t packages < <(packages_in "$1")
   environment_with "${packages[@]}"
 }
+
+# Prints the path of clang++, installing it if need be.
+clang_compiler() {
+  local prefix
+  prefix=$(environment_from "${root:?}/tests/fuzz/environment.yml")
+  echo "$prefix/bin/clang++"
+}

@@ -9,7 +9,7 @@ fuzz() {
     [[ -d $seeds/$target ]] || die "fuzz: expected the name of a folder in $seeds, got '$target'"
   done
 
-  CXX=$(environment_from "$root/tests/fuzz/environment.yml")/bin/clang++
+  CXX=$(clang_compiler)
   export CXX
   build=${build:?}-fuzz
   cmake_arguments+=(-DTORCHTALLY_WITH_TORCH=OFF "-DTORCHTALLY_SANITIZE=address,undefined" -DTORCHTALLY_LIBFUZZER=ON)

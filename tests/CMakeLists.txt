@@ -32,7 +32,9 @@ function(torchtally_add_tests target)
   add_executable(${target} ${sources})
   set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)
   target_link_libraries(${target} PRIVATE test_support Catch2::Catch2WithMain)
-  catch_discover_tests(${target} DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300)
+  # A test may ask for more memory than there is, which the address sanitizer would take for a fault.
+  catch_discover_tests(${target} DISCOVERY_MODE PRE_TEST
+    PROPERTIES TIMEOUT 300 ENVIRONMENT ASAN_OPTIONS=allocator_may_return_null=1)
 endfunction()
 
 # Each folder says for itself whether it needs LibTorch.

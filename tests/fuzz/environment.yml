@@ -1,4 +1,4 @@
-# The compiler and libFuzzer behind ./run fuzz.
+# clang with its sanitizers and libFuzzer, for ./run sanitize, fuzz and compat.
 name: torchtally-fuzz
 channels:
   - conda-forge
