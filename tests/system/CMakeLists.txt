@@ -11,6 +11,8 @@ function(add_stand_in target source soname)
   set_target_properties(${target} PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY "${PROJECT_BINARY_DIR}/tests/stand_ins")
   target_compile_features(${target} PRIVATE cxx_std_20)
   target_link_options(${target} PRIVATE "LINKER:-soname,${soname}")
+  # As with the real driver, the library calls it with ints where the header has enums.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
   add_dependencies(tracking_tests ${target})
 endfunction()
 
