@@ -13,8 +13,8 @@ namespace {
 thread_local std::int64_t heap_allocations = 0;
 }  // namespace
 
-#ifdef __SANITIZE_ADDRESS__
-// An operator new of our own would hide mismatched deletes from the sanitizer, in the whole program.
+#if defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__)
+// A sanitizer has an operator new of its own, and needs it to check the whole program.
 extern "C" void __sanitizer_malloc_hook(const volatile void* /*memory*/, std::size_t /*bytes*/) { ++heap_allocations; }
 #else
 // NOLINTBEGIN(readability-inconsistent-declaration-parameter-name)
