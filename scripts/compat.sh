@@ -38,7 +38,7 @@ compat_routes() {
   tar -xzf "$work"/archive/torchtally-*.tar.gz -C "$work/archive" --strip-components=1
   CXX=$(clang_compiler) consume "a CPack archive, with clang" -DROUTE=package "-DCMAKE_PREFIX_PATH=$work/archive"
   CXX=$(clang_compiler) consume "FetchContent from a git URL, with clang" -DROUTE=fetch "-DSOURCE=$clone" -DBUILD_TESTING=ON
-  consume "add_subdirectory, with no optional component and no call that only Linux has" -DROUTE=subdirectory \
+  CXX=$(clang_compiler) consume "add_subdirectory, with clang, no optional component and no call that only Linux has" -DROUTE=subdirectory \
     "-DSOURCE=$clone" -DCMAKE_DISABLE_FIND_PACKAGE_{yaml-cpp,CURL,MPI}=ON -DCMAKE_CXX_FLAGS=-U__linux__
 
   refused "needs fmt 9" -DROUTE=subdirectory "-DSOURCE=$clone" -DCMAKE_DISABLE_FIND_PACKAGE_fmt=ON

@@ -20,7 +20,7 @@ report() {
     END { m = (NR + 1) / 2; printf "%-28s %.2f (%.2f to %.2f): %.1f s over %.1f s\n", title, ratio[m], ratio[1], ratio[NR], ours[m], plain[m] }'
 }
 
-for _ in 1 2 3 4 5; do
+for _ in 1 2 3; do
   plain=$(cpu_seconds "$root/tests/benchmarks/plain_quickstart.cpp")
   compiled=$(cpu_seconds -DTORCHTALLY_COMPILED "$root/examples/quickstart.cpp")
   header_only=$(cpu_seconds "$root/examples/quickstart.cpp")

@@ -37,7 +37,7 @@ template <class Events>
 bool take_number(std::string_view& rest, Events& events) {
   double real = 0;
   const auto [end, error] = std::from_chars(rest.data(), rest.data() + rest.size(), real);
-  const std::string_view number{rest.data(), end};
+  const std::string_view number = rest.substr(0, static_cast<std::size_t>(end - rest.data()));
   if (error != std::errc{} || !is_json_number(number)) return false;
   rest.remove_prefix(number.size());
   std::int64_t whole = 0;
