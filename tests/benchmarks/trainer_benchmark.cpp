@@ -39,12 +39,16 @@ struct Workload {
     }
   }
 
-  void by_trainer(torch::optim::Optimizer& used, std::int64_t steps, const tt::MfuOptions& mfu,
-                  const std::vector<std::shared_ptr<tt::Callback>>& more = {}) {
+  auto bare_trainer(torch::optim::Optimizer& used, std::int64_t steps) {
     const auto step = [this](const torch::Tensor& batch) {
       return tt::StepResult{loss(batch), {.samples = batch_size}};
     };
-    tt::Trainer trainer{model, used, batches, step, {.max_steps = steps}};
+    return tt::Trainer{model, used, batches, step, {.max_steps = steps}};
+  }
+
+  void by_trainer(torch::optim::Optimizer& used, std::int64_t steps, const tt::MfuOptions& mfu,
+                  const std::vector<std::shared_ptr<tt::Callback>>& more = {}) {
+    auto trainer = bare_trainer(used, steps);
     trainer.add_callback(tt::Mfu{mfu});
     trainer.add_callback(tt::CpuMemory{});
     trainer.add_callback(tt::GpuMemory{});
@@ -99,6 +103,8 @@ int main() {
   compare("Trainer, Mfu, CpuMemory, GpuMemory over by hand", counting, by_hand);
   if (!is_compiled) return 0;
   compare("the same with tt::AdamW", [&] { workload.by_trainer(workload.fused, steps, {}); }, by_hand);
+  compare("those three callbacks over none", counting,
+          [&] { workload.bare_trainer(workload.optimizer, steps).train(); });
   compare("counting operators over a formula", counting, by_formula);
 
   Workload wide{.model =

@@ -173,6 +173,40 @@ TEST_CASE("clipping comes before on_pre_optimizer_step, and grad_norm is from be
   CHECK(column(output, "clipped").at(1) == 0.25);
 }
 
+TEST_CASE("each of LibTorch's optimizers steps as it does by hand, and a graph of the old weights is refused") {
+  namespace optim = torch::optim;
+  const int kind = GENERATE(0, 1, 2, 3, 4, 5);
+  const auto make_optimizer = [kind](const Batches& weights) -> std::unique_ptr<optim::Optimizer> {
+    if (kind == 0) return std::make_unique<optim::Adam>(weights, optim::AdamOptions{0.1}.amsgrad(true));
+    if (kind == 1) return std::make_unique<optim::AdamW>(weights, optim::AdamWOptions{0.1});
+    if (kind == 2) return std::make_unique<optim::RMSprop>(weights, optim::RMSpropOptions{0.1}.centered(true));
+    if (kind == 3) return std::make_unique<optim::SGD>(weights, optim::SGDOptions{0.1}.momentum(0.9).nesterov(true));
+    return std::make_unique<optim::Adagrad>(weights, optim::AdagradOptions{0.1});
+  };
+  const auto loss_of = [sparse = kind == 5](const Tensor& table) {
+    return torch::embedding(table, torch::tensor({1, 1, 3}), -1, false, sparse).sin().sum();
+  };
+
+  const Tensor by_hand = torch::randn({5, 2}, torch::requires_grad());
+  const Tensor trained = by_hand.detach().clone().requires_grad_();
+  const auto by_hand_optimizer = make_optimizer({by_hand});
+  for (int step = 0; step < 4; ++step) {
+    by_hand_optimizer->zero_grad();
+    loss_of(by_hand).backward();
+    by_hand_optimizer->step();
+  }
+
+  const Tensor unused = torch::ones({1}, torch::requires_grad());
+  const Tensor of_old_weights = trained.square().sum();
+  const Tensor of_unused_weight = unused.square().sum();
+  Fixture f;
+  f.step = [&](const Tensor&, tt::Context&) { return tt::StepResult{loss_of(trained)}; };
+  tt::Trainer{f.model, make_optimizer({trained, unused}), f.batches, f.step, {.num_train_epochs = 1}}.train();
+  CHECK(torch::equal(trained, by_hand));
+  CHECK_THROWS_WITH(of_old_weights.backward(), ContainsSubstring("modified by an inplace operation"));
+  CHECK_NOTHROW(of_unused_weight.backward());
+}
+
 TEST_CASE("the norm counts a tied weight once, and takes sparse and half-precision gradients") {
   const Tensor tied = torch::zeros({1}, torch::requires_grad());
   const Tensor half = torch::zeros({1}, torch::dtype(torch::kHalf).requires_grad(true));

@@ -37,9 +37,14 @@ class ResidentMemoryGauge final : public MemoryGauge {
 
   [[nodiscard]] bool restart(Device& /*device*/) const override { return reset_resident_peak(); }
 
-  [[nodiscard]] std::optional<std::int64_t> bytes_that_should_not_grow(const Context& ctx) const override {
-    const auto resident = platform::resident_bytes();
-    return resident ? std::optional{*resident - ctx.history_bytes()} : std::nullopt;
+  [[nodiscard]] SizeReader open_size_reader(const Context& run) const override {
+    const auto size = std::make_shared<platform::ResidentSize>();
+    run.hold_until_over(size);  // Not the callback, which may be kept long after its run.
+    return [held = std::weak_ptr{size}](const Context& ctx) {
+      const auto open = held.lock();
+      const auto resident = open ? open->bytes() : std::nullopt;
+      return resident ? std::optional{*resident - ctx.history_bytes()} : std::nullopt;
+    };
   }
 
   [[nodiscard]] std::optional<std::int64_t> limit() const override { return host_limits().memory_bytes; }

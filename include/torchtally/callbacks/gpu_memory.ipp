@@ -33,9 +33,11 @@ class AllocatorGauge final : public MemoryGauge {
     return true;
   }
 
-  [[nodiscard]] std::optional<std::int64_t> bytes_that_should_not_grow(const Context& ctx) const override {
-    const auto memory = ctx.device.memory();
-    return memory ? std::optional{memory->allocated} : std::nullopt;
+  [[nodiscard]] SizeReader open_size_reader(const Context& /*run*/) const override {
+    return [](const Context& ctx) {
+      const auto memory = ctx.device.memory();
+      return memory ? std::optional{memory->allocated} : std::nullopt;
+    };
   }
 
   [[nodiscard]] ModelBytes share_of(const ModelFootprint& model) const override {

@@ -118,7 +118,7 @@ TORCHTALLY_INLINE detail::Progress ProgressBar::progress(const Context& ctx) con
   if (!now.loss || (ctx.group.size() == 1 && ctx.args.logging_steps > long_window)) {
     now.loss = ctx.state.loss();
   }
-  if (const auto bytes = now.memory_gib ? std::nullopt : detail::platform::resident_bytes()) {
+  if (const auto bytes = now.memory_gib ? std::nullopt : detail::platform::ResidentSize{}.bytes()) {
     now.memory_gib = detail::to_gib(*bytes);
   }
   return now;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -24,6 +25,9 @@ namespace torchtally::detail {
 /// One kind of memory, and how to read it.
 class MemoryGauge {
  public:
+  /// Gives the bytes in use that should not grow from step to step.
+  using SizeReader = std::function<std::optional<std::int64_t>(const Context&)>;
+
   virtual ~MemoryGauge() = default;
 
   /// What the logged keys begin with.
@@ -35,7 +39,8 @@ class MemoryGauge {
   virtual void explain_missing_reading(const Context& /*ctx*/) const {}
   /// False where the high-water mark cannot be restarted.
   [[nodiscard]] virtual bool restart(Device& device) const = 0;
-  [[nodiscard]] virtual std::optional<std::int64_t> bytes_that_should_not_grow(const Context& ctx) const = 0;
+  /// The reader works until this run is over.
+  [[nodiscard]] virtual SizeReader open_size_reader(const Context& ctx) const = 0;
   [[nodiscard]] virtual std::optional<std::int64_t> limit() const { return std::nullopt; }
   /// The part of the model that lives in this memory.
   [[nodiscard]] virtual ModelBytes share_of(const ModelFootprint& model) const = 0;
@@ -51,6 +56,7 @@ class MemoryMeter {
   void begin(const Context& ctx, std::string name) {
     name_ = std::move(name);
     growth_ = {};
+    read_size_ = gauge_->open_size_reader(ctx);
     growth_per_step_.reset();
     peaks_ = std::exchange(loaded_peaks_, {});
     const auto device = std::make_shared<Device*>(&ctx.device);
@@ -65,7 +71,7 @@ class MemoryMeter {
   void watch_growth(const Context& ctx) {
     if (!growth_.wants_sample()) return;
     guarded(ctx, [&] {
-      const auto bytes = gauge_->bytes_that_should_not_grow(ctx);
+      const auto bytes = read_size_(ctx);
       const auto growth = bytes ? growth_.add_sample(*bytes) : std::nullopt;
       if (!growth) return;
       growth_per_step_ = static_cast<std::int64_t>(*growth);
@@ -178,6 +184,7 @@ class MemoryMeter {
   std::weak_ptr<Device*> device_;   // For save(), which gets no Context. It expires when the run is over.
   std::optional<PeakWatch> watch_;  // Absent: nothing to read.
   GrowthWatch growth_;
+  MemoryGauge::SizeReader read_size_;
   std::optional<std::int64_t> growth_per_step_;
   Peaks peaks_;
   Peaks loaded_peaks_;

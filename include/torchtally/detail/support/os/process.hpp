@@ -12,10 +12,12 @@
 #include <ctime>
 #include <initializer_list>
 #include <optional>
+#include <span>
 #include <vector>
 
+#include "torchtally/detail/support/os/files.hpp"
+
 #ifdef __linux__
-#include <fcntl.h>
 #include <malloc.h>
 #include <pthread.h>
 #include <sched.h>
@@ -27,17 +29,24 @@ namespace torchtally::detail::platform {
 
 #ifdef __linux__
 
-/// The resident set now. Unlike a look at /proc/self/status, it is quick and allocates nothing.
-inline std::optional<std::int64_t> resident_bytes() {
-  const int file = ::open("/proc/self/statm", O_RDONLY | O_CLOEXEC);
-  if (file < 0) return std::nullopt;
-  std::array<char, 64> text{};
-  const auto size = ::read(file, text.data(), text.size() - 1);
-  ::close(file);
-  const char* second_field = size > 0 ? std::strchr(text.data(), ' ') : nullptr;
-  if (second_field == nullptr) return std::nullopt;
-  return std::strtoll(second_field, nullptr, 10) * ::sysconf(_SC_PAGESIZE);
-}
+/// Reads the size of the resident set. Unlike a look at /proc/self/status, a reading is quick and allocates nothing.
+/// The file stays open, as opening it takes longer than reading it.
+class ResidentSize {
+ public:
+  ResidentSize() { static_cast<void>(file_.open("/proc/self/statm", Access::read)); }
+
+  [[nodiscard]] std::optional<std::int64_t> bytes() const {
+    std::array<char, 64> text{};
+    std::span<std::byte> unfilled = std::as_writable_bytes(std::span{text}).first(text.size() - 1);
+    if (file_.read(0, unfilled)) return std::nullopt;
+    const char* second_field = std::strchr(text.data(), ' ');
+    if (second_field == nullptr) return std::nullopt;
+    return std::strtoll(second_field, nullptr, 10) * ::sysconf(_SC_PAGESIZE);
+  }
+
+ private:
+  Descriptor file_;
+};
 
 /// The largest resident set that this process has had.
 inline std::optional<std::int64_t> max_resident_bytes() {
@@ -76,7 +85,9 @@ inline void become_background_thread(const char* name) {
 
 #else
 
-inline std::optional<std::int64_t> resident_bytes() { return std::nullopt; }
+struct ResidentSize {
+  [[nodiscard]] std::optional<std::int64_t> bytes() const { return std::nullopt; }
+};
 inline std::optional<std::int64_t> max_resident_bytes() { return std::nullopt; }
 inline std::optional<double> process_cpu_seconds() { return std::nullopt; }
 inline std::vector<int> allowed_cores() { return {}; }

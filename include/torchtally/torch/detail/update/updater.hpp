@@ -140,12 +140,23 @@ class Updater {
   void step_optimizer(const Folded& folded) {
     if (fused_ != nullptr) {
       fused_->step_scaled(folded.divisor, folded.skip);
-      return;
+    } else if (is_stock_) {
+      step_without_bookkeeping();
+    } else {
+      optimizer_->step();
     }
-    // LibTorch's own optimizers record no gradients, so autograd would only hand each of their many operators on.
-    std::optional<at::AutoDispatchBelowAutograd> below_autograd;
-    if (is_stock_) below_autograd.emplace();
+  }
+
+  /// LibTorch's own optimizers record no gradients, so autograd would only hand each of their many operators on, and
+  /// count each write. One count a weight is enough for a backward pass through the old weights to be refused.
+  void step_without_bookkeeping() {
+    const at::AutoDispatchBelowADInplaceOrView below_autograd;
     optimizer_->step();
+    for (const auto& group : optimizer_->param_groups()) {
+      for (const at::Tensor& parameter : group.params()) {
+        if (parameter.grad().defined()) parameter.unsafeGetTensorImpl()->bump_version();
+      }
+    }
   }
 
   /// What zero_grad() does, less an operator call a parameter that may also throw.
