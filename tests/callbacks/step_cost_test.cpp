@@ -66,6 +66,19 @@ TEST_CASE("a step that does not log allocates nothing") {
   CHECK(run.end().metrics.contains("mfu"));
 }
 
+TEST_CASE("a copy of Logs, as the history keeps, does not allocate for each key") {
+  const auto allocations_to_copy = [](int keys) {
+    tt::Logs logs;
+    for (int key = 0; key < keys; ++key) logs[std::to_string(key)] = key;
+    const std::int64_t before = heap_allocations;
+    const tt::Logs copy = logs;  // NOLINT(performance-unnecessary-copy-initialization)
+    const std::int64_t allocations = heap_allocations - before;
+    CHECK(copy.number(std::to_string(keys - 1)) == keys - 1);
+    return allocations;
+  };
+  CHECK(allocations_to_copy(1000) == allocations_to_copy(100));
+}
+
 TEST_CASE("time in hooks is booked by callback, across a resume, and an observer sees every stretch") {
   struct Slow : tt::Callback {
     explicit Slow(support::Script& moved) : script(&moved) {}

@@ -134,8 +134,12 @@ class Logs {
   [[nodiscard]] std::uint64_t serial_at(std::ptrdiff_t position) const;
   [[nodiscard]] std::ptrdiff_t position_from(std::uint64_t serial) const;
 
-  std::vector<std::unique_ptr<Node>> nodes_;
-  std::vector<std::unique_ptr<Node>> spare_;
+  // These two own the nodes, and never move one. A copy has all of its nodes in one allocation, because many small ones
+  // that are kept, as a run's history is, split the free memory between tensors into pieces that no tensor fits.
+  std::vector<Node> copied_;
+  std::vector<std::unique_ptr<Node>> added_;
+  std::vector<Node*> nodes_;  // Those in use, in order.
+  std::vector<Node*> spare_;
   std::vector<std::uint32_t> buckets_;  // Open addressing: a position plus one, or 0.
   std::uint64_t next_serial_ = 0;
 };

@@ -30,8 +30,10 @@ TORCHTALLY_INLINE Logs::Logs(std::initializer_list<std::pair<std::string_view, d
 }
 
 TORCHTALLY_INLINE Logs::Logs(const Logs& other) : buckets_(other.buckets_) {
+  copied_.reserve(other.size());
   nodes_.reserve(other.size());
-  for (const auto& node : other.nodes_) nodes_.push_back(std::make_unique<Node>(Node{node->entry, next_serial_++}));
+  for (const Node* node : other.nodes_) copied_.push_back({node->entry, next_serial_++});
+  for (Node& node : copied_) nodes_.push_back(&node);
 }
 
 TORCHTALLY_INLINE Logs& Logs::operator=(const Logs& other) {
@@ -57,7 +59,7 @@ TORCHTALLY_INLINE std::optional<std::string> Logs::text(std::string_view key) co
 TORCHTALLY_INLINE bool Logs::erase(std::string_view key) {
   const std::size_t position = position_of(key);
   if (position == size()) return false;
-  spare_.push_back(std::move(nodes_[position]));
+  spare_.push_back(nodes_[position]);
   nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(position));
   reindex();
   return true;
@@ -67,7 +69,7 @@ TORCHTALLY_INLINE void Logs::clear() {
   // Backwards, so that each key finds the node that it had, with room for its text.
   for (; !nodes_.empty(); nodes_.pop_back()) {
     nodes_.back()->entry.value = {};
-    spare_.push_back(std::move(nodes_.back()));
+    spare_.push_back(nodes_.back());
   }
   buckets_.clear();
 }
@@ -91,23 +93,23 @@ TORCHTALLY_INLINE Value& Logs::value_for(std::string_view key) {
   if (key == "kind" || key == "step" || key == "time") {
     detail::fail("Logs", "'{}' is reserved: every record has its own kind, step and time; choose another key", key);
   }
-  std::unique_ptr<Node> node;
+  Node* node = nullptr;
   if (spare_.empty()) {
-    node = std::make_unique<Node>();
+    node = added_.emplace_back(std::make_unique<Node>()).get();
   } else {
-    node = std::move(spare_.back());
+    node = spare_.back();
     spare_.pop_back();
   }
   node->entry.key = key;
   node->entry.value = {};
   node->serial = next_serial_++;
-  Entry& entry = nodes_.emplace_back(std::move(node))->entry;
+  nodes_.push_back(node);
   if (size() * 2 > buckets_.size()) {
     reindex();
   } else {
-    buckets_[bucket_of(entry.key)] = static_cast<std::uint32_t>(size());
+    buckets_[bucket_of(node->entry.key)] = static_cast<std::uint32_t>(size());
   }
-  return entry.value;
+  return node->entry.value;
 }
 
 /// The bucket that holds the key, or the empty one where it belongs.
@@ -153,7 +155,7 @@ TORCHTALLY_INLINE std::ptrdiff_t Logs::position_from(std::uint64_t serial) const
   if (empty() || serial > nodes_.back()->serial) return std::ssize(nodes_);
   const std::uint64_t guess = serial - nodes_.front()->serial;  // Right unless an entry was erased.
   if (guess < size() && nodes_[guess]->serial == serial) return static_cast<std::ptrdiff_t>(guess);
-  const auto is_earlier = [serial](const std::unique_ptr<Node>& node) { return node->serial < serial; };
+  const auto is_earlier = [serial](const Node* node) { return node->serial < serial; };
   return std::partition_point(nodes_.begin(), nodes_.end(), is_earlier) - nodes_.begin();
 }
 

@@ -17,7 +17,6 @@
 #include "torchtally/detail/delivery/history.hpp"
 #include "torchtally/detail/delivery/tracker_channel.hpp"
 #include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/figures/logs_access.hpp"
 #include "torchtally/detail/support/one_at_a_time.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
 #include "torchtally/detail/support/warnings.hpp"
@@ -47,14 +46,15 @@ class Publisher {
   }
 
   /// A record of an earlier attempt, which the destinations have already.
-  void restore(Record record) {
-    auto shared = share(std::move(record));
+  void restore(const Record& record) {
+    auto shared = std::make_shared<const Record>(record);
     const std::scoped_lock lock{mutex_};
     history_.add(std::move(shared));
   }
 
-  void publish(Record record) {
-    const auto shared = share(std::move(record));
+  /// What is kept is a copy, which is packed and has no room to spare.
+  void publish(const Record& record) {
+    const auto shared = std::make_shared<const Record>(record);
     {
       const std::scoped_lock lock{mutex_};
       if (closed_) return;
@@ -132,11 +132,6 @@ class Publisher {
       return both;
     }
   };
-
-  static std::shared_ptr<const Record> share(Record record) {
-    LogsAccess::shrink(record.logs);
-    return std::make_shared<const Record>(std::move(record));
-  }
 
   static bool muted_by_environment() {
     const std::string value = environment_variable("TORCHTALLY_MUTE_TRACKERS");

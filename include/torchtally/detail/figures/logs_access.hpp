@@ -13,20 +13,15 @@ struct LogsAccess {
   /// Reads tensors and closes aggregates, which leaves plain numbers and texts. Rates cover `seconds`.
   static void resolve(Logs& logs, double seconds) {
     bool any_absent = false;
-    for (const auto& node : logs.nodes_) {
+    for (Logs::Node* node : logs.nodes_) {
       if (resolve(node->entry.value, seconds)) continue;
       node->entry.key.clear();
+      logs.spare_.push_back(node);
       any_absent = true;
     }
     if (!any_absent) return;
     std::erase_if(logs.nodes_, [](const auto& node) { return node->entry.key.empty(); });
     logs.reindex();
-  }
-
-  static void shrink(Logs& logs) {
-    logs.nodes_.shrink_to_fit();
-    logs.spare_.clear();
-    logs.spare_.shrink_to_fit();
   }
 
   /// What one key takes beside its text, and beside what malloc adds.

@@ -7,7 +7,6 @@
 #include <optional>
 #include <string>
 #include <system_error>
-#include <utility>
 
 #include "torchtally/core/resume_point.hpp"
 #include "torchtally/detail/folder/before_the_save.hpp"
@@ -30,11 +29,11 @@ std::optional<double> read_earlier_attempt(const std::filesystem::path& folder, 
   double last = saved_at;
   bool ended_there = false;  // Then nothing is done again, however long the save took.
   for (std::string line; std::getline(file, line);) {
-    std::optional<Record> record = record_in(line);
+    const std::optional<Record> record = record_in(line);
     if (!record) continue;
     last = std::max(last, record->time);
     ended_there = ended_there || (record->kind == RecordKind::summary && record->step == step);
-    if (is_before(to_string(record->kind), record->step, record->time)) keep(std::move(*record));
+    if (is_before(to_string(record->kind), record->step, record->time)) keep(*record);
   }
   return ended_there ? 0 : last - saved_at;
 }

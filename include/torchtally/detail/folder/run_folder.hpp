@@ -57,7 +57,7 @@ class RunFolder {
   [[nodiscard]] std::shared_ptr<void> share_lock() const { return lock_; }
 
   /// Makes the locked folder this run's. The records of an earlier attempt at this run stay, and go to `restore`.
-  void claim(const std::function<void(Record)>& restore) {
+  void claim(const std::function<void(const Record&)>& restore) {
     if (!is_written_) return;
     const std::filesystem::path& folder = args_->output_dir;
     std::optional<RunManifest> manifest;
@@ -146,7 +146,7 @@ class RunFolder {
   }
 
  private:
-  void continue_earlier_attempt(const std::function<void(Record)>& restore) {
+  void continue_earlier_attempt(const std::function<void(const Record&)>& restore) {
     if (!origin_) {  // It starts over, so every record is superseded.
       info_.resumed_step = 0;
       info_.resume_point = {.time = -std::numeric_limits<double>::infinity(), .train_records = 0, .eval_records = 0};

@@ -42,7 +42,7 @@ class Engine {
       parts.hooks.load_states(*parts.warnings);
       parts.folder.lock();
       parts.peers->meet(parts.args);
-      parts.folder.claim([this](Record record) { parts.feed->publisher().restore(std::move(record)); });
+      parts.folder.claim([this](const Record& record) { parts.feed->publisher().restore(record); });
       parts.peers->agree();  // So the ranks start their clocks together.
     });
     parts.registered->sealed = true;
@@ -148,7 +148,7 @@ class Engine {
       parts.timeline->settle();
       Draft draft = parts.window.evaluation(std::move(logs), parts.ledger());
       fire_on_record(Hook::evaluate, draft);
-      parts.feed->publisher().publish(std::move(draft.record));
+      parts.feed->publisher().publish(draft.record);
       if (stage_ == Stage::between_steps) parts.peers->agree();
     });
   }
@@ -324,7 +324,7 @@ class Engine {
     Draft draft = parts.window.close(parts.ledger(), parts.epochs.to_log(), parts.environment.group->size());
     fire_on_record(Hook::log, draft);
     outcome.note_progress(draft.record.time);
-    parts.feed->publisher().publish(std::move(draft.record));
+    parts.feed->publisher().publish(draft.record);
     stop_if_failed();
   }
 
