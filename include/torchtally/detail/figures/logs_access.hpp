@@ -16,7 +16,6 @@ struct LogsAccess {
     for (Logs::Node* node : logs.nodes_) {
       if (resolve(node->entry.value, seconds)) continue;
       node->entry.key.clear();
-      logs.spare_.push_back(node);
       any_absent = true;
     }
     if (!any_absent) return;

@@ -1,7 +1,7 @@
 #pragma once
 
-// A shortcut past nlohmann's lexer, with which the report of a million records takes 10 s instead of 4. It knows only
-// flat objects without blanks, whose texts are ASCII without escapes, and sends the events that sax_parse() would.
+// A shortcut past nlohmann's lexer, which would make the report of a million records take 10 s instead of 4. It knows
+// only flat objects without blanks, whose texts are ASCII without escapes, and sends the events that sax_parse() would.
 
 #include <algorithm>
 #include <charconv>
