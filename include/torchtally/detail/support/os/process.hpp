@@ -13,6 +13,7 @@
 #include <initializer_list>
 #include <optional>
 #include <span>
+#include <system_error>
 #include <vector>
 
 #include "torchtally/detail/support/os/files.hpp"
@@ -33,12 +34,12 @@ namespace torchtally::detail::platform {
 /// The file stays open, as opening it takes longer than reading it.
 class ResidentSize {
  public:
-  ResidentSize() { static_cast<void>(file_.open("/proc/self/statm", Access::read)); }
+  ResidentSize() : open_error_(file_.open("/proc/self/statm", Access::read)) {}
 
   [[nodiscard]] std::optional<std::int64_t> bytes() const {
     std::array<char, 64> text{};
     std::span<std::byte> unfilled = std::as_writable_bytes(std::span{text}).first(text.size() - 1);
-    if (file_.read(0, unfilled)) return std::nullopt;
+    if (open_error_ || file_.read(0, unfilled)) return std::nullopt;
     const char* second_field = std::strchr(text.data(), ' ');
     if (second_field == nullptr) return std::nullopt;
     return std::strtoll(second_field, nullptr, 10) * ::sysconf(_SC_PAGESIZE);
@@ -46,6 +47,7 @@ class ResidentSize {
 
  private:
   Descriptor file_;
+  std::error_code open_error_;
 };
 
 /// The largest resident set that this process has had.
