@@ -5,6 +5,8 @@ if(TORCHTALLY_SANITIZE)
   # Where a thread of ours, or of autograd, shares memory with the training thread.
   torchtally_add_tests(torch_tests counting_test.cpp parallel_test.cpp prefetch_test.cpp resume_test.cpp)
   torchtally_use_torch(torch_tests)
+  target_sources(torch_tests PRIVATE openmp_leak.cpp)
+  set_source_files_properties(openmp_leak.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON SKIP_PRECOMPILE_HEADERS ON)
   return()
 endif()
 
