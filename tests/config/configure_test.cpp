@@ -1,38 +1,28 @@
 #include "torchtally/config/configure.hpp"
-#include "torchtally/config/detail/components.hpp"
-#include "torchtally/detail/support/units.hpp"
-#include "torchtally/system/detail/process_memory.hpp"
 
 #include <catch2/catch_test_macros.hpp>
 
 #include <cmath>
-#include <limits>
 #include <memory>
 #include <string>
-#include <utility>
-#include <vector>
 
+#include "configured_run.hpp"
 #include "support/files.hpp"
 #include "support/refusal.hpp"
-#include "torchtally/core/run.hpp"
+#include "torchtally/config/detail/components.hpp"
 
 namespace configure_tests {
 namespace {
 
 namespace tt = torchtally;
+using configured_run::among;
+using configured_run::configuring;
+using configured_run::Keys;
+using configured_run::parsed_config;
+using configured_run::QuietRun;
+using configured_run::Recorder;
 using nlohmann::json;
 using support::check_refused;
-using Keys = std::vector<std::string>;
-
-constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
-
-struct Recorder : tt::Tracker {
-  void begin(const tt::RunInfo& run) override { metadata = run.metadata; }
-  void write(const tt::Record& record) override { records.push_back(record); }
-
-  json metadata;
-  std::vector<tt::Record> records;
-};
 
 struct Constant : tt::Callback {
   explicit Constant(double number) : value(number) {}
@@ -40,212 +30,7 @@ struct Constant : tt::Callback {
   double value;
 };
 
-struct AllocatingDevice : tt::Device {
-  std::optional<tt::DeviceMemory> memory() override { return {{.allocated = 1LL << 30, .reserved = 3LL << 30}}; }
-};
-
-/// Logs each step, and keeps its warnings off stderr.
-struct QuietRun : tt::Run {
-  explicit QuietRun(std::shared_ptr<tt::Device> device = {}, const std::filesystem::path& output_dir = {})
-      : Run({.output_dir = output_dir, .steps_per_epoch = 10, .logging_steps = 1},
-            {.device = std::move(device), .warn = [](const std::string&) {}}) {}
-
-  void step(double loss) {
-    step_begin();
-    logs()["learning_rate"] = 0.1;
-    logs()["grad_norm"] = 2.0;
-    logs()["accuracy"] = 0.5;
-    step_end(loss, {.flops = 1});
-  }
-
-  tt::TrainOutput train(const std::vector<double>& losses) {
-    begin();
-    for (std::size_t i = 0; i < losses.size() && !should_stop(); ++i) step(losses[i]);
-    return end();
-  }
-};
-
-tt::Config parsed_config(std::string_view text, const Keys& overrides = {}) {
-  const support::TempDir folder;
-  support::write_file(folder / "c.json", text);
-  return tt::Config::load(folder / "c.json", overrides);
-}
-
-auto configuring(std::string_view text, const Keys& overrides = {}) {
-  return [=] {
-    QuietRun run;
-    tt::configure(run, parsed_config(text, overrides));
-  };
-}
-
-/// Those of `keys` that a record has.
-Keys among(const tt::Record& record, Keys keys) {
-  std::erase_if(keys, [&](const std::string& key) { return !record.logs.contains(key); });
-  return keys;
-}
-
-/// What a tracker gets of a step, a save, a step, an evaluation and the summary.
-std::vector<tt::Record> tracked_by(const tt::Monitor& monitor, std::shared_ptr<tt::Device> device = {}) {
-  QuietRun run{std::move(device)};
-  const Recorder& recorder = run.add_tracker(Recorder{});
-  run.add_callback(monitor);
-  run.begin();
-  run.step(4);
-  run.saved("checkpoint-1");
-  run.step(2);
-  run.log_evaluation({{"eval_loss", 3}, {"eval_f1", 0.7}});
-  run.end();
-  return recorder.records;
-}
-
 }  // namespace
-
-TEST_CASE("Each of Monitor's flags governs its own key") {
-  const Keys all{"loss", "epoch", "learning_rate", "grad_norm", "accuracy", "GPU_0", "CPU_PROCESS_0", "checkpoint"};
-  const auto device = std::make_shared<AllocatingDevice>();
-  CHECK(among(tracked_by(tt::Monitor{}, device).at(0), all) == Keys{"loss", "epoch", "accuracy"});
-
-  const Keys flags{"train_loss",         "epoch",           "learning_rate",   "grad_norm",
-                   "additional_metrics", "gpu_utilization", "cpu_utilization", "checkpoint"};
-  for (std::size_t i = 0; i < flags.size(); ++i) {
-    json only;
-    for (const std::string& flag : flags) only[flag] = flag == flags[i];
-    CHECK(among(tracked_by(tt::Monitor::from_config(only), device).at(0), all) == Keys{all[i]});
-  }
-  CHECK(among(tracked_by(tt::Monitor{{.validation_loss = false}}).at(2), {"eval_loss", "eval_f1"}) == Keys{"eval_f1"});
-  CHECK_FALSE(tracked_by(tt::Monitor{{.train_loss = false}}).back().logs.contains("training_loss"));
-  // A record with nothing left is not sent.
-  CHECK(tracked_by(tt::Monitor{{.epoch = false, .train_loss = false, .additional_metrics = false}}).size() == 1);
-}
-
-TEST_CASE("Monitor adds reserved memory, resident memory and the number of checkpoints") {
-  const tt::Monitor monitor{{.gpu_utilization = true, .cpu_utilization = true, .checkpoint = true}};
-  const auto records = tracked_by(monitor, std::make_shared<AllocatingDevice>());
-  REQUIRE(records.size() == 4);
-  CHECK(records[0].logs.number("GPU_0") == 3);
-  CHECK(records[0].logs.number("checkpoint") == 0);
-  CHECK(records[1].logs.number("checkpoint") == 1);
-  const double resident = tt::detail::to_gib(tt::detail::read_resident_memory().value().current_bytes);
-  CHECK(std::abs(records[1].logs.number("CPU_PROCESS_0").value() / resident - 1) < 0.5);
-  CHECK_FALSE(tracked_by(monitor).at(0).logs.contains("GPU_0"));
-}
-
-TEST_CASE("Monitor renames and mutes for trackers alone") {
-  const auto records = tracked_by(tt::Monitor{{.train_loss_name = "accuracy", .validation_loss_name = "val/loss"}});
-  CHECK(records.at(0).logs.number("accuracy") == 4);
-  CHECK_FALSE(records.at(0).logs.contains("loss"));
-  CHECK(records.at(2).logs.number("val/loss") == 3);
-  CHECK(tracked_by(tt::Monitor{{.mute = true}}).empty());
-
-  const support::TempDir folder;
-  QuietRun run{{}, folder.path()};
-  run.add_tracker(Recorder{});
-  run.add_callback(tt::Monitor{{.train_loss_name = "other"}});
-  const Keys keys{"loss", "grad_norm"};
-  CHECK(among(run.train({4}).log_history.at(0), keys) == keys);
-  const json line = json::parse(support::read_lines(folder / "metrics.jsonl").at(0));
-  CHECK((line.contains("loss") && line.contains("grad_norm")));
-}
-
-TEST_CASE("Monitor::from_config takes a path, an object or nothing") {
-  const support::TempDir folder;
-  support::write_file(folder / "flat.json", R"({"learning_rate": "on", "accuracy": false})");
-  support::write_file(folder / "whole.json", R"({"learning_rate": 0.1, "monitor": {"grad_norm": true}})");
-  CHECK(tt::Monitor::from_config(folder / "flat.json").options().learning_rate);
-  CHECK_FALSE(tt::Monitor::from_config((folder / "flat.json").c_str()).options().additional_metrics);
-  CHECK(tt::Monitor::from_config((folder / "whole.json").string()).options().grad_norm);
-  CHECK(tt::Monitor::from_config({{"checkpoint", true}}).options().checkpoint);
-  CHECK(tt::Monitor::from_config(nlohmann::ordered_json{{"checkpoint", true}}).options().checkpoint);
-  CHECK(tt::Monitor::from_config().options().epoch);
-  CHECK(tt::Monitor::from_config({}).options().epoch);
-  check_refused([] { return tt::Monitor::from_config("no such file.json"); }, {"no such file.json"});
-  check_refused([] { return tt::Monitor::from_config({{"gradnorm", true}}); }, {"gradnorm", "\"grad_norm\""});
-  check_refused([] { return tt::Monitor::from_config({{"accuracy", 0}, {"additional_metrics", 1}}); }, {"disagree"});
-  check_refused(configuring(R"({"monitor": {"train_loss_name": "step"}})"), {"c.json", "train_loss_name"});
-}
-
-TEST_CASE("A rule acts after so many records in a row, and stop_reason names it") {
-  QuietRun run;
-  run.add_callback(tt::Rules{{.when = "loss > 20", .patience = 3, .then = tt::RuleAction::stop, .name = "diverged"}});
-  const auto out = run.train({30, 30, 20, 30, 30, 25, 30});
-  CHECK(out.global_step == 6);
-  CHECK(out.stop_reason == R"(rule "diverged" (loss > 20): loss was 25 at step 6)");
-  CHECK(out.warnings.empty());
-}
-
-TEST_CASE("A rule has six comparisons, and says when NaN escapes it") {
-  const auto stops_at = [](const char* when, const std::vector<double>& losses) {
-    QuietRun run;
-    run.add_callback(tt::Rules{{.when = when, .then = tt::RuleAction::stop}});
-    return run.train(losses).global_step;
-  };
-  CHECK(stops_at("loss>2", {1, 2, 3, 4}) == 3);
-  CHECK(stops_at(" loss >= 2e0 ", {1, 2, 3, 4}) == 2);
-  CHECK(stops_at("loss < -2", {-1, -2, -3, -4}) == 3);
-  CHECK(stops_at("loss <= -2", {-1, -2, -3, -4}) == 2);
-  CHECK(stops_at("loss == 2", {3, 1, 2, 4}) == 3);
-  CHECK(stops_at("loss != 2", {2, 1, 2, 4}) == 2);
-  CHECK(stops_at("loss == NaN", {2, not_a_number, 2}) == 2);
-
-  QuietRun run;
-  run.add_callback(tt::Rules{{.when = "loss > 1", .patience = 2, .then = tt::RuleAction::stop}});
-  const auto out = run.train({2, not_a_number, 2, 2});
-  CHECK(out.global_step == 3);
-  CHECK(fmt::format("{}", out.warnings).find("loss == nan") != std::string::npos);
-}
-
-TEST_CASE("Rules save, evaluate and warn, on train, eval and summary keys") {
-  QuietRun run;
-  tt::configure(run, parsed_config(R"({"rules": [
-      {"when": "loss < 2", "then": "evaluate"}, {"when": "eval_loss < 1", "patience": 2, "then": "save"},
-      {"when": "loss > 5", "then": "warn"}, {"when": "train_runtime >= 0", "then": "warn"},
-      {"when": "evl_loss < 1", "then": "stop"}]})"));
-  run.begin();
-  for (const double loss : {7, 6}) run.step(loss);
-  CHECK_FALSE(run.should_evaluate());
-  for (const bool saves : {false, true}) {
-    run.step(1);
-    CHECK(run.should_evaluate());
-    run.log_evaluation({{"eval_loss", 0.5}});
-    CHECK(run.should_save() == saves);
-  }
-  const auto out = run.end();
-  CHECK(out.stop_reason == "completed");
-  REQUIRE(out.warnings.size() == 3);
-  CHECK(out.warnings[0] == R"([Rules] rule "loss > 5": loss was 7 at step 1)");
-  CHECK(out.warnings[1].starts_with(R"([Rules] rule "train_runtime >= 0": train_runtime was)"));
-  CHECK(out.warnings[2].starts_with(R"([Rules] rule "evl_loss < 1" was never checked)"));
-  CHECK(out.warnings[2].ends_with(R"(the nearest key is "eval_loss")"));
-}
-
-TEST_CASE("A rule's count survives a resume, and not a new run") {
-  const auto rules = std::make_shared<tt::Rules>(tt::Rules{{"loss > 1", 3, tt::RuleAction::stop}});
-  QuietRun first;
-  first.add_callback(rules);
-  first.begin();
-  for (const double loss : {2, 2}) first.step(loss);
-  const json state = first.save_state();
-  first.end();
-
-  QuietRun fresh;
-  fresh.add_callback(rules);
-  CHECK(fresh.train({2, 2, 2, 2}).global_step == 3);
-  QuietRun resumed;
-  resumed.add_callback(rules);
-  resumed.load_state(state);
-  CHECK(resumed.train({2, 2, 2, 2}).global_step == 3);
-}
-
-TEST_CASE("A bad rule is refused with its file and its place") {
-  for (const std::string when :
-       {"", "loss", "> 1", "loss = 1", "loss => 1", "loss > x", "loss > nan", "a > 1 and b > 2"}) {
-    check_refused(configuring("{}", {"rules.0.then=stop", "rules.0.when=" + when}), {"c.json", "rules.0", "loss > 20"});
-  }
-  check_refused(configuring(R"({"rules": [{"when": "a > 1"}]})"), {"c.json", "rules.0.then", "required"});
-  check_refused(configuring(R"({"rules": {"when": "a > 1", "then": "halt"}})"), {"rules.then", "stop, save"});
-  check_refused(configuring(R"({"rules": [{"when": "a > 1", "patience": 0}]})"), {"c.json", "patience", "got 0"});
-  check_refused(configuring(R"({"rules": [{"wen": "a > 1"}]})"), {"rules.0.wen", "\"when\""});
-}
 
 TEST_CASE("One file sets up the library's and the user's callbacks and trackers") {
   std::vector<std::shared_ptr<Recorder>> recorders;
