@@ -24,12 +24,15 @@ def watched(program, tmp_path_factory):
         process = psutil.Process(child.pid)
         process.cpu_percent()
         psutil.cpu_percent(percpu=True)
-        time.sleep(4)
+        host_memory = []
+        for _ in range(20):  # As often as the program's sampler.
+            time.sleep(0.2)
+            host_memory.append(psutil.virtual_memory())
         cores = psutil.cpu_percent(percpu=True)
         theirs = {
             "cpu_percent": process.cpu_percent(),
             "cores_percent": statistics.mean(cores[core] for core in process.cpu_affinity()),
-            "host_memory": psutil.virtual_memory(),
+            "host_memory": host_memory,
             "memory_percent": process.memory_percent(),
             "resident": process.memory_info().rss,
             "threads": process.num_threads(),
@@ -64,12 +67,18 @@ def test_host_cpu(watched):
 
 def test_host_memory(watched):
     ours, theirs = watched
-    host = theirs["host_memory"]
-    last = ours["last_sample"]
-    if last["memory_used_gib"] / last["memory_percent"] * 100 * GIB < host.total * 0.999:
+    hosts = theirs["host_memory"]
+    samples = [record for record in ours["log_history"] if "memory_used_gib" in record]
+    last = samples[-1]
+    if last["memory_used_gib"] / last["memory_percent"] * 100 * GIB < hosts[-1].total * 0.999:
         pytest.skip("psutil does not know this container's memory limit")
     assert last["process_memory_percent"] == within_5_percent(theirs["memory_percent"])
-    assert last["memory_used_gib"] == within_5_percent((host.total - host.available) / GIB)
+    # Even an idle host's figure jumps by 100 MiB between two readings, so no single pair decides.
+    ratios = [
+        sample["memory_used_gib"] * GIB / (host.total - host.available)
+        for sample, host in zip(samples, hosts, strict=False)
+    ]
+    assert statistics.median(ratios) == within_5_percent(1)
 
 
 def test_disk(watched):

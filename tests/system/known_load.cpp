@@ -1,5 +1,5 @@
-// Holds 256 MiB and is busy for half of every 20 ms, under a SystemSampler. It prints "ready", works until it gets a
-// line on stdin, prints the summary as JSON, and ends when stdin does.
+// Holds 256 MiB and is busy for half of the time, under a SystemSampler. It prints "ready", works until it gets a
+// line on stdin, prints the summary and the log as JSON, and ends when stdin does.
 
 #include <atomic>
 #include <chrono>
@@ -17,13 +17,16 @@
 namespace tt = torchtally;
 using namespace std::chrono_literals;
 
+// No multiple of the kernel's tick: a load in step with it is counted up to a fifth too high or too low.
+constexpr auto cycle = 20'618us;
+
 int main() {
   const std::vector<char> held(std::size_t{256} << 20, 1);
   std::atomic<bool> done = false;
   std::thread worker{[&] {
     double worked = tt::detail::platform::process_cpu_seconds().value();
-    for (auto next = std::chrono::steady_clock::now(); !done; std::this_thread::sleep_until(next += 20ms)) {
-      worked += 0.01;
+    for (auto next = std::chrono::steady_clock::now(); !done; std::this_thread::sleep_until(next += cycle)) {
+      worked += std::chrono::duration<double>{cycle}.count() / 2;
       while (tt::detail::platform::process_cpu_seconds().value() < worked) {
       }
     }
@@ -36,7 +39,7 @@ int main() {
   std::cin.get();
   const tt::TrainOutput output = run.end();
   nlohmann::json summary = output.metrics;
-  summary["last_sample"] = output.log_history.at(output.log_history.size() - 2);
+  summary["log_history"] = output.log_history;
   std::cout << summary << '\n' << std::flush;
 
   done = true;
