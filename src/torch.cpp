@@ -4,6 +4,7 @@
 
 #include "torchtally/torch/adamw.ipp"
 #include "torchtally/torch/allocation_failure.ipp"
+#include "torchtally/torch/check_resume.ipp"
 #include "torchtally/torch/checkpoints.ipp"
 #include "torchtally/torch/decay_groups.ipp"
 #include "torchtally/torch/detail/face/batches.ipp"

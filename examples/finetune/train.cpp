@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <torch/torch.h>
 
+#include <filesystem>
 #include <map>
 #include <memory>
 #include <optional>
@@ -17,6 +18,7 @@
 #include "gpt2.hpp"
 #include "input/batches.hpp"
 #include "input/model_folder.hpp"
+#include "input/replaced_files.hpp"
 #include "input/setup.hpp"
 #include "input/text.hpp"
 
@@ -91,6 +93,9 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
   const tt::ModelLoadTimer load;
   const tt::RunSetup setup = make_setup(options, load);
   check_folders(options);
+  const std::filesystem::path model_dir = std::filesystem::absolute(output_model_dir(options));
+  const bool overwrites_its_run = options.training.overwrite_output_dir && !options.training.resume_from_checkpoint &&
+                                  std::filesystem::exists(options.training.output_dir / "run_manifest.json");
   if (!options.from_scratch) check_weights_files(options.model_name_or_path);
   const Gpt2Config config = read_gpt2_config(options.model_name_or_path / "config.json");
   const CompanionFiles companions{options.model_name_or_path};
@@ -129,13 +134,20 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
   if (validation) trainer.set_evaluation(tt::Shard{*validation, *job.group}, step);
   trainer.add_all(setup);
   trainer.add_all(extras);
-  tt::TrainOutput output = trainer.train();
-  // model/ is for a run that is done.
-  if (output.status == tt::RunStatus::killed || job.group->rank() != 0) return output;
-
-  tt::save_safetensors(model->merged_weights(), output_model_dir(options));
-  companions.write(output_model_dir(options));
-  return output;
+  trainer.add_metadata({{"train_data_fingerprint", fmt::format("{:016x}", batches.dataset().fingerprint())}});
+  // In a hook, so that signals are still caught, and the run is not called finished before its model is safe.
+  trainer.on_train_end([&](tt::Context& ctx) {
+    const bool is_interrupted = ctx.control.should_stop && ctx.control.killed;
+    if (is_interrupted || ctx.group.rank() != 0) return;
+    const ReplacedFiles replaced{model_dir, files_at_stake(model_dir, overwrites_its_run)};
+    tt::save_safetensors(model->merged_weights(), model_dir);
+    companions.write(model_dir);
+    if (const auto kept = replaced.settle()) {
+      ctx.warn(fmt::format("[finetune] the files that the new model has replaced are kept in '{}'",
+                           printable(kept->string())));
+    }
+  });
+  return trainer.train();
 } catch (...) {
   // The Trainer explains its own; this is for a model or data too large to load.
   if (const auto cause = tt::allocation_failure(std::current_exception())) {

@@ -7,6 +7,7 @@
 #include "torchtally/core.hpp"
 #include "torchtally/torch/adamw.hpp"
 #include "torchtally/torch/allocation_failure.hpp"
+#include "torchtally/torch/check_resume.hpp"
 #include "torchtally/torch/checkpoints.hpp"
 #include "torchtally/torch/decay_groups.hpp"
 #include "torchtally/torch/device.hpp"
@@ -21,4 +22,5 @@
 #include "torchtally/torch/seeded_sampler.hpp"
 #include "torchtally/torch/shard.hpp"
 #include "torchtally/torch/step.hpp"
+#include "torchtally/torch/tensor_callback.hpp"
 #include "torchtally/torch/trainer.hpp"

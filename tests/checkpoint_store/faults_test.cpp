@@ -15,6 +15,7 @@
 #include "torchtally/detail/delivery/growing_file.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
+#include "torchtally/detail/formats/checkpoint_pruning.hpp"
 #include "torchtally/detail/formats/safetensors_writer.hpp"
 #include "torchtally/detail/support/file.hpp"
 
@@ -29,16 +30,22 @@ using support::FaultyDisk;
 using support::TempDir;
 using Texts = std::vector<std::string>;
 
-/// A whole save with a limit of one checkpoint. Every byte of its data is `mark`.
-void save(const TempDir& dir, std::int64_t step, char mark) {
-  checkpoints::write(checkpoints::folder_for(dir.path(), step), [&](const fs::path& draft) {
-    const std::vector<st::Entry> entries{{"a", "U8", {4}, 4}, {"b", "U8", {4}, 4}};
-    const auto fill = [&](const st::Entry&, tt::detail::File& file) { file.write(std::string(4, mark)); };
-    st::Writer{draft}.write(st::plan_shards(entries, {}, {}), fill);
-    st::Writer{draft / "optimizer"}.write(st::plan_shards(entries, {}, 4), fill);
-    tt::detail::File::create(draft / "state").write(std::string(4, mark));
-  });
-  checkpoints::prune(dir.path(), step, 1, {});
+/// A whole save with a limit of one checkpoint. Every byte of its data is `mark`. Gives its warnings.
+std::string save(const TempDir& dir, std::int64_t step, char mark) {
+  std::string warnings;
+  const auto warn = [&](const std::string& message) { warnings += message; };
+  checkpoints::write(
+      checkpoints::folder_for(dir.path(), step),
+      [&](const fs::path& draft) {
+        const std::vector<st::Entry> entries{{"a", "U8", {4}, 4}, {"b", "U8", {4}, 4}};
+        const auto fill = [&](const st::Entry&, tt::detail::File& file) { file.write(std::string(4, mark)); };
+        st::Writer{draft}.write(st::plan_shards(entries, {}, {}), fill);
+        st::Writer{draft / "optimizer"}.write(st::plan_shards(entries, {}, 4), fill);
+        tt::detail::File::create(draft / "state").write(std::string(4, mark));
+      },
+      warn);
+  checkpoints::prune(dir.path(), step, 1, {}, warn);
+  return warnings;
 }
 
 /// The mark of the checkpoint that a resume would take. No checkpoint may look corrupt, nor mix two saves.
@@ -157,9 +164,10 @@ TEST_CASE("A failure of each call of a save is reported, and the last good check
       const FaultyDisk disk{dir.path(), fault, at};
       std::string error;
       try {
-        save(dir, step, 'n');
+        error = save(dir, step, 'n');
       } catch (const tt::IoError& caught) {
         error = caught.what();
+        CHECK(at <= commit + 1);  // Once the new checkpoint is on the disk, a failure is only a warning.
       }
       CAPTURE(step, fault, at, disk.struck(), error);
       REQUIRE_FALSE(disk.struck().empty());
@@ -179,8 +187,9 @@ TEST_CASE("A failure of each call of a save is reported, and the last good check
 
 TEST_CASE("A failure to read a checkpoint is not taken for corruption") {
   const TempDir dir;
-  checkpoints::write(dir / "checkpoint-10", [](const fs::path&) {});
-  checkpoints::write(dir / "checkpoint-20", [](const fs::path& draft) { support::write_file(draft / "state", "x"); });
+  checkpoints::write(dir / "checkpoint-10", [](const fs::path&) {}, {});
+  checkpoints::write(dir / "checkpoint-20", [](const fs::path& draft) { support::write_file(draft / "state", "x"); },
+                     {});
   std::size_t at = 1;
   for (;; ++at) {
     const FaultyDisk disk{dir.path(), Fault::read, at};

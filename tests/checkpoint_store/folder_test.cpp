@@ -12,6 +12,7 @@
 #include "support/files.hpp"
 #include "support/refusal.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
+#include "torchtally/detail/formats/checkpoint_pruning.hpp"
 #include "torchtally/system/detail/available_memory.hpp"
 
 namespace {
@@ -26,15 +27,17 @@ using support::write_file;
 struct Store {
   support::TempDir dir;
   std::vector<std::string> warnings;
+  checkpoints::Warn warn = [this](const std::string& message) { warnings.push_back(message); };
 
+  void prune(std::int64_t newest, std::int64_t limit, std::optional<std::int64_t> best) const {
+    checkpoints::prune(dir.path(), newest, limit, best, warn);
+  }
   fs::path save(std::int64_t step, const std::string& content = "weights") const {
     const auto folder = checkpoints::folder_for(dir.path(), step);
-    checkpoints::write(folder, [&](const fs::path& draft) { write_file(draft / "model", content); });
+    checkpoints::write(folder, [&](const fs::path& draft) { write_file(draft / "model", content); }, warn);
     return folder;
   }
-  std::optional<fs::path> newest() {
-    return checkpoints::newest_good(dir.path(), [&](const std::string& message) { warnings.push_back(message); });
-  }
+  std::optional<fs::path> newest() const { return checkpoints::newest_good(dir.path(), warn); }
   /// In alphabetical order, without "checkpoint-".
   std::string names() const {
     std::set<std::string> found;
@@ -69,12 +72,14 @@ TEST_CASE("CRC-32C gives RFC 3720's values, by either method and in any pieces")
 TEST_CASE("A checkpoint's manifest has the documented form") {
   const support::TempDir dir;
   const fs::path folder = checkpoints::folder_for(dir / "new/output", 7);
-  checkpoints::write(folder / "", [&](const fs::path& draft) {
-    CHECK(draft == dir / "new/output/checkpoint-7.partial");
-    CHECK_FALSE(fs::exists(folder));
-    write_file(draft / "digits", "123456789");
-    write_file(draft / "sub folder/é", "");
-  });
+  checkpoints::write(folder / "",
+                     [&](const fs::path& draft) {
+                       CHECK(draft == dir / "new/output/checkpoint-7.partial");
+                       CHECK_FALSE(fs::exists(folder));
+                       write_file(draft / "digits", "123456789");
+                       write_file(draft / "sub folder/é", "");
+                     },
+                     {});
   CHECK(nlohmann::json::parse(read_file(folder / "manifest.json")) == nlohmann::json::parse(R"({
     "format": "torchtally checkpoint", "format_version": 1,
     "files": {"digits": {"bytes": 9, "crc32c": "e3069283"}, "sub folder/é": {"bytes": 0, "crc32c": "00000000"}}})"));
@@ -147,25 +152,25 @@ TEST_CASE("A corrupt checkpoint is named and skipped, and is never deleted or co
   CHECK(store.warnings[0].find("checkpoint-20' is corrupt: model") != std::string::npos);
 
   SECTION("by pruning") {
-    checkpoints::prune(store.dir.path(), 20, 1, {});
+    store.prune(20, 1, {});
     store.save(30);
-    checkpoints::prune(store.dir.path(), 30, 2, {});
+    store.prune(30, 2, {});
     CHECK(store.names() == "10 20 30");
-    checkpoints::prune(store.dir.path(), 30, 1, {});
+    store.prune(30, 1, {});
     CHECK(store.names() == "20 30");
   }
   SECTION("by saving its step again") {
     write_file(store.save(20) / "model", "");
     store.save(20);
     CHECK(store.newest() == store.dir / "checkpoint-20");
-    checkpoints::prune(store.dir.path(), 20, 1, {});
+    store.prune(20, 1, {});
     CHECK(store.names() == "20 20.corrupt 20.corrupt-2");
     CHECK(read_file(store.dir / "checkpoint-20.corrupt/model") == damaged);
   }
   SECTION("until it is mended") {
     write_file(store.dir / "checkpoint-20/model", "weights");
     CHECK(store.newest() == store.dir / "checkpoint-20");
-    checkpoints::prune(store.dir.path(), 20, 1, {});
+    store.prune(20, 1, {});
     CHECK(store.names() == "20");
   }
   SECTION("and with no good one, every start is refused") {
@@ -182,7 +187,7 @@ TEST_CASE("A checkpoint of a newer format is not skipped, pruned or overwritten"
   edit(store.save(2) / "manifest.json", "\"format_version\": 1", "\"format_version\": 2");
   check_refused([&] { store.newest(); }, {"checkpoint-2", "newer format"});
   store.save(3);
-  checkpoints::prune(store.dir.path(), 3, 1, {});
+  store.prune(3, 1, {});
   store.save(2);
   CHECK(store.names() == "2 2.corrupt 3");
 }
@@ -203,19 +208,19 @@ TEST_CASE("Pruning keeps the limit, with the newest and the best") {
   for (int step = 2; step <= 6; ++step) store.save(step);
   write_file(store.dir / "checkpoint-0/pytorch_model.bin", "");
   fs::create_directory_symlink(elsewhere.save(1), store.dir / "checkpoint-1");
-  checkpoints::prune(store.dir.path(), 5, limit, best);
+  store.prune(5, limit, best);
   CHECK(store.names() == "0 1 " + kept + " 6");
 }
 
 TEST_CASE("A save that cannot be finished leaves the old checkpoint and no draft") {
   Store store;
   const fs::path folder = store.save(1, "old");
-  CHECK_THROWS_AS(checkpoints::write(folder, [](const fs::path&) { throw std::bad_alloc{}; }), std::bad_alloc);
+  CHECK_THROWS_AS(checkpoints::write(folder, [](const fs::path&) { throw std::bad_alloc{}; }, {}), std::bad_alloc);
   const auto link = [](const fs::path& draft) { fs::create_symlink("../checkpoint-1/model", draft / "link"); };
-  CHECK_THROWS_AS(checkpoints::write(folder, link), torchtally::IoError);
+  CHECK_THROWS_AS(checkpoints::write(folder, link, {}), torchtally::IoError);
   for (const char* name : {"manifest.json", "CORRUPT", "latin-1 \xE9"}) {
     const auto fill = [&](const fs::path& draft) { write_file(draft / name, "{}"); };
-    CHECK_THROWS_AS(checkpoints::write(folder, fill), torchtally::IoError);
+    CHECK_THROWS_AS(checkpoints::write(folder, fill, {}), torchtally::IoError);
   }
   CHECK(read_file(folder / "model") == "old");
   CHECK(store.names() == "1");

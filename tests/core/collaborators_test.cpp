@@ -177,14 +177,18 @@ TEST_CASE("RunFolder: only the first rank touches the folder") {
 }
 
 TEST_CASE("a folder is continued only by the run that it holds") {
-  const detail::Occupant unfinished{.run_id = "ours"};
-  const detail::Occupant finished{.run_id = "ours", .has_finished = true};
+  const detail::RunManifest manifest{.id = "ours", .attempts = {{}}};
+  const detail::FolderContents unfinished{.manifest = manifest, .own_files = {"run_manifest.json"}};
+  detail::FolderContents finished = unfinished;
+  finished.has_finished = true;
   const tt::TrainingArguments resumes{.output_dir = "out", .resume_from_checkpoint = true};
   CHECK(detail::continues_the_run_there(resumes, std::nullopt, unfinished));
-  CHECK_FALSE(detail::continues_the_run_there(resumes, std::nullopt, finished));
-  CHECK_FALSE(detail::continues_the_run_there({.output_dir = "out"}, std::nullopt, unfinished));
+  CHECK_THROWS_AS(detail::continues_the_run_there(resumes, std::nullopt, finished), tt::InputError);
+  CHECK_FALSE(
+      detail::continues_the_run_there({.output_dir = "out", .overwrite_output_dir = true}, std::nullopt, unfinished));
   CHECK(detail::continues_the_run_there(resumes, detail::SavedOrigin{.run_id = "ours"}, finished));
-  CHECK_FALSE(detail::continues_the_run_there(resumes, detail::SavedOrigin{.run_id = "another"}, unfinished));
+  CHECK_THROWS_AS(detail::continues_the_run_there(resumes, detail::SavedOrigin{.run_id = "another"}, unfinished),
+                  tt::InputError);
 }
 
 TEST_CASE("OneAtATime: a caller that finds another at work leaves its job and goes on") {

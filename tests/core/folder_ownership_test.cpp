@@ -6,6 +6,7 @@
 #include "support/child_process.hpp"
 #include "support/logged_steps.hpp"
 #include "support/refusal.hpp"
+#include "torchtally/detail/formats/checkpoint_folder.hpp"
 #include "torchtally/trackers/csv.hpp"
 
 namespace folder_ownership_tests {
@@ -21,19 +22,19 @@ using support::TempDir;
 TEST_CASE("checkpoints make a folder taken, and a run that resumes deletes none") {
   const TempDir folder;
   const TempDir other;
-  for (const char* name : {"checkpoint-10/a", "checkpoint-20.partial/a", "checkpoint-best/a"}) {
-    support::write_file(folder / name, "x");
-  }
-  const json state = tt::Run{}.save_state();
+  const auto fill = [](const fs::path& draft) { support::write_file(draft / "a", "x"); };
+  tt::detail::checkpoints::write(folder / "checkpoint-10", fill, {});
+  for (const char* name : {"checkpoint-20.partial", "checkpoint-best"}) fill(folder / name);
+  json state = tt::Run{}.save_state();
+  state["totals"]["steps"] = 10;
   const auto begin = [&](bool overwrite, const tt::ResumeFrom& resume) {
     tt::Run run{{.output_dir = folder.path(), .overwrite_output_dir = overwrite, .resume_from_checkpoint = resume}};
     if (!resume.path.empty()) run.load_state(state, resume.path);
     run.begin();
   };
   check_refused([&] { begin(false, false); }, {"holds another run", "checkpoint-10"});
-  begin(false, true);
-  begin(true, true);
   begin(true, folder / "checkpoint-10/");
+  begin(false, folder / "checkpoint-10");
   tt::check_output_dir({.output_dir = folder / ".", .resume_from_checkpoint = folder / "checkpoint-10"});
   check_refused([&] { begin(false, other / "checkpoint-5"); }, {"holds another run"});
   check_refused([&] { begin(true, other / "checkpoint-5"); }, {"checkpoint-10", "deletes no checkpoint"});

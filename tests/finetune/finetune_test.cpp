@@ -188,7 +188,7 @@ TEST_CASE_METHOD(Finetune, "finetune replaces another run only when told to, and
       [&] { train({"overwrite_output_dir=true", "model_name_or_path=" + (dir / "links").string()}); },
       {"the input model"});
   CHECK(support::read_file(out / "metrics.jsonl") == metrics);
-  for (const fs::path& file : tt::detail::files_of_a_run(out)) fs::remove(file);
+  for (const fs::path& file : tt::detail::contents_of(out).own_files) fs::remove(file);
   support::check_refused([&] { train({}); }, {"holds another run's model"});
   CHECK(weights_in(out / "model") == weights);
 
@@ -198,6 +198,7 @@ TEST_CASE_METHOD(Finetune, "finetune replaces another run only when told to, and
   CHECK(weights_in(out / "model") != weights);
   CHECK_FALSE(fs::exists(out / "model/vocab.json"));
   CHECK(fs::exists(out / "model/notes.txt"));
+  CHECK(weights_in(out / "model-replaced-1") == weights);  // Without its run, nothing showed whose that model was.
 }
 
 TEST_CASE_METHOD(Finetune, "finetune has an exit code for a folder that it cannot create") {

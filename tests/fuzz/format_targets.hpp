@@ -68,8 +68,8 @@ inline bool checkpoint_manifest(std::string_view input) {
   const auto manifest = unless_refused([&] { return checkpoints::parse_manifest(input, folder); });
   if (!manifest) return false;
   require(checkpoints::parse_manifest(checkpoints::encode_manifest(*manifest), folder) == *manifest);
-  const checkpoints::Manifest truth{{"sub/digits", {.bytes = 9, .checksum = 0xE3069283}}};
-  require(found.has_value() == (manifest->empty() || *manifest == truth));
+  const decltype(manifest->files) truth{{"sub/digits", {.bytes = 9, .checksum = 0xE3069283}}};
+  require(found.has_value() == (manifest->files.empty() || manifest->files == truth));
   return found.has_value();
 }
 

@@ -108,16 +108,21 @@ inline std::string after_resume(tt::Tracker& tracker, const char* file, std::str
 
 /// No content stops a resume, and a second one finds nothing more to drop than what the first wrote.
 inline bool resumed_metrics(std::string_view input) {
-  detail::MetricsFile lines;
-  const std::string jsonl = after_resume(lines, "metrics.jsonl", input);
-  require(after_resume(lines, "metrics.jsonl", jsonl) == jsonl, jsonl);
-  require(('\n' + jsonl).ends_with("\n{\"kind\":\"train\",\"step\":3,\"time\":1.5}\n"), jsonl);
   std::int64_t restored = 0;
-  support::write_file(empty_folder() / "metrics.jsonl", input);
-  detail::read_earlier_attempt(scratch_folder(), 2, {}, [&](const tt::Record&) { ++restored; });
-  require(restored + 1 == std::ranges::count(jsonl, '\n'), "the history and the file keep the same records");
+  const auto cut_at_step_2 = [&](std::string_view content) {
+    const fs::path file = empty_folder() / "metrics.jsonl";
+    support::write_file(file, content);
+    restored = 0;
+    detail::EarlierRecords{file, 2, {}, {}, [&](const tt::Record&) { ++restored; }}.cut();
+    return support::read_file(file);
+  };
+  const std::string kept = cut_at_step_2(input);
+  require(restored == std::ranges::count(kept, '\n'), "the history and the file keep the same records");
+  require(kept.empty() || kept.ends_with('\n'), kept);
+  const std::string jsonl = kept + "{\"kind\":\"train\",\"step\":3,\"time\":1.5}\n";
+  require(cut_at_step_2(jsonl) == kept, jsonl);
 
-  tt::CsvTracker table;
+  tt::CsvTracker table{{.path = scratch_folder() / "metrics.csv"}};
   const std::string csv = after_resume(table, "metrics.csv", input);
   require(after_resume(table, "metrics.csv", csv) == csv, csv);
   return std::ranges::count(jsonl, '\n') > 1 || std::ranges::count(csv, '\n') > 2;

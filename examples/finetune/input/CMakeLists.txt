@@ -1,7 +1,7 @@
 # finetune's command line, config and data. They need no LibTorch, so their tests also run under the sanitizers.
 
 # An object library, because a linker drops from an archive the files that only register a component.
-add_library(finetune_input OBJECT batches.cpp dataset.cpp model_folder.cpp options.cpp setup.cpp)
+add_library(finetune_input OBJECT batches.cpp dataset.cpp model_folder.cpp options.cpp replaced_files.cpp setup.cpp)
 target_include_directories(finetune_input PUBLIC ..)
 target_link_libraries(finetune_input PUBLIC torchtally::core_compiled PRIVATE CLI11::CLI11)
 if(torchtally_chooses_levels)

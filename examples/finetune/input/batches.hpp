@@ -49,6 +49,7 @@ class Batches {
   static Batches by_length(Dataset dataset, std::int64_t max_tokens, std::optional<std::uint64_t> shuffle_seed = {});
 
   [[nodiscard]] std::size_t size() const { return starts_.size() - 1; }
+  [[nodiscard]] const Dataset& dataset() const { return dataset_; }
   Iterator begin();
   [[nodiscard]] Iterator end() const { return {*this, size()}; }
 

@@ -210,6 +210,14 @@ void Dataset::add(const Row& row) {
   if (has_labels) values_.insert(values_.end(), row.labels.begin(), row.labels.end());
 }
 
+std::uint64_t Dataset::fingerprint() const {
+  std::uint64_t hash = 0xCBF29CE484222325;  // FNV-1a, which is the same on every machine.
+  const auto add = [&](std::uint32_t value) { hash = (hash ^ value) * 0x100000001B3; };
+  for (const Place& place : places_) add(place.length);
+  for (const std::int32_t value : values_) add(static_cast<std::uint32_t>(value));
+  return hash;
+}
+
 Row Dataset::operator[](std::size_t index) const {
   const auto [begin, length, has_labels] = places_.at(index);
   const std::span values{values_};

@@ -33,6 +33,8 @@ class Dataset {
 
   [[nodiscard]] std::size_t size() const { return places_.size(); }
   [[nodiscard]] Row operator[](std::size_t index) const;
+  /// Differs between data sets with other rows, whatever files they were read from.
+  [[nodiscard]] std::uint64_t fingerprint() const;
 
  private:
   struct Place {

@@ -88,7 +88,7 @@ void check_folders(const Options& options) {
     const bool resumes_here =
         options.training.resume_from_checkpoint && fs::exists(options.training.output_dir / "metrics.jsonl", ignored);
     if (!options.training.overwrite_output_dir && !resumes_here && !fs::is_empty(target, ignored)) {
-      fail("finetune", "'{}' holds another run's model; choose another output_dir, or set overwrite_output_dir", shown);
+      fail("finetune", "'{}' holds another run's model; choose another output_dir", shown);
     }
   }
 }
@@ -106,6 +106,19 @@ CompanionFiles::CompanionFiles(const fs::path& model_dir) {
     if (std::error_code ignored; !fs::is_regular_file(model_dir / name, ignored)) continue;
     content_[name] = read_file(model_dir / name);
   }
+}
+
+std::vector<std::string> files_at_stake(const fs::path& model_dir, bool overwrites_its_run) {
+  std::vector<std::string> names{copied_files.begin(), copied_files.end()};
+  if (!overwrites_its_run) names.emplace_back("config.json");
+  std::error_code ignored;
+  for (const auto& entry : fs::directory_iterator{model_dir, ignored}) {
+    const std::string name = entry.path().filename().string();
+    const bool is_weights = name.starts_with("model") && name.find(".safetensors") != std::string::npos;
+    const bool is_a_draft = name.starts_with("model-saving-");
+    if (is_weights && !is_a_draft && (!overwrites_its_run || name != "model.safetensors")) names.push_back(name);
+  }
+  return names;
 }
 
 void CompanionFiles::write(const fs::path& model_dir) const {

@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <map>
 #include <string>
+#include <vector>
 
 #include "input/options.hpp"
 
@@ -26,5 +27,8 @@ class CompanionFiles {
  private:
   std::map<std::string, std::string> content_;
 };
+
+/// The files that saving a model would replace or remove, less those that overwrite_output_dir has given up.
+std::vector<std::string> files_at_stake(const std::filesystem::path& model_dir, bool overwrites_its_run);
 
 }  // namespace finetune

@@ -18,8 +18,11 @@ struct Lora {
 
 /// Everything that the command line and the config file say. Names and defaults are Hugging Face's.
 struct Options {
-  torchtally::TrainingArguments training{
-      .num_train_epochs = 3, .max_grad_norm = 1, .lr_scheduler_type = torchtally::SchedulerType::linear, .seed = 42};
+  torchtally::TrainingArguments training{.num_train_epochs = 3,
+                                         .max_grad_norm = 1,
+                                         .lr_scheduler_type = torchtally::SchedulerType::linear,
+                                         .seed = 42,
+                                         .use_new_optimizer_options = true};
 
   /// A folder with a GPT-2's config.json and weights.
   std::filesystem::path model_name_or_path{};

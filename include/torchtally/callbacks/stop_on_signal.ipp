@@ -9,6 +9,7 @@
 #include "torchtally/callbacks/detail/interruption.hpp"
 #include "torchtally/callbacks/stop_on_signal.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/support/os/signals.hpp"
 
 namespace torchtally {
@@ -40,7 +41,7 @@ TORCHTALLY_INLINE std::optional<int> StopOnSignal::received() const {
 TORCHTALLY_INLINE void StopOnSignal::on_train_begin(Context& ctx) {
   *received_ = 0;
   const auto listener = std::make_shared<Listener>(received_);
-  ctx.hold_until_over(listener);
+  detail::services_of(ctx).hold_until_saved(listener);
   listener_ = listener;
 }
 

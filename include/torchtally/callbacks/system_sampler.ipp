@@ -130,6 +130,8 @@ TORCHTALLY_INLINE void SystemSampler::on_train_begin(Context& ctx) {
   detail::SampleTargets all = targets();
   all.device_uuid = ctx.device.uuid();
   if (!all.disk) all.disk = ctx.args.output_dir.empty() ? "." : ctx.args.output_dir;
+  std::error_code ignored;
+  all.disk = std::filesystem::absolute(*all.disk, ignored);  // The working folder may change.
   try {
     sampling.thread->start(std::move(all), ctx.system_feed());
   } catch (const std::system_error& error) {

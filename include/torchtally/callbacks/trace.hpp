@@ -50,6 +50,7 @@ class Trace : public Callback {
   void write(const Context& ctx, std::vector<std::string> ranks) const;
 
   TraceOptions options_;
+  std::filesystem::path file_;
   std::shared_ptr<detail::TraceEvents> events_;
 };
 

@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <exception>
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -15,7 +16,8 @@
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
-#include "torchtally/detail/folder/names.hpp"
+#include "torchtally/detail/face/services.hpp"
+#include "torchtally/detail/folder/own_files.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
 #include "torchtally/detail/support/file.hpp"
 
@@ -35,6 +37,7 @@ TORCHTALLY_INLINE void Trace::on_train_begin(Context& ctx) {
   } else if (!is_past(ctx.state.global_step + 1)) {
     events_ = std::make_shared<detail::TraceEvents>(options_.first_step, options_.steps, ctx.group.rank());
     ctx.observe_spans(events_);
+    if (!options_.path.empty()) file_ = std::filesystem::absolute(options_.path);  // The working folder may change.
   }
 }
 
@@ -65,7 +68,8 @@ TORCHTALLY_INLINE void Trace::write(const Context& ctx, std::vector<std::string>
     return;
   }
   try {
-    const auto path = options_.path.empty() ? ctx.args.output_dir / detail::trace_file_name : options_.path;
+    const auto path =
+        file_.empty() ? detail::place_for(detail::services_of(ctx).output_dir(), detail::trace_file_name) : file_;
     detail::replace_file(path, [&](detail::File& file) {
       std::string_view before = "{\"traceEvents\":[\n";
       for (const std::string& events : ranks) {

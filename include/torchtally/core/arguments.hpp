@@ -37,7 +37,7 @@ constexpr std::string_view to_string(NonFinitePolicy policy) {
 }
 
 /// Where a run resumes from. Give a checkpoint's folder, or `true` for the newest good checkpoint in output_dir. With
-/// `true` and no checkpoint there, the run starts afresh.
+/// `true` and no checkpoint there, the run starts afresh, unless the folder holds a finished run.
 class ResumeFrom {
  public:
   ResumeFrom() = default;
@@ -61,7 +61,7 @@ class ResumeFrom {
 struct TrainingArguments {
   /// The folder for metrics.jsonl, train_output.json and checkpoints. If it is empty, nothing is written.
   std::filesystem::path output_dir{};
-  /// Replaces the run that output_dir already holds. Without this, such a folder is refused.
+  /// Deletes the run that output_dir already holds, and no file of anyone else. Without this, such a folder is refused.
   bool overwrite_output_dir = false;
   /// The name that trackers show.
   std::string run_name{};
@@ -97,7 +97,8 @@ struct TrainingArguments {
   std::optional<std::int64_t> save_steps{};
   /// Also saves after the first step that ends at least this many seconds after the last save.
   std::optional<double> save_seconds{};
-  /// The most checkpoints to keep. The newest and the best always stay. If unset, all stay.
+  /// The most checkpoints to keep. The newest, the best and the newest with finite weights always stay. If unset, all
+  /// stay.
   std::optional<std::int64_t> save_total_limit{};
   /// Writes a checkpoint from a copy while training goes on, if there is memory for the copy.
   bool save_in_background = true;
@@ -122,6 +123,12 @@ struct TrainingArguments {
 
   /// The most seconds that the end of a run waits for trackers.
   double tracker_close_timeout = 10;
+
+  /// On a resume, an option that the optimizer is now built with, such as another learning rate, replaces the saved
+  /// one. Options that are built as they were at the run's start keep their saved values.
+  bool use_new_optimizer_options = false;
+  /// Parameters that need no gradient are written once, and each further checkpoint gets a hard link to that file.
+  bool save_frozen_weights_once = false;
 };
 
 /// Throws an InputError that names the first impossible argument. Run and Trainer call it when they are made.

@@ -9,7 +9,10 @@ namespace torchtally {
 TORCHTALLY_INLINE void check_output_dir(const TrainingArguments& args) {
   if (args.output_dir.empty()) return;
   detail::require_folder(args.output_dir);
-  if (!detail::resumes_in_place(args)) detail::require_free(args, static_cast<bool>(args.resume_from_checkpoint));
+  const detail::FolderContents found = detail::contents_of(args.output_dir);
+  if (!detail::resumes_in_place(args)) {
+    detail::require_free(args, found, static_cast<bool>(args.resume_from_checkpoint));
+  }
 }
 
 }  // namespace torchtally

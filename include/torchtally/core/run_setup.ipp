@@ -5,6 +5,7 @@
 #include "torchtally/core/run_setup.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/support/stored_json.hpp"
 #include "torchtally/detail/support/type_name.hpp"
 
 namespace torchtally {
@@ -19,6 +20,9 @@ TORCHTALLY_INLINE RunSetup::~RunSetup() = default;
 TORCHTALLY_INLINE void RunSetup::add_metadata(const nlohmann::json& metadata) {
   require_open("add_metadata");
   if (!metadata.is_object()) detail::fail("Run", "metadata must be a JSON object, got {}", metadata.type_name());
+  if (detail::nests_deeper_than(detail::deepest_state, detail::dump(metadata))) {
+    detail::fail("Run", "metadata may nest {} levels deep, and this is deeper", detail::deepest_state);
+  }
   registered_.metadata.update(metadata);
 }
 

@@ -67,6 +67,8 @@ namespace detail::safetensors {
 
 LoadSafetensorsResult load(std::vector<NamedTensor> targets, const std::filesystem::path& path,
                            const LoadSafetensorsOptions& options);
+/// For a checkpoint: loads those of the targets that the file has.
+void restore(std::vector<NamedTensor> targets, const std::filesystem::path& path);
 void save(const Collected& weights, const std::filesystem::path& path, const SaveSafetensorsOptions& options);
 
 }  // namespace detail::safetensors

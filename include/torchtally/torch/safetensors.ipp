@@ -11,6 +11,7 @@
 #include <filesystem>
 #include <map>
 #include <optional>
+#include <set>
 #include <span>
 #include <string>
 #include <utility>
@@ -18,6 +19,7 @@
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/folder/loaded_files.hpp"
 #include "torchtally/detail/formats/safetensors_reader.hpp"
 #include "torchtally/detail/formats/safetensors_writer.hpp"
 #include "torchtally/torch/detail/checkpoint/safetensors_tensors.hpp"
@@ -52,6 +54,14 @@ class LoadPlan {
       if (sources_[first_[i]] == nullptr) result_.missing.push_back(targets_[i].name);
     }
     refuse_unmatched(options);
+  }
+
+  void note_its_files() const {
+    std::set<std::filesystem::path> files;
+    for (const Reader::Stored* source : sources_) {
+      if (source != nullptr) files.insert(reader_.path_of(*source));
+    }
+    for (const std::filesystem::path& file : files) LoadedFiles::note(file);
   }
 
   LoadSafetensorsResult load() && {
@@ -145,7 +155,13 @@ inline void validate(const SaveSafetensorsOptions& options) {
 
 TORCHTALLY_INLINE LoadSafetensorsResult load(std::vector<NamedTensor> targets, const std::filesystem::path& path,
                                              const LoadSafetensorsOptions& options) {
-  return LoadPlan{std::move(targets), path, options}.load();
+  LoadPlan plan{std::move(targets), path, options};
+  plan.note_its_files();
+  return std::move(plan).load();
+}
+
+TORCHTALLY_INLINE void restore(std::vector<NamedTensor> targets, const std::filesystem::path& path) {
+  LoadPlan{std::move(targets), path, {.allow_missing = true, .allow_unexpected = true}}.load();
 }
 
 TORCHTALLY_INLINE void save(const Collected& weights, const std::filesystem::path& path,
@@ -185,10 +201,7 @@ TORCHTALLY_INLINE SafetensorsContent read_safetensors(const std::filesystem::pat
   detail::safetensors::Reader reader{path};
   SafetensorsContent content{.metadata = reader.metadata()};
   for (const auto& stored : reader.tensors()) {
-    const auto type = detail::safetensors::scalar_type_of(stored, reader.path_of(stored));
-    auto tensor = torch::empty(stored.shape, torch::dtype(type).device(device));
-    detail::safetensors::read_into(tensor, reader, stored);
-    content.tensors.emplace(stored.name, std::move(tensor));
+    content.tensors.emplace(stored.name, detail::safetensors::read_new(reader, stored, device));
   }
   return content;
 }

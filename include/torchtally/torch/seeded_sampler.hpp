@@ -5,18 +5,23 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
 #include "torchtally/core/group.hpp"
 
 namespace torchtally {
+namespace detail {
+struct SamplerStride;
+}  // namespace detail
 
 /// Shuffles for a torch::data loader, in an order that only the seed and the epoch's number decide, on any platform.
 ///
 ///     auto loader = torch::data::make_data_loader(dataset, tt::SeededSampler{*dataset.size(), 42}, 32);
 ///
-/// A Trainer that resumes goes straight to its place, without loading the batches before it.
+/// A Trainer that resumes goes straight to its place, without loading the batches before it. The place stays
+/// right if the batch size has changed.
 class SeededSampler : public torch::data::samplers::Sampler<> {
  public:
   /// Gives the indices from 0 to `size` - 1, each once an epoch.
@@ -40,6 +45,7 @@ class SeededSampler : public torch::data::samplers::Sampler<> {
 
  private:
   void shuffle();
+  void skip(std::size_t batch_size);
 
   std::uint64_t seed_;
   std::vector<std::size_t> order_;
@@ -50,6 +56,7 @@ class SeededSampler : public torch::data::samplers::Sampler<> {
   std::size_t position_ = 0;
   std::size_t batches_to_skip_ = 0;
   std::size_t batches_to_skip_next_ = 0;
+  std::shared_ptr<detail::SamplerStride> stride_;  // A Trainer's, until the first batch of its walk.
 };
 
 }  // namespace torchtally

@@ -27,21 +27,41 @@ TORCHTALLY_INLINE void SeededSampler::seek(std::int64_t epoch, std::int64_t batc
 }
 
 TORCHTALLY_INLINE void SeededSampler::reset(std::optional<std::size_t> new_size) {
+  stride_.reset();
   if (detail::SamplerPlace* asked = detail::SamplerPlace::pending()) {
     detail::SamplerPlace::pending() = nullptr;
     if (asked->epoch >= 0) seek(asked->epoch, asked->batches);
-    *asked = {next_epoch_, static_cast<std::int64_t>(batches_to_skip_next_), true};
+    *asked = {next_epoch_, static_cast<std::int64_t>(batches_to_skip_next_), asked->stride, true};
+    stride_ = asked->stride;
   }
   order_.resize(new_size.value_or(order_.size()));
   epoch_ = next_epoch_++;
   batches_to_skip_ = std::exchange(batches_to_skip_next_, 0);
   position_ = 0;
   shuffle();
+  if (!stride_) return;
+  stride_->size = order_.size();
+  stride_->seed = seed_;
+}
+
+/// The batches to skip had the size that the stride tells, if it tells one.
+TORCHTALLY_INLINE void SeededSampler::skip(std::size_t batch_size) {
+  const auto batches = static_cast<std::int64_t>(batches_to_skip_ * ranks_);
+  const auto size = static_cast<std::int64_t>(batch_size);
+  std::int64_t samples = batches * size;
+  if (stride_) {
+    if (stride_->batch_size > 0) samples = stride_->offset + (batches * stride_->batch_size);
+    stride_->batch_size = size;
+    stride_->offset = samples - (batches * size);
+  }
+  position_ += static_cast<std::size_t>(std::max<std::int64_t>(samples, 0));
+  batches_to_skip_ = 0;
+  stride_.reset();
 }
 
 TORCHTALLY_INLINE std::optional<std::vector<std::size_t>> SeededSampler::next(std::size_t batch_size) {
-  const std::size_t round = position_ + (batches_to_skip_ * ranks_ * batch_size);
-  batches_to_skip_ = 0;
+  skip(batch_size);
+  const std::size_t round = position_;
   const std::size_t first = std::min(order_.size(), round + (rank_ * batch_size));
   const std::size_t end = std::min(order_.size(), first + batch_size);
   position_ = std::min(order_.size(), round + (ranks_ * batch_size));

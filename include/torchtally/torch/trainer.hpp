@@ -4,6 +4,7 @@
 #include <torch/utils.h>
 
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -64,8 +65,34 @@ class Trainer : public detail::TrainerBase {
     evaluate_on(std::make_unique<Source>(std::forward<EvalBatches>(batches), std::forward<EvalStep>(step)));
   }
 
+  /// Each of these adds something to the checkpoints, as the member of Checkpoints with its name does, and borrows it.
+  /// A holder or pointer is followed anew at each save. The names "model", "optimizer", "data" and "updates" are the
+  /// Trainer's own. Each throws an InputError for a wrong name, and a std::logic_error while train() runs.
+  /// @{
+  template <detail::ModelLike OtherModel>
+  void add_model(const std::string& name, OtherModel& model) {
+    keep_model(name, [&model] { return detail::handle_of(model); });
+  }
+  template <detail::OptimizerLike OtherOptimizer>
+  void add_optimizer(const std::string& name, OtherOptimizer& optimizer) {
+    keep_part(name, [name, &optimizer](Checkpoints& checkpoints) { checkpoints.add_optimizer(name, optimizer); });
+  }
+  void add_tensor(const std::string& name, at::Tensor& variable) {
+    keep_part(name, [name, &variable](Checkpoints& checkpoints) { checkpoints.add_tensor(name, variable); });
+  }
+  template <class Scheduler>
+  void add_scheduler(const std::string& name, Scheduler& scheduler) {
+    keep_part(name, [name, &scheduler](Checkpoints& checkpoints) { checkpoints.add_scheduler(name, scheduler); });
+  }
+  template <Stateful T>
+  void add_state(const std::string& name, T& object) {
+    keep_part(name, [name, &object](Checkpoints& checkpoints) { checkpoints.add_state(name, object); });
+  }
+  /// @}
+
   /// Trains for as long as the arguments say, or until a callback stops the run, and gives the run's figures.
-  /// `callbacks` serve this call only, after the callbacks that were added.
+  /// `callbacks` serve this call only, after the callbacks that were added. A run that reaches its planned end
+  /// evaluates its last step if evaluation is on, and saves that step if saving is on.
   ///
   /// An exception from the step function or a callback comes through unchanged, after on_exception has fired and the
   /// records so far are written. Only a failed allocation is replaced, by an OutOfMemoryError. Throws a

@@ -64,7 +64,7 @@ inline bool survives(const Row& row, std::size_t width, BeforeTheSave& is_before
 inline void move_aside(const std::filesystem::path& path, const RunInfo& run) {
   std::filesystem::path aside = path;
   for (int count = 1; std::filesystem::exists(aside); ++count) {
-    aside.replace_filename(fmt::format("{}.{}{}", path.stem().string(), count, path.extension().string()));
+    aside = numbered(path, count);
   }
   std::filesystem::rename(path, aside);
   run.warn(
@@ -80,7 +80,7 @@ TORCHTALLY_INLINE CsvTracker::CsvTracker(CsvOptions options) : options_(std::mov
 TORCHTALLY_INLINE Delivery CsvTracker::delivery() const { return detail::file_delivery; }
 
 TORCHTALLY_INLINE void CsvTracker::open() {
-  path_ = detail::prepare_path(name(), run(), options_.path, "metrics.csv");
+  path_ = detail::prepare_path(name(), run(), options_.path, detail::csv_file_name);
   const bool exists = std::filesystem::exists(path_);
   if (exists && !std::filesystem::is_regular_file(path_)) {
     detail::fail(name(), "path must be a file, but '{}' is not", detail::printable(path_.string()));

@@ -62,7 +62,7 @@ TORCHTALLY_INLINE Delivery PrometheusTracker::delivery() const {
 TORCHTALLY_INLINE nlohmann::json PrometheusTracker::sync_options() const { return {{"run_name", options_.run_name}}; }
 
 TORCHTALLY_INLINE void PrometheusTracker::open() {
-  path_ = detail::prepare_path(name(), run(), options_.path, "metrics.prom");
+  path_ = detail::prepare_path(name(), run(), options_.path, detail::prometheus_file_name);
   if (std::filesystem::exists(path_) && !std::filesystem::is_regular_file(path_)) {
     detail::fail(name(), "path must be a file, but '{}' is not", detail::printable(path_.string()));
   }

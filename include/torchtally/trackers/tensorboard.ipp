@@ -32,8 +32,8 @@ TORCHTALLY_INLINE nlohmann::json TensorBoardTracker::sync_options() const { retu
 
 TORCHTALLY_INLINE void TensorBoardTracker::open() {
   namespace events = detail::tfevents;
-  folder_ =
-      events::own_folder(detail::prepare_path(name(), run(), options_.path, "tensorboard") / options_.run_name, run());
+  folder_ = events::own_folder(
+      detail::prepare_path(name(), run(), options_.path, detail::tensorboard_folder_name) / options_.run_name, run());
   if (run().replay && !run().resumed_step) {
     for (const auto& folder : {folder_, folder_ / "system"}) {
       for (const auto& file : events::event_files(folder)) {

@@ -2,13 +2,19 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "torchtally/core/callback.hpp"
+#include "torchtally/detail/support/arguments.hpp"
 
 namespace torchtally::detail {
 
@@ -19,42 +25,147 @@ class BestCheckpoint final : public Callback {
   [[nodiscard]] std::string name() const override { return "BestCheckpoint"; }
 
   void on_evaluate(Context& ctx) override {
-    const std::string& metric =
-        ctx.args.metric_for_best_model.empty() ? default_metric : ctx.args.metric_for_best_model;
-    auto value = ctx.logs.number(metric);
-    if (!value) value = ctx.logs.number("eval_" + metric);
-    if (!value) {
-      ctx.warn(fmt::format("[Checkpoints] metric_for_best_model is '{}', which the evaluation does not have", metric));
-      return;
+    const Rule rule{ctx.args.metric_for_best_model, ctx.args.greater_is_better};
+    Evaluation now{ctx.state.global_step};
+    for (const auto& [key, value] : ctx.logs) {
+      if (const auto number = value.number()) now.figures.emplace_back(key, *number);
     }
-    const bool greater_is_better = ctx.args.greater_is_better.value_or(!metric.ends_with("loss"));
-    if (std::isnan(*value) || (step_ && (greater_is_better ? *value <= value_ : *value >= value_))) return;
-    value_ = *value;
-    step_ = ctx.state.global_step;
+    remember(now, /*is_saved=*/ctx.state.last_checkpoint_step == now.step);
+    if (rule.figure_of(now) == nullptr) {
+      ctx.warn(
+          fmt::format("[Checkpoints] metric_for_best_model is '{}', which the evaluation does not have", rule.metric));
+    }
+    if (!rule.prefers(now, best_)) return;
+    best_ = std::move(now);
     ctx.control.should_save = true;
   }
 
-  void on_log(Context& ctx) override {
-    if (ctx.record_kind != RecordKind::summary || !step_) return;
-    ctx.logs["best_metric"] = value_;
-    ctx.logs["best_step"] = step_;
+  void on_save(Context& ctx) override {
+    if (!saved_.empty() && saved_.back().step == ctx.state.global_step) last_is_saved_ = true;
   }
 
-  [[nodiscard]] std::optional<std::int64_t> step() const { return step_; }
+  void on_log(Context& ctx) override {
+    if (ctx.record_kind != RecordKind::summary || !best_) return;
+    const Figure* figure = Rule{ctx.args.metric_for_best_model, std::nullopt}.figure_of(*best_);
+    if (figure == nullptr) return;
+    for (const auto& [key, value] : best_->figures) {
+      if (key != "eval_runtime" && !key.ends_with("_per_second")) ctx.logs["best_" + key] = value;
+    }
+    ctx.logs["best_metric"] = figure->second;
+    ctx.logs["best_metric_name"] = figure->first;
+    ctx.logs["best_step"] = best_->step;
+  }
+
+  [[nodiscard]] std::optional<std::int64_t> step() const { return best_ ? std::optional{best_->step} : std::nullopt; }
+  void forget() { best_.reset(); }
+
+  /// Where a run that resumed into a new folder has left its earlier checkpoints, the latest first.
+  [[nodiscard]] const std::vector<std::string>& earlier_folders() const { return folders_; }
+  void add_earlier_folder(const std::filesystem::path& folder) {
+    std::erase(folders_, folder.string());
+    folders_.insert(folders_.begin(), folder.string());
+  }
+
+  /// The steps that reconsider() asks about.
+  [[nodiscard]] std::vector<std::int64_t> steps_in_question() const {
+    std::vector<std::int64_t> steps;
+    for (const Evaluation& each : with_the_best()) steps.push_back(each.step);
+    return steps;
+  }
+
+  /// After a resume, chooses anew if the metric has changed, or if a best that is to be loaded is gone. `arguments` are
+  /// the saved ones, and `still_there` the steps that have a checkpoint.
+  void reconsider(const Context& ctx, const nlohmann::json& arguments, const std::vector<std::int64_t>& still_there) {
+    const bool was_given = arguments.contains("greater_is_better");
+    const Rule then{arguments.value("metric_for_best_model", ""),
+                    was_given ? std::optional{arguments.at("greater_is_better").get<bool>()} : std::nullopt};
+    const Rule now{ctx.args.metric_for_best_model, ctx.args.greater_is_better};
+    if (!best_) return;
+    if (best_->figures.front().first.empty()) best_->figures.front().first = then.key();
+    const auto is_there = [&](std::int64_t step) { return std::ranges::count(still_there, step) > 0; };
+    const bool has_changed = then.key() != now.key() || then.rises != now.rises;
+    if (!has_changed && (!ctx.args.load_best_model_at_end || is_there(best_->step))) return;
+    const std::string cause =
+        has_changed
+            ? "the best checkpoint is now chosen by another metric"
+            : fmt::format("the best checkpoint, of step {}, is not beside the one that was loaded", best_->step);
+    const std::vector<Evaluation> candidates = with_the_best();
+    best_.reset();
+    for (const Evaluation& each : candidates) {
+      if (is_there(each.step) && now.prefers(each, best_)) best_ = each;
+    }
+    ctx.warn(fmt::format("[Checkpoints] {}, so it is chosen anew among those that are left and those to come", cause));
+  }
 
   [[nodiscard]] nlohmann::json save_state() const override {
-    return step_ ? nlohmann::json{{"step", *step_}, {"value", value_}} : nlohmann::json();
+    if (!best_) return {};
+    return {{"best", *best_}, {"saved", saved_}, {"folders", folders_}};
   }
+
   void load_state(const nlohmann::json& state) override {
-    step_ = state.at("step").get<std::int64_t>();
-    state.at("value").get_to(value_);
+    if (!state.contains("best")) {  // torchtally 0.1.0 saved one figure, which reconsider() gives its name.
+      best_ = {state.at("step").get<std::int64_t>(), {{"", state.at("value").get<double>()}}};
+      return;
+    }
+    best_ = state.at("best").get<Evaluation>();
+    if (best_->figures.empty()) best_.reset();
+    state.at("saved").get_to(saved_);
+    state.at("folders").get_to(folders_);
   }
 
  private:
-  static inline const std::string default_metric = "loss";
+  using Figure = std::pair<std::string, double>;
 
-  std::optional<std::int64_t> step_;
-  double value_ = 0;
+  struct Evaluation {
+    std::int64_t step = 0;
+    std::vector<Figure> figures{};
+    NLOHMANN_DEFINE_TYPE_INTRUSIVE(Evaluation, step, figures)
+  };
+
+  struct Rule {
+    Rule(const std::string& given, std::optional<bool> greater)
+        : metric(given.empty() ? "loss" : given), rises(greater_is_better(metric, greater)) {}
+
+    [[nodiscard]] std::string key() const { return metric.starts_with("eval_") ? metric : "eval_" + metric; }
+
+    [[nodiscard]] const Figure* figure_of(const Evaluation& evaluation) const {
+      for (const std::string& name : {metric, "eval_" + metric}) {
+        const auto found = std::ranges::find(evaluation.figures, name, &Figure::first);
+        if (found != evaluation.figures.end()) return &*found;
+      }
+      return nullptr;
+    }
+
+    [[nodiscard]] bool prefers(const Evaluation& one, const std::optional<Evaluation>& other) const {
+      const Figure* own = figure_of(one);
+      if (own == nullptr || std::isnan(own->second)) return false;
+      const Figure* bar = other ? figure_of(*other) : nullptr;
+      return bar == nullptr || (rises ? own->second > bar->second : own->second < bar->second);
+    }
+
+    std::string metric;
+    bool rises;
+  };
+
+  void remember(const Evaluation& evaluation, bool is_saved) {
+    constexpr std::size_t most = 100;
+    if (!last_is_saved_) saved_.pop_back();
+    if (saved_.size() >= most) saved_.erase(saved_.begin());
+    saved_.push_back(evaluation);
+    last_is_saved_ = is_saved;
+  }
+
+  [[nodiscard]] std::vector<Evaluation> with_the_best() const {
+    std::vector<Evaluation> all = saved_;
+    if (best_) all.insert(all.begin(), *best_);
+    return all;
+  }
+
+  std::optional<Evaluation> best_;
+  /// The newest evaluations at whose step a checkpoint was saved, and the last one, whose save may still come.
+  std::vector<Evaluation> saved_;
+  bool last_is_saved_ = true;
+  std::vector<std::string> folders_;
 };
 
 }  // namespace torchtally::detail

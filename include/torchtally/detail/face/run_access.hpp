@@ -5,6 +5,7 @@
 #include <functional>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/face/services.hpp"
@@ -14,6 +15,8 @@ namespace torchtally::detail {
 struct RunAccess {
   /// The listener that was added last is the library's own, and gets no row in callback_times.
   static void own_last_listener(RunSetup& setup) { setup.registered_.listeners.back().is_own = true; }
+
+  static const std::vector<Listener>& listeners(const RunSetup& setup) { return setup.registered_.listeners; }
 
   static void add_lambda(RunSetup& setup, Hook hook, std::function<void(Context&)> function) {
     setup.add_lambda(hook, std::move(function));
@@ -32,7 +35,6 @@ T& add_own_callback(Run& run, std::shared_ptr<T> callback) {
   return added;
 }
 
-/// The output folder stays locked while a copy lives. Null where nothing is locked.
-inline std::shared_ptr<void> share_output_lock(Run& run) { return services_of(run.context()).share_output_lock(); }
+inline RunServices& services_of(Run& run) { return services_of(run.context()); }
 
 }  // namespace torchtally::detail

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "torchtally/core/device.hpp"
 #include "torchtally/core/ledger.hpp"
@@ -18,7 +19,20 @@
 
 namespace torchtally::detail {
 
+class Branch;
 struct JobFlops;
+
+/// A part of the library that has work to do inside Run::begin(). If either call throws, the folder of a resumed run
+/// has not changed.
+class RunCompanion {
+ public:
+  virtual ~RunCompanion() = default;
+
+  /// Before the folder is claimed.
+  virtual void before_begin() {}
+  /// After every on_train_begin.
+  virtual void after_begin() {}
+};
 
 /// What stands behind a Context, so that a callback's file needs nothing of the engine. Context documents the calls.
 class RunServices {
@@ -45,7 +59,19 @@ class RunServices {
   /// Books a scope to a named part of Phase::callbacks.
   virtual TimeScope time_callback(std::string_view name) = 0;
   [[nodiscard]] virtual std::shared_ptr<JobFlops> job_flops() const = 0;
-  [[nodiscard]] virtual std::shared_ptr<void> share_output_lock() const = 0;
+
+  /// output_dir as an absolute path, which stays the same when the program changes its working folder.
+  virtual const std::filesystem::path& output_dir() = 0;
+  /// The attempts that led here, with this one once the run has begun.
+  [[nodiscard]] virtual const Branch& branch() const = 0;
+  [[nodiscard]] virtual bool has_evaluated_this_step() const = 0;
+  virtual void add_companion(std::weak_ptr<RunCompanion> companion) = 0;
+  /// Says that torchtally's own checkpoints go into the output folder.
+  virtual void expect_checkpoints() = 0;
+  /// As hold_until_over(), and beyond that for as long as a checkpoint is being written.
+  virtual void hold_until_saved(std::shared_ptr<void> object) = 0;
+  /// What a write in the background must keep alive: the folder's lock, and what hold_until_saved() was given.
+  [[nodiscard]] virtual std::vector<std::shared_ptr<void>> guards_of_a_save() const = 0;
 };
 
 /// A warning that says why a run hangs or is ended. It gets through even when the run has had too many warnings.

@@ -2,18 +2,20 @@
 
 // JSON that loses nothing: neither non-finite numbers, nor the aggregates of a window that is still open.
 
+#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"
 #include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/stored_json.hpp"
 
 namespace torchtally::detail {
-
-inline constexpr int deepest_state = 200;
 
 /// nlohmann_json would write a non-finite number as null.
 inline constexpr const char* non_finite_tag = "$non_finite";
@@ -36,6 +38,52 @@ inline bool unwrap_non_finite(nlohmann::json& json) {
   if (!json.is_object() || json.size() != 1 || !json.contains(non_finite_tag)) return false;
   if (const auto number = non_finite_named(json.front().get<std::string>())) json = *number;
   return true;
+}
+
+/// Nor does JSON have bytes, or texts that are not UTF-8.
+inline constexpr const char* binary_tag = "$binary";
+inline constexpr const char* raw_text_tag = "$raw_text";
+
+inline bool is_utf8(const std::string& text) {
+  const auto is_ascii = [](char byte) { return static_cast<unsigned char>(byte) < 0x80; };
+  return std::ranges::all_of(text, is_ascii) || nlohmann::json::parse(dump(text)) == text;
+}
+
+/// Makes a state of the user's fit to be written as text and read back the same, or throws an InputError.
+inline void wrap_state(nlohmann::json& state) {
+  change_leaves(state, [](nlohmann::json& json) {
+    if (json.is_binary()) {
+      const nlohmann::json::binary_t bytes = json.get_binary();
+      json = {{binary_tag, {{"bytes", std::vector<std::uint8_t>{bytes.begin(), bytes.end()}}}}};
+      if (bytes.has_subtype()) json[binary_tag]["subtype"] = bytes.subtype();
+      return true;
+    }
+    if (const auto* text = json.get_ptr<const std::string*>(); text != nullptr && !is_utf8(*text)) {
+      json = {{raw_text_tag, std::vector<std::uint8_t>{text->begin(), text->end()}}};
+      return true;
+    }
+    for (auto member = json.begin(); json.is_object() && member != json.end(); ++member) {
+      if (is_utf8(member.key())) continue;
+      fail("Run", "the keys of a saved state must be UTF-8, and '{}' is not", printable(member.key()));
+    }
+    return wrap_non_finite(json);
+  });
+}
+
+inline void unwrap_state(nlohmann::json& state) {
+  change_leaves(state, [](nlohmann::json& json) {
+    if (!json.is_object() || json.size() != 1) return false;
+    if (json.contains(raw_text_tag)) {
+      const auto bytes = json.front().get<std::vector<std::uint8_t>>();
+      json = std::string{bytes.begin(), bytes.end()};
+      return true;
+    }
+    if (!json.contains(binary_tag)) return unwrap_non_finite(json);
+    nlohmann::json::binary_t bytes{json.front().at("bytes").get<std::vector<std::uint8_t>>()};
+    if (json.front().contains("subtype")) bytes.set_subtype(json.front().at("subtype").get<std::uint64_t>());
+    json = std::move(bytes);
+    return true;
+  });
 }
 
 inline nlohmann::json logs_to_json(const Logs& logs) {

@@ -110,9 +110,11 @@ inline void unsteady_loss(const TrainOutput& output, Findings& found) {
   constexpr const char* advice =
       "Lower the learning rate or warm up longer, set max_grad_norm, and look at the data of those steps.";
   if (const double steps = output.metrics.number("nonfinite_steps").value_or(0); steps > 0) {
+    const auto first = output.metrics.number("first_nonfinite_step");
+    const std::string since = first ? fmt::format(", first at step {:.0f}", *first) : "";
     found.push_back({"nonfinite_loss", "The loss was not finite",
-                     fmt::format("It was NaN or infinite in {} of {} steps.", steps, output.global_step), std::nullopt,
-                     advice});
+                     fmt::format("It was NaN or infinite in {} of {} steps{}.", steps, output.global_step, since),
+                     std::nullopt, advice});
   }
   constexpr std::size_t fewest = 8;
   constexpr std::size_t most = 50;

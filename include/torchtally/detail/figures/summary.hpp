@@ -68,6 +68,7 @@ inline TrainOutput summarize(const Tally& run, const TimeLedger& time, const Sec
   logs["loss_tokens"] = run.counts.loss_tokens;
   run.write_throughput(logs, time.working(), devices);
   write_step_faults(logs, run);
+  logs["first_nonfinite_step"] = run.first_nonfinite_step;
   for (std::size_t phase = 0; phase < phase_names.size(); ++phase) {
     logs["time." + std::string{phase_names.at(phase)}] = time.*phase_members.at(phase);
   }

@@ -59,6 +59,12 @@ inline std::string figures_text(const TrainOutput& output) {
   if (evaluation != output.log_history.rend()) {
     row("eval_loss", evaluation->logs.number("eval_loss"), format_number, "at step " + format_whole(evaluation->step));
   }
+  if (const auto step = logs.number("best_step")) {
+    const std::string at = fmt::format("at step {:.0f}", *step);
+    const std::string metric = logs.text("best_metric_name").value_or("");
+    if (metric != "eval_loss") logged("best_metric", format_number, metric.empty() ? at : printable(metric) + ' ' + at);
+    logged("best_eval_loss", format_number, at);
+  }
   if (!row("input_tokens_per_second", output.input_tokens_per_second, format_count,
            note("num_input_tokens_seen", format_count, " tokens"))) {
     row("train_samples_per_second", output.train_samples_per_second, format_count);

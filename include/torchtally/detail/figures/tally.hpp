@@ -25,6 +25,7 @@ struct Tally {
   std::int64_t steps_with_loss = 0;
   std::int64_t nonfinite_steps = 0;
   double loss_sum = 0;
+  std::optional<std::int64_t> first_nonfinite_step{};
 
   void add(const Tally& step) {
     add_counts(counts, step.counts);
@@ -34,9 +35,10 @@ struct Tally {
     empty_steps += step.empty_steps;
   }
 
-  void add_loss(double loss) {
+  void add_loss(double loss, std::int64_t step) {
     ++steps_with_loss;
     if (!std::isfinite(loss)) ++nonfinite_steps;
+    if (!std::isfinite(loss) && !first_nonfinite_step) first_nonfinite_step = step;
     loss_sum += loss;
   }
 
@@ -89,23 +91,23 @@ class StepTallies {
     step_.empty_steps = step_weight_ == 0.0 ? 1 : 0;
     add_to_step(step_);
     if (step_loss_.on_host() && unread_.empty()) {
-      add_loss(step_loss_);
+      add_loss(step_loss_, run.steps);
       return;
     }
-    unread_.push_back(step_loss_);
+    unread_.push_back({step_loss_, run.steps});
     if (unread_.size() % poll_interval != 0) return;
     // In order, so that the sums do not depend on how far the device has got.
     bool in_order = true;
-    std::erase_if(unread_, [&](Aggregate& loss) {
-      in_order = loss.poll() && in_order;
-      if (in_order) add_loss(loss);
+    std::erase_if(unread_, [&](Unread& unread) {
+      in_order = unread.loss.poll() && in_order;
+      if (in_order) add_loss(unread.loss, unread.step);
       return in_order;
     });
   }
 
   /// Waits for the losses that are still on the device.
   void read_losses() {
-    for (const Aggregate& loss : std::exchange(unread_, {})) add_loss(loss);
+    for (const Unread& unread : std::exchange(unread_, {})) add_loss(unread.loss, unread.step);
   }
 
   /// The step under way, or else the last one.
@@ -118,10 +120,15 @@ class StepTallies {
   Tally run;
 
  private:
-  void add_loss(const Aggregate& step_loss) {
+  struct Unread {
+    Aggregate loss;
+    std::int64_t step;
+  };
+
+  void add_loss(const Aggregate& step_loss, std::int64_t step) {
     if (const auto loss = step_loss.result()) {
-      window.add_loss(*loss);
-      run.add_loss(*loss);
+      window.add_loss(*loss, step);
+      run.add_loss(*loss, step);
     }
   }
 
@@ -129,7 +136,7 @@ class StepTallies {
   Counts run_with_step_;
   Aggregate step_loss_;
   std::optional<double> step_weight_;
-  std::vector<Aggregate> unread_;
+  std::vector<Unread> unread_;
 };
 
 }  // namespace torchtally::detail

@@ -1,41 +1,113 @@
 #pragma once
 
+// What a run that is started again finds in its metrics.jsonl, and how it cuts that file back to the save.
+
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
 #include <filesystem>
 #include <fstream>
 #include <optional>
 #include <string>
 #include <system_error>
+#include <utility>
+#include <vector>
 
 #include "torchtally/core/resume_point.hpp"
 #include "torchtally/detail/folder/before_the_save.hpp"
+#include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
-#include "torchtally/detail/folder/names.hpp"
+#include "torchtally/detail/support/file.hpp"
 
-// What a run that is started again finds in its folder.
 namespace torchtally::detail {
 
-/// Hands the records from before the save to `keep`, and gives the seconds from the save to the last record. Absent if
-/// the folder has no metrics file.
-template <class Keep>
-std::optional<double> read_earlier_attempt(const std::filesystem::path& folder, std::int64_t step,
-                                           const ResumePoint& point, const Keep& keep) {
-  const std::filesystem::path path = folder / metrics_file_name;
-  if (std::error_code ignored; !std::filesystem::is_regular_file(path, ignored)) return std::nullopt;
-  std::ifstream file{path, std::ios::binary};
-  BeforeTheSave is_before{step, point};
-  const double saved_at = std::max(point.time, 0.0);
-  double last = saved_at;
-  bool ended_there = false;  // Then nothing is done again, however long the save took.
-  for (std::string line; std::getline(file, line);) {
-    const std::optional<Record> record = record_in(line);
-    if (!record) continue;
-    last = std::max(last, record->time);
-    ended_there = ended_there || (record->kind == RecordKind::summary && record->step == step);
-    if (is_before(to_string(record->kind), record->step, record->time)) keep(*record);
+class EarlierRecords {
+ public:
+  /// Reads the file once, and hands the records from before the save to `keep`. `attempts` are the manifest's.
+  template <class Keep>
+  EarlierRecords(std::filesystem::path file, std::int64_t step, const ResumePoint& point,
+                 const std::vector<RunManifest::Attempt>& attempts, const Keep& keep)
+      : file_(std::move(file)) {
+    if (std::error_code ignored; !std::filesystem::is_regular_file(file_, ignored)) return;
+    std::ifstream stream{file_, std::ios::binary};
+    BeforeTheSave is_before{step, point};
+    const double saved_at = std::max(point.time, 0.0);
+    double last_time = saved_at;
+    bool ended_there = false;  // Then nothing is done again, however long the save took.
+    auto next_attempt = attempts.begin();
+    Record record;
+    std::string line;
+    for (std::int64_t number = 0; std::getline(stream, line); ++number) {
+      const std::int64_t start = size_;
+      size_ += std::ssize(line) + (stream.eof() ? 0 : 1);
+      const std::optional<LineParser::Found> found = LineParser::parse(line, record);
+      if (!found || !found->is_record()) continue;
+      last_time = std::max(last_time, record.time);
+      last_step_ = std::max(last_step_, record.step);
+      ended_there = ended_there || (record.kind == RecordKind::summary && record.step == step);
+      if (!is_before(to_string(record.kind), record.step, record.time)) continue;
+      for (; next_attempt != attempts.end() && next_attempt->first_line <= number; ++next_attempt) add(*next_attempt);
+      keep_line_from(start);
+      lacks_a_line_end_ = stream.eof();
+      keep(record);
+    }
+    if (!stream.eof()) fail_on_file("read", file_, {errno, std::generic_category()});
+    seconds_since_the_save_ = ended_there ? 0 : last_time - saved_at;
   }
-  return ended_there ? 0 : last - saved_at;
-}
+
+  /// From the save to the last record. Absent if there is no file.
+  [[nodiscard]] std::optional<double> seconds_since_the_save() const { return seconds_since_the_save_; }
+  [[nodiscard]] std::int64_t last_step() const { return last_step_; }
+  /// These two describe the file as cut() leaves it.
+  [[nodiscard]] std::int64_t lines() const { return lines_; }
+  [[nodiscard]] const std::vector<RunManifest::Attempt>& attempts() const { return attempts_; }
+
+  /// Drops what the resumed run will write again, and a torn last line.
+  void cut() const {
+    if (kept_.size() > 1 || lacks_a_line_end_ || (!kept_.empty() && kept_.front().start > 0)) {
+      replace_file(file_, [this](File& file) { copy_kept_lines(file); }, Survives::a_power_cut);
+      return;
+    }
+    const std::int64_t size = kept_.empty() ? 0 : kept_.front().end;
+    std::error_code error;
+    if (size < size_) std::filesystem::resize_file(file_, static_cast<std::uintmax_t>(size), error);
+    if (error) fail_on_file("shorten", file_, error);
+  }
+
+ private:
+  struct Bytes {
+    std::int64_t start;
+    std::int64_t end;
+  };
+
+  void add(const RunManifest::Attempt& attempt) {
+    if (!attempts_.empty() && attempts_.back().first_line == lines_) attempts_.pop_back();
+    attempts_.push_back({lines_, attempt.start_time, attempt.resumed_step});
+  }
+
+  void keep_line_from(std::int64_t start) {
+    if (kept_.empty() || kept_.back().end != start) kept_.push_back({start, start});
+    kept_.back().end = size_;
+    ++lines_;
+  }
+
+  void copy_kept_lines(File& copy) const {
+    constexpr std::int64_t piece = 1 << 20;
+    const File old = File::open(file_);
+    for (const auto& [start, end] : kept_) {
+      for (std::int64_t at = start; at < end; at += piece) copy.write(old.read_text(at, std::min(piece, end - at)));
+    }
+    if (lacks_a_line_end_) copy.write("\n");
+  }
+
+  std::filesystem::path file_;
+  std::int64_t size_ = 0;
+  std::vector<Bytes> kept_;
+  bool lacks_a_line_end_ = false;
+  std::int64_t lines_ = 0;
+  std::int64_t last_step_ = 0;
+  std::vector<RunManifest::Attempt> attempts_;
+  std::optional<double> seconds_since_the_save_;
+};
 
 }  // namespace torchtally::detail

@@ -14,6 +14,7 @@
 #include "torchtally/core/tracker.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/folder/names.hpp"
+#include "torchtally/detail/formats/branch.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/stored_json.hpp"
@@ -67,9 +68,19 @@ struct RunManifest {
   /// These two are as of the last attempt's beginning or end. See RunProgress.
   std::optional<std::int64_t> max_steps{};
   std::vector<std::int64_t> saves{};
+  /// What the records follow. Unknown in a folder of torchtally 0.1.0; see branch_of().
+  Branch branch{};
 };
 
-inline void write_manifest(const std::filesystem::path& folder, const RunManifest& run) {
+/// Without a branch of its own, a run holds what bears its id, and whatever it first resumed from.
+inline Branch branch_of(const RunManifest& run) {
+  if (run.branch.is_known()) return run.branch;
+  const std::optional<std::int64_t> first = run.attempts.front().resumed_step;
+  return first ? Branch{}.continued_by("").continued_by(run.id, *first) : Branch{}.continued_by(run.id);
+}
+
+inline void write_manifest(const std::filesystem::path& folder, const RunManifest& run,
+                           Survives survives = Survives::a_crash) {
   nlohmann::json json{{"format", RunManifest::format},      {"id", run.id},
                       {"creation_time", run.creation_time}, {"status", run.status ? to_string(*run.status) : "running"},
                       {"parameters", run.parameters},       {"metadata", run.metadata},
@@ -79,12 +90,13 @@ inline void write_manifest(const std::filesystem::path& folder, const RunManifes
   if (!run.machine.empty()) json["machine"] = run.machine;
   if (run.max_steps) json["max_steps"] = *run.max_steps;
   if (!run.saves.empty()) json["saves"] = run.saves;
+  if (run.branch.is_known()) json["branch"] = run.branch.to_json();
   for (const RunManifest::Attempt& attempt : run.attempts) {
     nlohmann::json stored{{"first_line", attempt.first_line}, {"start_time", attempt.start_time}};
     if (attempt.resumed_step) stored["resumed_step"] = *attempt.resumed_step;
     json["attempts"].push_back(std::move(stored));
   }
-  replace_file(folder / manifest_file_name, [&](File& file) { file.write(dump(json, 2) + '\n'); });
+  replace_file(folder / manifest_file_name, [&](File& file) { file.write(dump(json, 2) + '\n'); }, survives);
 }
 
 /// A fault is a DamagedField.
@@ -106,7 +118,8 @@ inline RunManifest manifest_from_json(const nlohmann::json& json) {
                   .metadata = stored["metadata"].object(),
                   .trackers = stored["trackers"].object(),
                   .lost_time = stored["lost_time"].value_or(0.0),
-                  .max_steps = stored["max_steps"].as<std::optional<std::int64_t>>()};
+                  .max_steps = stored["max_steps"].as_total(),
+                  .branch = Branch::from_json(stored["branch"])};
   stored["id"].require(is_run_id(run.id), "24 hexadecimal digits");
   stored["lost_time"].require(run.lost_time >= 0, "a number of at least 0");
   if (stored["machine"].is_present()) run.machine = stored["machine"].object();

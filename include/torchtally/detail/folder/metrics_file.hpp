@@ -2,26 +2,22 @@
 
 #include <cstdint>
 #include <filesystem>
-#include <fstream>
 #include <functional>
 #include <mutex>
 #include <optional>
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/delivery/growing_file.hpp"
 #include "torchtally/detail/face/batch_tracker.hpp"
 #include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/folder/before_the_save.hpp"
-#include "torchtally/detail/folder/contents.hpp"
+#include "torchtally/detail/folder/clearing.hpp"
 #include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/folder/progress.hpp"
-#include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/file.hpp"
 
 namespace torchtally::detail {
@@ -29,12 +25,9 @@ namespace torchtally::detail {
 /// Writes metrics.jsonl, one flat, strict JSON object a record, and the manifest and progress beside it.
 class MetricsFile : public BatchTracker {
  public:
-  MetricsFile() = default;
-  /// `manifest` tells of the run so far, without the attempt that begins now.
-  MetricsFile(RunManifest manifest, nlohmann::json machine, std::optional<std::int64_t> max_steps)
-      : manifest_(std::move(manifest)), progress_{max_steps} {
-    manifest_.machine = std::move(machine);
-  }
+  /// `manifest` includes the attempt that begins now, and the file has been cut back to where that begins.
+  explicit MetricsFile(RunManifest manifest)
+      : manifest_(std::move(manifest)), progress_{manifest_.max_steps, manifest_.saves} {}
 
   [[nodiscard]] std::string name() const override { return std::string{metrics_file_name}; }
   [[nodiscard]] Delivery delivery() const override { return file_delivery; }
@@ -64,13 +57,8 @@ class MetricsFile : public BatchTracker {
  private:
   void open() override {
     file_ = run().args.output_dir / metrics_file_name;
-    std::int64_t lines = 0;
-    if (run().resumed_step) retried_on_failure([&] { lines = drop_superseded(*run().resumed_step); });
-    manifest_.attempts.push_back({lines, unix_milliseconds(run().start_time), run().resumed_step});
-    if (run().resumed_step) keep_earlier_saves(*run().resumed_step);
     try {
       store_manifest();
-      remove_each({run().args.output_dir / progress_file_name});
     } catch (const IoError& error) {  // It is written again at the end, and the records matter more.
       run().warn(error.what());
     }
@@ -87,7 +75,7 @@ class MetricsFile : public BatchTracker {
     manifest_.status = status;
     store_manifest();
     // A Run that is destroyed leaves no other figures.
-    if (status != RunStatus::failed) remove_each({run().args.output_dir / progress_file_name});
+    if (status != RunStatus::failed) remove_file(run().args.output_dir / progress_file_name);
   }
 
   void store_manifest() {
@@ -109,42 +97,6 @@ class MetricsFile : public BatchTracker {
     } catch (const IoError& error) {  // The records matter more.
       run().warn(error.what());
     }
-  }
-
-  void keep_earlier_saves(std::int64_t resumed_step) {
-    std::vector<std::int64_t> saves = read_progress(run().args.output_dir, manifest_).saves;
-    while (!saves.empty() && saves.back() >= resumed_step) saves.pop_back();
-    if (resumed_step > 0) saves.push_back(resumed_step);
-    const std::scoped_lock lock{mutex_};
-    for (const std::int64_t step : progress_.saves) add_mark(saves, step);
-    progress_.saves = std::move(saves);
-  }
-
-  /// Drops what the resumed run will write again, and a torn last line. Returns how many lines are left.
-  std::int64_t drop_superseded(std::int64_t step) {
-    std::vector<RunManifest::Attempt> attempts;
-    std::int64_t lines = 0;
-    BeforeTheSave is_before{step, run().resume_point};
-    const auto copy = [&](File& kept) {
-      std::ifstream old{file_, std::ios::binary};
-      if (!old) fail_on_file("read", file_, {errno, std::generic_category()});
-      auto next = manifest_.attempts.begin();
-      std::string line;
-      for (std::int64_t number = 0; std::getline(old, line); ++number) {
-        const std::optional<Record> record = record_in(line);
-        if (!record || !is_before(to_string(record->kind), record->step, record->time)) continue;
-        for (; next != manifest_.attempts.end() && next->first_line <= number; ++next) {
-          if (!attempts.empty() && attempts.back().first_line == lines) attempts.pop_back();
-          attempts.push_back({lines, next->start_time, next->resumed_step});
-        }
-        kept.write(line += '\n');
-        ++lines;
-      }
-      if (old.bad()) fail_on_file("read", file_, {errno, std::generic_category()});
-    };
-    replace_file(file_, copy, Survives::a_power_cut);
-    manifest_.attempts = std::move(attempts);
-    return lines;
   }
 
   RunManifest manifest_;

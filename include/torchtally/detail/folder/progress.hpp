@@ -52,7 +52,7 @@ inline RunProgress read_progress(const std::filesystem::path& folder, const RunM
   try {
     const nlohmann::json json = read_stored_json(folder / progress_file_name);
     const Stored stored{json};
-    if (stored["max_steps"].is_present()) progress.max_steps = stored["max_steps"].as<std::int64_t>();
+    if (stored["max_steps"].is_present()) progress.max_steps = stored["max_steps"].as_total();
     for (const auto& step : stored["saves"].items()) add_mark(progress.saves, step.as<std::int64_t>());
     progress.figures = stored["figures"].json();
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)

@@ -19,12 +19,13 @@
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/delivery/destination.hpp"
 #include "torchtally/detail/folder/claim.hpp"
-#include "torchtally/detail/folder/earlier_attempt.hpp"
+#include "torchtally/detail/folder/continuation.hpp"
 #include "torchtally/detail/folder/lock.hpp"
 #include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/detail/folder/metrics_file.hpp"
 #include "torchtally/detail/folder/secrets.hpp"
 #include "torchtally/detail/folder/train_output_file.hpp"
+#include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/os/files.hpp"
 #include "torchtally/detail/support/warnings.hpp"
@@ -42,42 +43,52 @@ class RunFolder {
   void resume(SavedOrigin origin, double lost_time) {
     info_.resumed_step = origin.step;
     info_.resume_point = origin.point;
+    branch_ = origin.branch;
     origin_ = std::move(origin);
     lost_time_ = lost_time > 0 ? std::optional{lost_time} : std::nullopt;
   }
 
+  /// output_dir as an absolute path. It is fixed at the first call, as the program may change its working folder.
+  [[nodiscard]] const std::filesystem::path& path() {
+    if (path_.empty() && !args_->output_dir.empty()) path_ = std::filesystem::absolute(args_->output_dir);
+    return path_;
+  }
+
+  /// Before claim(): torchtally's own checkpoints go into this folder.
+  void expect_checkpoints() { expects_checkpoints_ = true; }
+
   void lock() {
-    if (!is_written_ || lock_) return;
+    if (path().empty() || !is_written_ || lock_) return;
     auto lock = std::make_shared<FileLock>();
-    lock_folder(args_->output_dir, *lock, *warnings_);
+    lock_folder(path_, *lock, *warnings_);
     lock_ = std::move(lock);
   }
 
   /// The folder stays locked while a copy lives. Null where nothing is locked.
   [[nodiscard]] std::shared_ptr<void> share_lock() const { return lock_; }
 
-  /// Makes the locked folder this run's. The records of an earlier attempt at this run stay, and go to `restore`.
+  /// Makes the locked folder this run's, or throws before anything has changed. The records of an earlier attempt at
+  /// this run go to `restore`. That attempt's files stay as they are until open(), as the resume may yet be refused.
   void claim(const std::function<void(const Record&)>& restore) {
     if (!is_written_) return;
-    const std::filesystem::path& folder = args_->output_dir;
-    std::optional<RunManifest> manifest;
-    std::string damage;
-    try {
-      manifest = read_manifest(folder);
-    } catch (const std::exception& error) {
-      damage = error.what();
+    FolderContents found = contents_of(path_);
+    const bool continues = continues_the_run_there(*args_, origin_, found);
+    if (expects_checkpoints_) check_renames();
+    branch_ = branch_.continued_by(random_id(), origin_ ? origin_->step : 0);
+    if (continues) {
+      continue_earlier_attempt(std::move(found), restore);
+      return;
     }
-    std::optional<Occupant> occupant;
-    if (manifest) occupant = {manifest->id, manifest->status == RunStatus::finished};
-    if (continues_the_run_there(*args_, origin_, occupant)) {
-      if (!damage.empty()) warnings_->add(damage + "; trackers take this for a new run");
-      earlier_ = std::move(manifest);
-      remove_each({folder / train_output_file_name});
-      continue_earlier_attempt(restore);
-    } else {
-      clear_for_a_new_run(*args_, origin_.has_value());
-    }
-    File::append_to(folder / metrics_file_name).close();
+    clear_for_a_new_run(path_, found, /*with_checkpoints=*/!origin_ && !args_->resume_from_checkpoint, warner());
+    File::append_to(path_ / metrics_file_name).close();
+  }
+
+  /// For a run that fails. An attempt that has not yet taken over from an earlier one leaves no trace.
+  void withdraw() {
+    if (!continuation_) return;
+    continuation_.reset();
+    is_written_ = false;
+    has_withdrawn_ = true;
   }
 
   /// The run's clock starts, and shows `runtime` seconds from earlier attempts.
@@ -90,9 +101,8 @@ class RunFolder {
     info_.parameters = *args_;
     info_.metadata = std::move(metadata);
     secrets::make_shareable(info_.metadata);
-    info_.warn = [warnings = warnings_](const std::string& message) { warnings->add(message); };
-    // The program may change its working folder.
-    if (!args_->output_dir.empty()) info_.args.output_dir = std::filesystem::absolute(args_->output_dir);
+    info_.warn = warner();
+    info_.args.output_dir = path();
   }
 
   /// Flags that `torchtally sync` applies again.
@@ -101,20 +111,26 @@ class RunFolder {
   /// Where this run's records go: metrics.jsonl, and then each tracker under a name and an id of its own.
   std::vector<Destination> open(const std::vector<std::shared_ptr<Tracker>>& trackers,
                                 const std::function<nlohmann::json()>& machine, std::optional<std::int64_t> max_steps) {
-    if (!is_written_ && trackers.empty()) return {};
+    if (has_withdrawn_ || (!is_written_ && trackers.empty())) return {};
     RunManifest manifest = manifest_of_this_attempt();
     info_.id = manifest.id;
     info_.creation_time = from_unix_milliseconds(manifest.creation_time);
     std::vector<Destination> destinations = name_each(trackers);
     if (!is_written_) return destinations;
     for (const Destination& each : destinations) manifest.trackers[each.name] = each.tracker->sync_options();
-    metrics_ = std::make_shared<MetricsFile>(std::move(manifest), machine(), max_steps);
+    manifest.machine = machine();
+    manifest.max_steps = max_steps;
+    if (continuation_) continuation_->commit(manifest, !expects_checkpoints_, warner());
+    continuation_.reset();
+    metrics_ = std::make_shared<MetricsFile>(std::move(manifest));
     destinations.insert(destinations.begin(), {metrics_, metrics_->name(), info_, /*gets_everything=*/true});
     return destinations;
   }
 
   /// Empty before open(), and where nothing is written or tracked.
   [[nodiscard]] const std::string& run_id() const { return info_.id; }
+  /// The attempts that led here, with this one from claim() on.
+  [[nodiscard]] const Branch& branch() const { return branch_; }
   /// The seconds of work that restarts have cost. Absent after a resume with no records to tell it from.
   [[nodiscard]] std::optional<double> lost_time() const { return lost_time_; }
 
@@ -141,27 +157,43 @@ class RunFolder {
   }
 
   void release() noexcept {
+    if (lock_) LoadedFiles::forget_those_in(path_);
     metrics_.reset();
     lock_.reset();
   }
 
  private:
-  void continue_earlier_attempt(const std::function<void(const Record&)>& restore) {
+  [[nodiscard]] checkpoints::Warn warner() const {
+    return [warnings = warnings_](const std::string& message) { warnings->add(message); };
+  }
+
+  /// A run that only a signal or a callback could make save may do without.
+  void check_renames() const {
+    try {
+      checkpoints::require_renames_in(path_);
+    } catch (const InputError& error) {
+      if (saves_regularly(*args_) || keeps_the_best(*args_)) throw;
+      warnings_->add(error.what());
+    }
+  }
+
+  void continue_earlier_attempt(FolderContents found, const std::function<void(const Record&)>& restore) {
     if (!origin_) {  // It starts over, so every record is superseded.
       info_.resumed_step = 0;
       info_.resume_point = {.time = -std::numeric_limits<double>::infinity(), .train_records = 0, .eval_records = 0};
     }
-    const auto since_the_save =
-        read_earlier_attempt(args_->output_dir, *info_.resumed_step, info_.resume_point, restore);
-    if (since_the_save)
-      lost_time_ = std::max(lost_time_.value_or(0), earlier_ ? earlier_->lost_time : 0) + *since_the_save;
+    continuation_.emplace(path_, std::move(found), info_.resumed_step.value_or(0), info_.resume_point, restore);
+    if (const auto lost = continuation_->lost_time(lost_time_.value_or(0))) lost_time_ = lost;
   }
 
   /// A run keeps the id that its folder holds. Without a folder, it keeps the id in its saved state.
   [[nodiscard]] RunManifest manifest_of_this_attempt() const {
     const bool has_saved_id = !is_written_ && origin_ && !origin_->run_id.empty();
-    RunManifest manifest = earlier_.value_or(RunManifest{.id = has_saved_id ? origin_->run_id : random_id(),
-                                                         .creation_time = unix_milliseconds(info_.start_time)});
+    const std::int64_t now = unix_milliseconds(info_.start_time);
+    RunManifest manifest{.id = has_saved_id ? origin_->run_id : random_id(), .creation_time = now};
+    if (continuation_) manifest = continuation_->earlier_manifest().value_or(manifest);
+    manifest.attempts = {{0, now, info_.resumed_step}};
+    manifest.branch = branch_;
     manifest.status.reset();
     manifest.parameters = info_.parameters;
     manifest.metadata = info_.metadata;
@@ -186,9 +218,13 @@ class RunFolder {
   const TrainingArguments* args_;
   bool is_written_;
   std::shared_ptr<Warnings> warnings_;
+  std::filesystem::path path_;
+  bool expects_checkpoints_ = false;
   std::shared_ptr<FileLock> lock_;
   std::optional<SavedOrigin> origin_;
-  std::optional<RunManifest> earlier_;  // That of the attempt which this one continues.
+  Branch branch_;
+  std::optional<Continuation> continuation_;  // From claim() to open().
+  bool has_withdrawn_ = false;
   std::optional<double> lost_time_ = 0.0;
   RunInfo info_;
   std::vector<nlohmann::json> monitors_;

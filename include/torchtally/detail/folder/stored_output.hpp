@@ -91,7 +91,7 @@ inline TrainOutput train_output_from(const StoredOutput& stored, const std::stri
                      .training_loss = figure_at(stored["training_loss"]),
                      .train_samples_per_second = figure_at(stored["train_samples_per_second"]),
                      .input_tokens_per_second = figure_at(stored["input_tokens_per_second"]),
-                     .num_input_tokens_seen = stored["num_input_tokens_seen"].as<std::optional<std::int64_t>>(),
+                     .num_input_tokens_seen = stored["num_input_tokens_seen"].as_total(),
                      .model_load_time = figure_at(stored["model_load_time"]),
                      .stop_reason = text_at(stored["stop_reason"]),
                      .time = ledger_from(seconds_at(stored["time"])),

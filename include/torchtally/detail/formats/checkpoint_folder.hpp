@@ -1,6 +1,6 @@
 #pragma once
 
-// Writes, finds and prunes checkpoints, so that a kill or a failing disk at any moment leaves the last good one.
+// Writes and finds checkpoints, so that a kill or a failing disk at any moment leaves the last good one.
 // In one folder, only one write() or prune() may run at a time. docs/checkpoint-format.md describes the files.
 
 #include <fmt/format.h>
@@ -20,18 +20,31 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/formats/checkpoint_manifest.hpp"
 #include "torchtally/detail/formats/checkpoint_names.hpp"
+#include "torchtally/detail/formats/checkpoint_owner.hpp"
+#include "torchtally/detail/formats/safetensors_reader.hpp"
 #include "torchtally/detail/support/file.hpp"
 
 namespace torchtally::detail::checkpoints {
 
-/// An empty file in a checkpoint that failed its checksums, which prune() could not tell without reading it all. With
-/// a rename in its place, a folder of only corrupt checkpoints would look empty, and the run would start afresh.
-inline constexpr std::string_view corrupt_marker = "CORRUPT";
+/// A file can have been written wrong, and then has a checksum that fits.
+inline void check_syntax(const std::filesystem::path& folder, const Manifest& manifest) {
+  for (const auto& [name, listed] : manifest.files) {
+    if (name == state_name) read_state(folder);
+    if (!name.ends_with(".safetensors")) continue;
+    try {
+      const safetensors::Reader header{folder / name};
+    } catch (const InputError& error) {
+      refuse_file(folder, name, fmt::format("cannot be parsed: {}", error.what()));
+    }
+  }
+}
 
 /// Reads every byte. What is wrong with the checkpoint is an InputError; a failure to read it is an IoError.
 inline void verify(const std::filesystem::path& folder) {
   restore(folder);
-  check_contents(folder, check_sizes(folder));
+  const Manifest manifest = check_sizes(folder);
+  check_contents(folder, manifest);
+  check_syntax(folder, manifest);
 }
 
 inline void create_synced_folder(const std::filesystem::path& folder) {
@@ -44,8 +57,8 @@ inline void create_synced_folder(const std::filesystem::path& folder) {
 }
 
 /// Adds the manifest, and returns once all of the draft is on the disk.
-inline void seal(const std::filesystem::path& draft) {
-  Manifest manifest;
+inline void seal(const std::filesystem::path& draft, const Label& label) {
+  Manifest manifest{.label = label};
   for (const auto& entry : std::filesystem::recursive_directory_iterator{draft}) {
     const std::string name = entry.path().lexically_relative(draft).generic_string();
     const auto type = entry.symlink_status().type();
@@ -57,12 +70,13 @@ inline void seal(const std::filesystem::path& draft) {
           printable(entry.path().string()), corrupt_marker);
     }
     auto file = File::open(entry.path());
-    if (is_file) manifest[name] = {.bytes = file.size(), .checksum = checksum_of(file, file.size())};
+    if (is_file) manifest.files[name] = {.bytes = file.size(), .checksum = checksum_of(file, file.size())};
     file.sync();
   }
   const std::string text = encode_manifest(manifest);
   if (std::ssize(text) > max_manifest_bytes) {
-    fail<IoError>("checkpoint", "cannot save '{}': {} files are too many", printable(draft.string()), manifest.size());
+    fail<IoError>("checkpoint", "cannot save '{}': {} files are too many", printable(draft.string()),
+                  manifest.files.size());
   }
   auto file = File::create(draft / manifest_name);
   file.write(text);
@@ -70,41 +84,56 @@ inline void seal(const std::filesystem::path& draft) {
   File::open(draft).sync();
 }
 
-/// Frees the name `folder`. Returns whether a good checkpoint had it, which is to be deleted once its successor stands.
-inline bool make_way(const std::filesystem::path& folder) {
+/// Frees the name `folder`. Returns whether a good checkpoint of this branch had it, and nothing else was in there.
+/// Such a checkpoint is to be deleted once its successor stands. Anything else is kept under another name.
+inline bool make_way(const std::filesystem::path& folder, const Branch& branch, std::int64_t step, const Warn& warn) {
   if (!is_taken(folder)) return false;
+  std::string_view suffix = other_suffix;
   try {
     verify(folder);
+    if (is_on(branch, folder, step) && other_files(folder, read_manifest(folder)).empty()) {
+      move_folder(folder, with_suffix(folder, previous_suffix));
+      return true;
+    }
   } catch (const InputError&) {
-    auto aside = with_suffix(folder, corrupt_suffix);
-    for (int n = 2; is_taken(aside); ++n) aside = with_suffix(folder, fmt::format("{}-{}", corrupt_suffix, n));
-    move_folder(folder, aside);
-    return false;
+    if (resembles_ours(folder)) suffix = corrupt_suffix;
   }
-  move_folder(folder, with_suffix(folder, previous_suffix));
-  return true;
+  const std::filesystem::path aside = free_name(folder, suffix);
+  move_folder(folder, aside);
+  warn(fmt::format("[checkpoint] '{}' was in the way of a new checkpoint, and is now '{}'", printable(folder.string()),
+                   printable(aside.filename().string())));
+  return false;
 }
 
+/// Where a new checkpoint stands in its run.
+struct Placement {
+  Branch branch{};
+  std::int64_t step = 0;
+  bool is_finite = true;
+};
+
 /// Has `fill` write files into a draft, which becomes `folder` once it is whole and on the disk. A failure of the disk
-/// is an IoError, and what else `fill` throws is passed on. Neither leaves a draft.
+/// is an IoError, and what else `fill` throws is passed on. Neither leaves a draft. A failure to delete is a warning.
 inline void write(const std::filesystem::path& folder,
-                  const std::function<void(const std::filesystem::path& draft)>& fill) {
+                  const std::function<void(const std::filesystem::path& draft)>& fill, const Warn& warn,
+                  const Placement& placement = {}) {
   const auto target = without_last_slash(folder);
   const auto draft = with_suffix(target, draft_suffix);
-  clear_leftovers_in(parent_of(target));
+  clear_leftovers_in(parent_of(target), warn);
+  if (is_taken(draft)) move_folder(draft, free_name(target, removed_suffix));  // It could not be deleted.
   clear_leftovers_of(target);
   try {
     try {
       create_synced_folder(draft);
       fill(draft);
-      seal(draft);
+      seal(draft, {placement.branch.last_attempt(), placement.is_finite});
     } catch (const std::filesystem::filesystem_error& error) {
       fail_on_file("write", error.path1().empty() ? draft : error.path1(), error.code());
     }
-    const bool replaces = make_way(target);
+    const bool replaces = make_way(target, placement.branch, placement.step, warn);
     move_folder(draft, target);
     File::open(parent_of(target)).sync();
-    if (replaces) discard(target, previous_suffix);
+    if (replaces) warning_on_failure(warn, [&] { discard(target, previous_suffix); });
   } catch (...) {
     std::error_code ignored;
     std::filesystem::remove_all(draft, ignored);
@@ -116,10 +145,11 @@ inline void write(const std::filesystem::path& folder,
 }
 
 /// As verify(), and keeps the marker true.
-inline void verify_and_mark(const std::filesystem::path& folder, const std::function<void(const std::string&)>& warn) {
+inline void verify_and_mark(const std::filesystem::path& folder, const Warn& warn) {
   const Manifest manifest = check_sizes(folder);
   try {
     check_contents(folder, manifest);
+    check_syntax(folder, manifest);
   } catch (const InputError&) {
     try {
       if (!is_taken(folder / corrupt_marker)) File::create(folder / corrupt_marker).sync();
@@ -132,60 +162,45 @@ inline void verify_and_mark(const std::filesystem::path& folder, const std::func
   std::filesystem::remove(folder / corrupt_marker, ignored);
 }
 
-/// The good checkpoint of the latest step; none if there are no checkpoints. Later, corrupt ones are named through
-/// `warn` and left where they are. If all are corrupt, or one has a newer format, that is an InputError.
-inline std::optional<std::filesystem::path> newest_good(const std::filesystem::path& output_dir,
-                                                        const std::function<void(const std::string&)>& warn) {
+/// Whether a folder that is named like a checkpoint is surely not one of this branch.
+inline bool is_a_stranger(const std::filesystem::path& folder, std::int64_t step, const Branch& branch) {
+  if (!branch.is_known()) return false;
+  const std::optional<Manifest> manifest = manifest_if_ours(folder);
+  return manifest ? !branch.holds(attempt_of(folder, *manifest), step) : !resembles_ours(folder);
+}
+
+/// The good checkpoint of the latest step on `branch`; none if the branch has no checkpoints. Later ones are named
+/// through `warn` and left where they are. If all are corrupt, or one has a newer format, that is an InputError.
+inline std::optional<std::filesystem::path> newest_good(const std::filesystem::path& output_dir, const Warn& warn,
+                                                        const Branch& branch = {}) {
   std::set<std::int64_t, std::greater<>> steps;
   for (const std::string_view suffix : {previous_suffix, std::string_view{}}) {
     for (const std::int64_t step : steps_in(output_dir, suffix)) steps.insert(step);
   }
-  std::string first_problem;
+  std::vector<std::string> problems;
   for (const std::int64_t step : steps) {
     auto folder = restore(folder_for(output_dir, step));
+    if (is_a_stranger(folder, step, branch)) {
+      warn(
+          fmt::format("[checkpoint] '{}' is not from the run in its folder, or from a branch that the run has left; "
+                      "it is skipped, and not deleted",
+                      printable(folder.string())));
+      continue;
+    }
     try {
       verify_and_mark(folder, warn);
       return folder;
     } catch (const NewerFormat&) {
       throw;
     } catch (const InputError& error) {
-      if (first_problem.empty()) first_problem = error.what();
+      problems.emplace_back(error.what());
       warn(fmt::format("{}; it is skipped, and not deleted", error.what()));
     }
   }
-  if (steps.empty()) return std::nullopt;
-  throw InputError{fmt::format("{}. There is no good checkpoint among the {} in '{}'; to start afresh, move them away",
-                               first_problem, steps.size(), printable(output_dir.string()))};
-}
-
-/// Whether a folder is a checkpoint that we wrote and that is not known to be corrupt. Reads only the manifest.
-inline bool is_prunable(const std::filesystem::path& folder) {
-  std::error_code ignored;
-  if (std::filesystem::is_symlink(folder, ignored) || is_taken(folder / corrupt_marker)) return false;
-  try {
-    check_sizes(folder);
-    return true;
-  } catch (const InputError&) {
-    return false;
-  }
-}
-
-/// Keeps `limit` checkpoints up to `newest_step`, and always the latest of them and the best. Later steps, corrupt
-/// checkpoints and what is not ours are neither counted nor touched. A limit below 1 keeps all.
-inline void prune(const std::filesystem::path& output_dir, std::int64_t newest_step, std::int64_t limit,
-                  std::optional<std::int64_t> best_step) {
-  if (limit < 1) return;
-  std::vector<std::int64_t> steps = steps_in(output_dir);
-  std::erase_if(steps, [&](auto step) { return step > newest_step || !is_prunable(folder_for(output_dir, step)); });
-  if (steps.empty()) return;
-  const std::int64_t latest = steps.front();
-  const auto protected_count = std::erase_if(steps, [&](auto step) { return step == latest || step == best_step; });
-  const std::int64_t room = std::max<std::int64_t>(limit - static_cast<std::int64_t>(protected_count), 0);
-  for (; std::ssize(steps) > room; steps.pop_back()) {
-    const auto folder = folder_for(output_dir, steps.back());
-    clear_leftovers_of(folder);  // Or else a checkpoint that this one replaced could come back.
-    discard(folder);
-  }
+  if (problems.empty()) return std::nullopt;
+  throw InputError{
+      fmt::format("{}. There is no good checkpoint among the {} in '{}'; to start afresh, choose another output_dir",
+                  problems.front(), problems.size(), printable(output_dir.string()))};
 }
 
 }  // namespace torchtally::detail::checkpoints

@@ -16,6 +16,7 @@
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/json.hpp"
@@ -45,8 +46,23 @@ struct ListedFile {
   bool operator==(const ListedFile&) const = default;
 };
 
-/// By path within the checkpoint.
-using Manifest = std::map<std::string, ListedFile>;
+/// What can be known of a checkpoint without reading its files.
+struct Label {
+  /// The attempt that wrote it; see Branch. Empty in a checkpoint of torchtally 0.1.0.
+  std::string attempt{};
+  /// False if a trained weight is NaN or infinite.
+  bool is_finite = true;
+  /// The files that on_save wrote into it. They have no checksums.
+  std::vector<std::string> added{};
+  bool operator==(const Label&) const = default;
+};
+
+struct Manifest {
+  /// By path within the checkpoint.
+  std::map<std::string, ListedFile> files{};
+  Label label{};
+  bool operator==(const Manifest&) const = default;
+};
 
 [[noreturn]] inline void refuse(const std::filesystem::path& folder, std::string_view problem) {
   fail("checkpoint", "'{}' {}", printable(folder.string()), problem);
@@ -68,10 +84,13 @@ inline bool is_listable(std::string_view name) {
 
 inline std::string encode_manifest(const Manifest& manifest) {
   auto files = nlohmann::json::object();
-  for (const auto& [name, file] : manifest) {
+  for (const auto& [name, file] : manifest.files) {
     files[name] = {{"bytes", file.bytes}, {"crc32c", fmt::format("{:08x}", file.checksum)}};
   }
-  const nlohmann::json json{{"format", format_name}, {"format_version", format_version}, {"files", files}};
+  nlohmann::json json{{"format", format_name}, {"format_version", format_version}, {"files", files}};
+  if (!manifest.label.attempt.empty()) json["attempt"] = manifest.label.attempt;
+  if (!manifest.label.is_finite) json["finite"] = false;
+  if (!manifest.label.added.empty()) json["added"] = manifest.label.added;
   return detail::dump(json, 2) + '\n';
 }
 
@@ -83,6 +102,16 @@ inline ListedFile listed_file_at(const Stored<nlohmann::json>& entry) {
   const bool is_hexadecimal = std::from_chars(digits.data(), end, file.checksum, 16).ptr == end;
   entry["crc32c"].require(is_hexadecimal && digits.size() == 8, "8 hexadecimal digits");
   return file;
+}
+
+/// A fault is a DamagedField.
+inline Label label_at(const Stored<nlohmann::json>& manifest) {
+  Label label{manifest["attempt"].value_or(std::string{}), manifest["finite"].value_or(true)};
+  for (const auto& name : manifest["added"].items()) {
+    label.added.push_back(name.as<std::string>());
+    name.require(is_listable(label.added.back()), "a path within the checkpoint");
+  }
+  return label;
 }
 
 /// `folder` is for messages.
@@ -111,8 +140,9 @@ inline Manifest parse_manifest(std::string_view text, const std::filesystem::pat
     if (!stored["files"].is_present()) refuse_file(folder, manifest_name, "has no list of files");
     for (const auto& [name, entry] : stored["files"].members()) {
       if (!is_listable(name)) refuse_file(folder, manifest_name, fmt::format("has a wrong name, '{}'", excerpt(name)));
-      manifest[name] = listed_file_at(entry);
+      manifest.files[name] = listed_file_at(entry);
     }
+    manifest.label = label_at(stored);
   } catch (const DamagedField& error) {
     refuse_file(folder, manifest_name, fmt::format("is damaged at {}", error.what()));
   }
@@ -139,8 +169,8 @@ inline std::uint32_t checksum_of(const File& file, std::int64_t bytes) {
   return checksum;
 }
 
-/// The quick half of a check: the manifest is sound, and each file is there with its size.
-inline Manifest check_sizes(const std::filesystem::path& folder) {
+/// A folder without a sound manifest is an InputError.
+inline Manifest read_manifest(const std::filesystem::path& folder) {
   using enum std::filesystem::file_type;
   if (const auto type = type_of(folder); type != directory) {
     refuse(folder, type == not_found ? "does not exist" : "is not a checkpoint: expected a folder, got a file");
@@ -152,9 +182,14 @@ inline Manifest check_sizes(const std::filesystem::path& folder) {
   if (list.size() > max_manifest_bytes) {
     refuse_file(folder, manifest_name, fmt::format("is larger than the limit of {} bytes", max_manifest_bytes));
   }
-  Manifest manifest = parse_manifest(list.read_text(0, list.size()), folder);
-  for (const auto& [name, listed] : manifest) {
-    if (type_of(folder / name) != regular) refuse_file(folder, name, "is missing");
+  return parse_manifest(list.read_text(0, list.size()), folder);
+}
+
+/// The quick half of a check: the manifest is sound, and each file is there with its size.
+inline Manifest check_sizes(const std::filesystem::path& folder) {
+  Manifest manifest = read_manifest(folder);
+  for (const auto& [name, listed] : manifest.files) {
+    if (type_of(folder / name) != std::filesystem::file_type::regular) refuse_file(folder, name, "is missing");
     if (const std::int64_t bytes = File::open(folder / name).size(); bytes != listed.bytes) {
       refuse_file(folder, name,
                   fmt::format("{}: expected {} bytes, got {}", bytes < listed.bytes ? "is cut off" : "is too long",
@@ -166,7 +201,7 @@ inline Manifest check_sizes(const std::filesystem::path& folder) {
 
 /// The slow half, which reads every byte.
 inline void check_contents(const std::filesystem::path& folder, const Manifest& manifest) {
-  for (const auto& [name, listed] : manifest) {
+  for (const auto& [name, listed] : manifest.files) {
     if (const auto checksum = checksum_of(File::open(folder / name), listed.bytes); checksum != listed.checksum) {
       refuse_file(folder, name,
                   fmt::format("has the wrong checksum: expected {:08x}, got {:08x}", listed.checksum, checksum));

@@ -101,9 +101,12 @@ struct LossShare {
   double sum = 0;
   /// Among them, counted from 0: the first, and the one after the last, of each stretch that was not finite.
   std::vector<std::pair<std::int64_t, std::int64_t>> nonfinite{};
+  /// The run's step at which the first of them began, or 0.
+  std::int64_t first_nonfinite_step = 0;
 
-  void add(double part) {
+  void add(double part, std::int64_t step) {
     if (!std::isfinite(part)) {
+      note_nonfinite(step);
       if (nonfinite.empty() || nonfinite.back().second != steps) nonfinite.emplace_back(steps, steps);
       ++nonfinite.back().second;
     }
@@ -114,6 +117,7 @@ struct LossShare {
   /// With another rank's part in the same steps.
   void merge(const LossShare& other) {
     sum += other.sum;
+    if (other.first_nonfinite_step > 0) note_nonfinite(other.first_nonfinite_step);
     nonfinite.insert(nonfinite.end(), other.nonfinite.begin(), other.nonfinite.end());
   }
 
@@ -121,6 +125,7 @@ struct LossShare {
   void add_to(Tally& tally) const {
     tally.steps_with_loss += steps;
     tally.loss_sum += sum;
+    if (first_nonfinite_step > 0 && !tally.first_nonfinite_step) tally.first_nonfinite_step = first_nonfinite_step;
     auto stretches = nonfinite;
     std::sort(stretches.begin(), stretches.end());
     std::int64_t counted_until = 0;
@@ -131,7 +136,11 @@ struct LossShare {
     }
   }
 
-  NLOHMANN_DEFINE_TYPE_INTRUSIVE(LossShare, steps, sum, nonfinite)
+  void note_nonfinite(std::int64_t step) {
+    if (first_nonfinite_step == 0 || step < first_nonfinite_step) first_nonfinite_step = step;
+  }
+
+  NLOHMANN_DEFINE_TYPE_INTRUSIVE_WITH_DEFAULT(LossShare, steps, sum, nonfinite, first_nonfinite_step)
 };
 
 /// Adds another rank's means, sums, maxima and rates. Its plain values are its own business.

@@ -52,7 +52,7 @@ class Ranks {
     sums.set_requests(own);
     group_->sum(sums.numbers);
     if (add_step(sums)) {
-      unread_.push_back({tallies_->step_loss(), sums[StepSums::loss_weight]});
+      unread_.push_back({tallies_->step_loss(), sums[StepSums::loss_weight], tallies_->run.steps});
       const bool looks = unread_.size() % poll_interval == 0 || unread_.front().loss.on_host();
       while (looks && !unread_.empty() && unread_.front().loss.poll()) read_oldest();
     }
@@ -81,7 +81,7 @@ class Ranks {
       times.push_back({now.own - before.own, now.waiting - before.waiting});
       merge_aggregates(combined, logs_from_json(message.at(5)));
     }
-    if (add_step(sums)) share_.add(step_loss / sums[StepSums::loss_weight]);
+    if (add_step(sums)) share_.add(step_loss / sums[StepSums::loss_weight], tallies_->run.steps);
     for (Tally* tally : {&tallies_->window, &tallies_->run}) share_.add_to(*tally);
     share_ = {};
     replace_aggregates(logs, combined);
@@ -106,6 +106,7 @@ class Ranks {
   struct Unread {
     Aggregate loss;
     double weight_on_all_ranks;
+    std::int64_t step;
   };
 
   static nlohmann::json aggregates_in(const Logs& logs) {
@@ -149,7 +150,7 @@ class Ranks {
   }
 
   void read_oldest() {
-    share_.add(unread_.front().loss.total() / unread_.front().weight_on_all_ranks);
+    share_.add(unread_.front().loss.total() / unread_.front().weight_on_all_ranks, unread_.front().step);
     unread_.pop_front();
   }
 

@@ -40,6 +40,7 @@ class Engine {
     require(Stage::unbegun, "begin");
     advance([this] {
       parts.hooks.load_states(*parts.warnings);
+      parts.tell(&RunCompanion::before_begin);
       parts.folder.lock();
       parts.peers->meet(parts.args);
       parts.folder.claim([this](const Record& record) { parts.feed->publisher().restore(record); });
@@ -57,7 +58,9 @@ class Engine {
       const bool record_was_due = parts.state.resumed && parts.requests.own().should_log;
       fire(Hook::train_begin);
       parts.current_checkpoint = {};
-      outcome.open_trackers();  // After the hook, in which a callback may filter or mute them.
+      parts.tell(&RunCompanion::after_begin);
+      if (parts.state.resumed) parts.peers->agree();  // No rank has refused the resume, so the folder may change.
+      outcome.open_trackers();                        // After the hook, in which a callback may filter or mute them.
       if (record_was_due) log_window();
       parts.peers->agree();
     });
@@ -211,6 +214,7 @@ class Engine {
       parts.folder.release();
     } else {
       stage_ = Stage::over;
+      parts.folder.withdraw();
       outcome.close_as_failed(error);
     }
     parts.environment.group->abandon(message_of(error));  // Last, as a launcher kills all ranks once one has exited.

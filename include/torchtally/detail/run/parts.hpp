@@ -95,12 +95,34 @@ struct RunParts final : RunServices {
   [[nodiscard]] std::int64_t history_bytes() const override { return feed->publisher().history_bytes(); }
   [[nodiscard]] std::shared_ptr<SystemFeed> system_feed() const override { return system_feed_; }
   [[nodiscard]] std::shared_ptr<JobFlops> job_flops() const override { return flops; }
-  [[nodiscard]] std::shared_ptr<void> share_output_lock() const override { return folder.share_lock(); }
+  const std::filesystem::path& output_dir() override { return folder.path(); }
+  [[nodiscard]] const Branch& branch() const override { return folder.branch(); }
+  [[nodiscard]] bool has_evaluated_this_step() const override { return window.records.eval_records > 0; }
+  void expect_checkpoints() override { folder.expect_checkpoints(); }
   void mute_trackers() override { feed->publisher().mute(); }
 
   void filter_tracked_records(RecordFilter filter, const nlohmann::json& monitor) override {
     if (!monitor.is_null()) folder.note_monitor(monitor);
     feed->publisher().add_filter(std::move(filter));
+  }
+
+  void add_companion(std::weak_ptr<RunCompanion> companion) override { companions_.push_back(std::move(companion)); }
+
+  void tell(void (RunCompanion::*event)()) const {
+    for (const auto& each : companions_) {
+      if (const auto companion = each.lock()) (*companion.*event)();
+    }
+  }
+
+  void hold_until_saved(std::shared_ptr<void> object) override {
+    held_until_saved_.push_back(object);
+    hold_until_over(std::move(object));
+  }
+
+  [[nodiscard]] std::vector<std::shared_ptr<void>> guards_of_a_save() const override {
+    std::vector<std::shared_ptr<void>> guards{folder.share_lock()};
+    for (const auto& object : held_until_saved_) guards.push_back(object.lock());
+    return guards;
   }
 
  private:
@@ -110,6 +132,8 @@ struct RunParts final : RunServices {
   }
 
   std::shared_ptr<SystemFeed> system_feed_ = std::make_shared<SystemFeed>(feed);
+  std::vector<std::weak_ptr<RunCompanion>> companions_;
+  std::vector<std::weak_ptr<void>> held_until_saved_;
 };
 
 }  // namespace torchtally::detail

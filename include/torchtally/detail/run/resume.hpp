@@ -33,7 +33,8 @@ inline nlohmann::json state_of(RunParts& run) {
                            .records = window.records,
                            .lost_time = run.folder.lost_time().value_or(0),
                            .run_id = run.folder.run_id(),
-                           .loss_share = run.peers->loss_share()});
+                           .loss_share = run.peers->loss_share(),
+                           .branch = run.folder.branch()});
 }
 
 inline void restore(RunParts& run, const nlohmann::json& json, const std::filesystem::path& checkpoint) {
@@ -57,7 +58,8 @@ inline void restore(RunParts& run, const nlohmann::json& json, const std::filesy
   run.epochs.restore(saved.epoch, saved.epoch_fraction);
   run.requests.restore(saved.requests, step);
   run.hooks.keep_states(std::move(saved.callbacks));
-  run.folder.resume({step, saved.records, std::move(saved.run_id), checkpoint}, saved.lost_time);
+  run.folder.resume({step, saved.records, std::move(saved.run_id), checkpoint, std::move(saved.branch)},
+                    saved.lost_time);
   run.current_checkpoint.folder = checkpoint;
 
   State& state = run.state;

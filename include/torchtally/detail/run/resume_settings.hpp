@@ -7,6 +7,7 @@
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/folder/secrets.hpp"
 #include "torchtally/detail/support/json.hpp"
 
 namespace torchtally::detail {
@@ -31,6 +32,19 @@ inline void compare_arguments(const nlohmann::json& saved, const TrainingArgumen
          {"max_grad_norm", "lr_scheduler_type", "warmup_steps", "seed", "bf16", "fp16", "on_nonfinite"}) {
       if (key == weighty || sets_the_decay) warn(inexact_resume(key, was, is));
     }
+  });
+}
+
+/// Warns of each key that has changed since `state`, a checkpoint's state.json. Secrets are neither compared nor shown.
+inline void compare_metadata(const nlohmann::json& state, nlohmann::json now,
+                             const std::function<void(const std::string&)>& warn) {
+  nlohmann::json then = state.at("metadata");
+  secrets::make_shareable(then);
+  secrets::make_shareable(now);
+  // A program that has moved on from torchtally 0.1.0 may tell more than it did, as finetune does.
+  const bool is_from_first_release = !state.contains("packed");
+  for_each_change(then, now, [&](const std::string& key, const std::string& was, const std::string& is) {
+    if (then.contains(key) || !is_from_first_release) warn(inexact_resume(key, was, is));
   });
 }
 

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -18,6 +19,7 @@
 #include "torchtally/detail/figures/exact_json.hpp"
 #include "torchtally/detail/figures/tally.hpp"
 #include "torchtally/detail/folder/manifest.hpp"
+#include "torchtally/detail/formats/branch.hpp"
 #include "torchtally/detail/ranks/rank_figures.hpp"
 #include "torchtally/detail/run/epochs.hpp"
 #include "torchtally/detail/support/json.hpp"
@@ -49,6 +51,7 @@ struct SavedRun {
   /// Empty where nothing was written or tracked.
   std::string run_id{};
   LossShare loss_share{};
+  Branch branch{};
 };
 
 namespace saved_run {
@@ -106,6 +109,9 @@ inline nlohmann::json write(const SavedRun& saved) {
   json["window"]["logs"] = logs_to_json(saved.window_logs);
   json["time"]["by_callback"] = saved.callback_times;
   if (saved.loss_share.steps > 0) json["loss_share"] = saved.loss_share;
+  if (saved.branch.is_known()) json["branch"] = saved.branch.to_json();
+  if (saved.run.first_nonfinite_step) json["totals"]["first_nonfinite_step"] = *saved.run.first_nonfinite_step;
+  wrap_state(json["callbacks"]);
   change_leaves(json, wrap_non_finite);
   return json;
 }
@@ -129,7 +135,14 @@ inline void check_times(const SavedRun& saved) {
 inline void read_fields(const Stored<nlohmann::json>& stored, SavedRun& saved) {
   for_each_field(saved, [&]<class Field>(const std::string& name, Field& field) {
     const Stored place = stored[name];
-    field = place.template as<Field>();
+    if constexpr (std::is_same_v<Field, std::optional<std::int64_t>>) {
+      field = place.as_total();
+    } else if constexpr (std::is_same_v<Field, std::int64_t>) {
+      const bool is_total = place.is_present() && (name.ends_with("/padding") || name.ends_with("/positions"));
+      field = is_total ? place.as_total().value_or(0) : place.template as<Field>();
+    } else {
+      field = place.template as<Field>();
+    }
     if (place.json().is_number() && !name.ends_with("/loss_sum")) {
       place.require(place.template as<double>() >= 0, "a number of at least 0");
     }
@@ -138,6 +151,14 @@ inline void read_fields(const Stored<nlohmann::json>& stored, SavedRun& saved) {
   saved.window_logs = stored["window/logs"].read_with(logs_from_json);
   saved.loss_share = stored["loss_share"].value_or(LossShare{});
   stored["run_id"].require(saved.run_id.empty() || is_run_id(saved.run_id), "24 hexadecimal digits");
+  saved.run.first_nonfinite_step = stored["totals/first_nonfinite_step"].as<std::optional<std::int64_t>>();
+  saved.branch = Branch::from_json(stored["branch"]);
+  if (!saved.branch.is_known() && !saved.run_id.empty()) saved.branch = Branch{}.continued_by(saved.run_id);
+  // Only the run's tokens_with_padding is checked for overflow, so no other sum of positions may exceed it.
+  const std::int64_t most = std::max(saved.run.counts.tokens_with_padding.value_or(0), largest_count);
+  for (const char* name : {"totals/padding", "totals/positions", "window/padding", "window/positions"}) {
+    stored[name].require(stored[name].as_total() <= most, "at most the run's tokens_with_padding");
+  }
 }
 
 inline SavedRun read(nlohmann::json json) {
@@ -149,7 +170,7 @@ inline SavedRun read(nlohmann::json json) {
   }
   SavedRun saved;
   try {
-    change_leaves(json, unwrap_non_finite);
+    unwrap_state(json);
     read_fields(Stored{json}, saved);
   } catch (const DamagedField& error) {
     fail("Run", "the saved state is damaged at {}", error.what());

@@ -39,6 +39,8 @@ void for_each_argument(Arguments& args, const Visitor& visit) {
   visit("fp16", args.fp16);
   visit("on_nonfinite", args.on_nonfinite);
   visit("tracker_close_timeout", args.tracker_close_timeout);
+  visit("use_new_optimizer_options", args.use_new_optimizer_options);
+  visit("save_frozen_weights_once", args.save_frozen_weights_once);
 }
 
 inline IntervalStrategy evaluation_strategy(const TrainingArguments& args) {
@@ -50,6 +52,14 @@ inline IntervalStrategy save_strategy(const TrainingArguments& args) {
 }
 
 inline std::int64_t save_steps(const TrainingArguments& args) { return args.save_steps.value_or(500); }
+
+inline bool saves_regularly(const TrainingArguments& args) {
+  return args.save_seconds || save_strategy(args) != IntervalStrategy::no;
+}
+
+inline bool keeps_the_best(const TrainingArguments& args) {
+  return args.load_best_model_at_end || !args.metric_for_best_model.empty();
+}
 
 inline bool greater_is_better(std::string_view metric, std::optional<bool> given) {
   return given.value_or(!metric.ends_with("loss"));

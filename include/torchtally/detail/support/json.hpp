@@ -38,6 +38,13 @@ inline std::string dump(const nlohmann::json& json, int indent = -1) {
   return json.dump(indent, ' ', false, nlohmann::json::error_handler_t::replace);
 }
 
+/// Null where the key is absent.
+inline const nlohmann::json& member_of(const nlohmann::json& object, std::string_view key) {
+  static const nlohmann::json absent;
+  const auto found = object.find(std::string{key});
+  return found != object.end() ? *found : absent;
+}
+
 /// The limit on a stored count, which leaves room to add to it.
 inline constexpr std::int64_t largest_count = std::int64_t{1} << 61U;
 

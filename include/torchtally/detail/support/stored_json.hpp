@@ -69,6 +69,13 @@ class Stored {
     }
   }
 
+  /// A count that may fill an std::int64_t, since nothing is added to it without a check. Empty where it is absent.
+  [[nodiscard]] std::optional<std::int64_t> as_total() const {
+    const bool is_whole = is_present() && json_->is_number_integer();
+    if (is_whole && json_->template get<std::int64_t>() >= 0) return json_->template get<std::int64_t>();
+    return as<std::optional<std::int64_t>>();
+  }
+
   template <class T>
   [[nodiscard]] T value_or(T fallback) const {
     return is_present() ? as<T>() : std::move(fallback);
@@ -141,16 +148,33 @@ class Stored {
   std::string place_;
 };
 
-/// One of the small files that only a run writes. A file that is not JSON, or nests too deep to be copied safely, is a
-/// DamagedField. Unlike parse_json(), this takes a repeated key, as dump() can mend two broken keys into the same text.
+/// Of what a user's program gives to be stored. The files around it take a few levels more.
+inline constexpr int deepest_state = 200;
+
+/// Whether a JSON text nests deeper than `levels`. nlohmann's own parser callback takes quadratic time on a long list.
+inline bool nests_deeper_than(int levels, std::string_view text) {
+  int depth = 0;
+  while (!text.empty() && depth <= levels) {
+    const std::string_view piece = text.starts_with('"') ? first_json_piece(text) : text.substr(0, 1);
+    if (piece == "{" || piece == "[") ++depth;
+    if (piece == "}" || piece == "]") depth = std::max(depth - 1, 0);
+    text.remove_prefix(piece.size());
+  }
+  return depth > levels;
+}
+
+/// A file that only a run writes. A file that is not JSON, or nests too deep to be copied safely, is a DamagedField.
+/// Unlike parse_json(), this takes a repeated key, as dump() can mend two broken keys into the same text.
 inline nlohmann::json read_stored_json(const std::filesystem::path& path) {
-  const auto limit_depth = [](int depth, nlohmann::json::parse_event_t /*event*/, const nlohmann::json& /*value*/) {
-    constexpr int deepest = 200;
-    if (depth > deepest) throw DamagedField{fmt::format("it nests deeper than the limit of {} levels", deepest)};
-    return true;
-  };
+  constexpr int deepest = deepest_state + 16;
+  const std::string text = read_stored_text("torchtally", path);
+  if (nests_deeper_than(deepest, text)) {
+    throw DamagedField{fmt::format("it nests deeper than the limit of {} levels", deepest)};
+  }
   try {
-    return nlohmann::json::parse(read_stored_text("torchtally", path), limit_depth);
+    return nlohmann::json::parse(text);
+  } catch (const nlohmann::json::parse_error& error) {  // Its own message quotes the text, which may be a secret.
+    throw DamagedField{fmt::format("it is not valid JSON at byte {}", error.byte)};
   } catch (const nlohmann::json::exception& error) {
     throw DamagedField{printable(error.what())};
   }

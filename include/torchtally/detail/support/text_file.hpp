@@ -52,10 +52,12 @@ inline std::ifstream open_to_read(std::string_view component, const std::filesys
   fail<IoError>(component, "{}: cannot open it: {}", name, std::generic_category().message(reason));
 }
 
+inline constexpr std::size_t largest_stored_text = std::size_t{2} << 30U;
+
 /// The bytes of a file that the library wrote, which is UTF-8 and needs no decoding. More than `most_bytes` is an
 /// InputError.
 inline std::string read_stored_text(std::string_view component, const std::filesystem::path& path,
-                                    std::size_t most_bytes = std::size_t{2} << 30U) {
+                                    std::size_t most_bytes = largest_stored_text) {
   const std::string name = printable(path.string());
   std::ifstream file = open_to_read(component, path);
   std::string text;

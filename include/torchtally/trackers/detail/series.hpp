@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "torchtally/core/tracker.hpp"
+#include "torchtally/detail/folder/own_files.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/trackers/detail/text.hpp"
@@ -78,7 +79,10 @@ inline std::filesystem::path prepare_path(std::string_view tracker, const RunInf
   if (chosen.empty() && run.args.output_dir.empty()) {
     fail(tracker, "it has nowhere to write: set its path, or output_dir in the arguments");
   }
-  const std::filesystem::path path = std::filesystem::absolute(chosen.empty() ? run.args.output_dir / usual : chosen);
+  const auto usual_place = [&] {
+    return usual == tensorboard_folder_name ? run.args.output_dir / usual : place_for(run.args.output_dir, usual);
+  };
+  const std::filesystem::path path = std::filesystem::absolute(chosen.empty() ? usual_place() : chosen);
   std::error_code error;
   std::filesystem::create_directories(path.parent_path(), error);
   if (error) fail_on_file("create", path.parent_path(), error);

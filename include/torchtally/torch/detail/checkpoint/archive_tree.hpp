@@ -1,11 +1,9 @@
 #pragma once
 
-#include <torch/csrc/jit/serialization/import.h>
 #include <torch/serialize/archive.h>
 
 #include <cstddef>
 #include <map>
-#include <sstream>
 #include <string>
 #include <utility>
 #include <vector>
@@ -14,35 +12,43 @@
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/json.hpp"
+#include "torchtally/torch/detail/checkpoint/packed_tensor.hpp"
+#include "torchtally/torch/detail/checkpoint/private_members.hpp"
 
 // An optimizer that LibTorch does not ship can only describe itself to an archive, which is a pickle. These functions
-// take an archive apart into JSON and named tensors, and put it together again, so that no pickle reaches the disk.
+// take an archive apart into JSON and named tensors, and put it together again, without ever pickling it.
 namespace torchtally::detail {
-
-using TensorsByName = std::map<std::string, at::Tensor>;
 
 namespace archive_tree {
 
-inline nlohmann::json describe_members(const c10::ivalue::Object& object, const std::string& name,
-                                       TensorsByName& tensors);
+/// Texts to be replaced, as keys and as values.
+using Renames = std::map<std::string, std::string>;
 
-inline nlohmann::json describe(const c10::IValue& value, const std::string& name, TensorsByName& tensors) {
+inline std::string renamed(const std::string& text, const Renames& renames) {
+  return renames.contains(text) ? renames.at(text) : text;
+}
+
+inline nlohmann::json describe_members(const c10::ivalue::Object& object, const std::string& name,
+                                       TensorsByName& tensors, const Renames& renames);
+
+inline nlohmann::json describe(const c10::IValue& value, const std::string& name, TensorsByName& tensors,
+                               const Renames& renames) {
   const auto describe_each = [&](const auto& items) {
     nlohmann::json list = nlohmann::json::array();
     for (const c10::IValue& item : items)
-      list.push_back(describe(item, fmt::format("{}.{}", name, list.size()), tensors));
+      list.push_back(describe(item, fmt::format("{}.{}", name, list.size()), tensors, renames));
     return list;
   };
   if (value.isNone()) return nullptr;
   if (value.isBool()) return value.toBool();
   if (value.isInt()) return value.toInt();
-  if (value.isString()) return value.toStringRef();
+  if (value.isString()) return renamed(value.toStringRef(), renames);
   if (value.isDouble()) return {{"real", number_to_json(value.toDouble())}};
   if (value.isTuple()) return {{"tuple", describe_each(value.toTupleRef().elements())}};
   if (value.isDoubleList()) return {{"reals", describe_each(value.toListRef())}};
   if (value.isIntList()) return {{"integers", describe_each(value.toListRef())}};
   if (value.isTensorList()) return {{"tensors", describe_each(value.toListRef())}};
-  if (value.isObject()) return {{"archive", describe_members(value.toObjectRef(), name, tensors)}};
+  if (value.isObject()) return {{"archive", describe_members(value.toObjectRef(), name, tensors, renames)}};
   if (!value.isTensor())
     fail("Checkpoints", "cannot save '{}' of the optimizer: it is a {}", printable(name), value.tagKind());
   if (!value.toTensor().defined()) return {{"tensor", nullptr}};
@@ -51,12 +57,12 @@ inline nlohmann::json describe(const c10::IValue& value, const std::string& name
 }
 
 inline nlohmann::json describe_members(const c10::ivalue::Object& object, const std::string& name,
-                                       TensorsByName& tensors) {
+                                       TensorsByName& tensors, const Renames& renames) {
   nlohmann::json members = nlohmann::json::object();
   for (std::size_t slot = 0; slot < object.type()->numAttributes(); ++slot) {
-    const std::string& key = object.type()->getAttributeName(slot);
+    const std::string key = renamed(object.type()->getAttributeName(slot), renames);
     if (key == "training" || key == "_is_full_backward_hook") continue;  // Every archive has these.
-    members[key] = describe(object.getSlot(slot), fmt::format("{}.{}", name, key), tensors);
+    members[key] = describe(object.getSlot(slot), fmt::format("{}.{}", name, key), tensors, renames);
     if (object.type()->is_parameter(slot)) members[key]["parameter"] = true;
   }
   return members;
@@ -67,15 +73,16 @@ inline double real_from(const nlohmann::json& json) {
   return named ? *named : json.get<double>();
 }
 
-inline c10::IValue rebuild(const nlohmann::json& node, const TensorsByName& tensors) {
+inline c10::IValue rebuild(const nlohmann::json& node, const TensorsByName& tensors, c10::Device device) {
   if (node.is_null()) return {};
   if (node.is_boolean()) return node.get<bool>();
   if (node.is_number_integer()) return node.get<std::int64_t>();
   if (node.is_string()) return node.get<std::string>();
   if (node.contains("real")) return real_from(node.at("real"));
-  if (node.contains("tensor")) return node.at("tensor").is_null() ? at::Tensor{} : tensors.at(node.at("tensor"));
+  if (node.contains("tensor"))
+    return node.at("tensor").is_null() ? at::Tensor{} : tensors.at(node.at("tensor")).to(device);
   std::vector<c10::IValue> items;
-  for (const nlohmann::json& item : node.front()) items.push_back(rebuild(item, tensors));
+  for (const nlohmann::json& item : node.front()) items.push_back(rebuild(item, tensors, device));
   if (node.contains("tuple")) return c10::ivalue::Tuple::create(std::move(items));
   c10::TypePtr type = c10::TensorType::get();
   if (node.contains("reals")) type = c10::FloatType::get();
@@ -85,39 +92,38 @@ inline c10::IValue rebuild(const nlohmann::json& node, const TensorsByName& tens
   return list;
 }
 
-inline void rebuild_members(const nlohmann::json& members, const TensorsByName& tensors,
+inline void rebuild_members(const nlohmann::json& members, const TensorsByName& tensors, c10::Device device,
                             torch::serialize::OutputArchive& archive) {
   for (const auto& [key, node] : members.items()) {
     if (node.contains("archive")) {
       torch::serialize::OutputArchive nested{archive.compilation_unit()};
-      rebuild_members(node.at("archive"), tensors, nested);
+      rebuild_members(node.at("archive"), tensors, device, nested);
       archive.write(key, nested);
     } else if (node.contains("tensor")) {
-      archive.write(key, rebuild(node, tensors).toTensor(), /*is_buffer=*/!node.contains("parameter"));
+      archive.write(key, rebuild(node, tensors, device).toTensor(), /*is_buffer=*/!node.contains("parameter"));
     } else {
-      archive.write(key, rebuild(node, tensors));
+      archive.write(key, rebuild(node, tensors, device));
     }
   }
 }
 
-/// What `save` writes to an archive. Its tensors join `tensors`, under names that begin with `name`.
+/// What `save` writes to an archive. Its tensors, not copied, join `tensors` under names that begin with `name`.
 template <class Save>
-nlohmann::json take_apart(const Save& save, const std::string& name, TensorsByName& tensors) {
+nlohmann::json take_apart(const Save& save, const std::string& name, TensorsByName& tensors,
+                          const Renames& renames = {}) {
   torch::serialize::OutputArchive archive;
   save(archive);
-  std::stringstream bytes;
-  archive.save_to(bytes);
-  return describe_members(*torch::jit::load(bytes, at::kCPU)._ivalue(), name, tensors);
+  return describe_members(*private_members::member<private_members::Written>(archive)._ivalue(), name, tensors,
+                          renames);
 }
 
 inline torch::serialize::InputArchive put_together(const nlohmann::json& members, const TensorsByName& tensors,
                                                    c10::Device device) {
+  using private_members::member;
   torch::serialize::OutputArchive archive;
-  rebuild_members(members, tensors, archive);
-  std::stringstream bytes;
-  archive.save_to(bytes);
+  rebuild_members(members, tensors, device, archive);
   torch::serialize::InputArchive result;
-  result.load_from(bytes, device);
+  member<private_members::ToBeRead>(result) = member<private_members::Written>(archive);
   return result;
 }
 

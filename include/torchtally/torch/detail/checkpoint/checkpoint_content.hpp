@@ -2,23 +2,28 @@
 
 #include <ATen/ATen.h>
 
+#include <cstddef>
 #include <cstdint>
 #include <filesystem>
 #include <map>
 #include <string>
-#include <string_view>
+#include <system_error>
+#include <utility>
 #include <vector>
 
-#include "torchtally/detail/support/file.hpp"
-#include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/formats/checkpoint_state.hpp"
 #include "torchtally/system/detail/available_memory.hpp"
-#include "torchtally/torch/detail/checkpoint/archive_tree.hpp"
+#include "torchtally/torch/detail/checkpoint/packed_tensor.hpp"
 #include "torchtally/torch/detail/checkpoint/safetensors_tensors.hpp"
 #include "torchtally/torch/safetensors.hpp"
 
 namespace torchtally::detail {
 
-inline constexpr std::string_view checkpoint_state_file = "state.json";
+inline constexpr const char* random_file = "random";
+
+inline std::string file_of_rank(const std::string& file, std::size_t rank) {
+  return rank == 0 ? file : fmt::format("{}-{}", file, rank);
+}
 
 inline std::filesystem::path tensor_file(const std::filesystem::path& folder, const std::string& name) {
   return folder / (name + ".safetensors");
@@ -28,12 +33,29 @@ inline std::filesystem::path tensor_file(const std::filesystem::path& folder, co
 struct CheckpointContent {
   std::map<std::string, TensorsByName> files{};
   nlohmann::json state{};
+  /// Those of `files` that may differ from rank to rank.
+  std::vector<std::string> files_of_each_rank{};
+  /// Files of an earlier checkpoint that this one has too.
+  std::vector<std::filesystem::path> taken_over{};
+  bool is_finite = true;
+
+  /// Leaves only tensors that safetensors can hold, and describes the others in `state`.
+  void pack() {
+    nlohmann::json& packed = state["packed"] = nlohmann::json::object();
+    for (auto& [file, tensors] : files) {
+      TensorsByName stored;
+      for (const auto& [name, tensor] : tensors) {
+        nlohmann::json description = packed_tensor::pack(tensor, name, stored);
+        if (!description.is_string()) packed[file][name] = std::move(description);
+      }
+      tensors = std::move(stored);
+    }
+  }
 
   /// Puts copies on the host in place of the tensors, so that training can go on. False where memory does not allow it.
   bool snapshot() {
     std::vector<safetensors::NamedTensor> all;
     for (const auto& [file, tensors] : files) safetensors::append_tensors(tensors, all);
-    for (const auto& named : all) safetensors::require_dense(named, "the checkpoint");
     const std::vector<std::size_t> first = safetensors::first_of_ties(all);
     std::int64_t bytes = 0;
     for (std::size_t i = 0; i < all.size(); ++i)
@@ -57,9 +79,12 @@ struct CheckpointContent {
     for (const auto& [name, tensors] : files) {
       if (!tensors.empty()) save_safetensors(tensors, tensor_file(folder, name));
     }
-    auto file = File::overwrite(folder / checkpoint_state_file);
-    file.write(dump(state, 1) + '\n');
-    file.close();
+    for (const std::filesystem::path& file : taken_over) {
+      std::error_code no_hard_links;
+      std::filesystem::create_hard_link(file, folder / file.filename(), no_hard_links);
+      if (no_hard_links) std::filesystem::copy_file(file, folder / file.filename());
+    }
+    checkpoints::write_state(folder, state);
   }
 };
 

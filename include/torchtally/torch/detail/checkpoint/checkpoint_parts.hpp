@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <cmath>
 #include <cstddef>
 #include <filesystem>
 #include <functional>
@@ -16,101 +18,119 @@
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/figures/exact_json.hpp"
-#include "torchtally/detail/run/resume_settings.hpp"
-#include "torchtally/detail/support/json.hpp"
-#include "torchtally/detail/support/json_text.hpp"
-#include "torchtally/torch/detail/checkpoint/checkpoint_content.hpp"
-#include "torchtally/torch/detail/checkpoint/checkpoint_ranks.hpp"
+#include "torchtally/detail/folder/secrets.hpp"
+#include "torchtally/torch/detail/checkpoint/callback_tensors.hpp"
+#include "torchtally/torch/detail/checkpoint/model_state.hpp"
 #include "torchtally/torch/detail/checkpoint/optimizer_state.hpp"
+#include "torchtally/torch/detail/checkpoint/part_names.hpp"
 #include "torchtally/torch/detail/checkpoint/random_state.hpp"
+#include "torchtally/torch/detail/checkpoint/tensor_variable.hpp"
 #include "torchtally/torch/footprint.hpp"
-#include "torchtally/torch/safetensors.hpp"
 
 namespace torchtally::detail {
 
-/// All that a checkpoint holds: the run, the generators, and the models, optimizers and states that were added.
-/// gather() and load() are the two places that a new kind of content goes.
+/// All that a checkpoint holds: the run, the generators, and what was added. gather() and load() are the two places
+/// that a new kind of content goes.
 class CheckpointParts {
  public:
   struct State {
     std::function<nlohmann::json()> save;
     std::function<void(const nlohmann::json&)> load;
     /// Gets an array of every rank's state after a change in the number of ranks. May be empty.
-    std::function<void(const nlohmann::json&)> load_of_ranks;
+    std::function<void(const nlohmann::json&)> load_of_ranks{};
+    bool is_a_scheduler = false;
   };
 
   explicit CheckpointParts(Run& run) : run_(&run) {}
 
-  void add_model(const std::string& name, WeightsOfModel weights) {
-    models_[free_name(name)] = [weights] {
-      TensorsByName tensors;
-      for (auto& named : weights().tensors) {
-        if (named.tensor.defined()) tensors[named.name] = std::move(named.tensor);
-      }
-      return tensors;
-    };
+  void add_model(const std::string& name, std::function<ModelHandle()> model, bool is_in_own_loop) {
+    models_.try_emplace(names_.take(name), name, std::move(model), is_in_own_loop);
   }
-  void add_optimizer(const std::string& name, torch::optim::Optimizer& optimizer) {
-    optimizers_[free_name(name)] = &optimizer;
+  void add_optimizer(const std::string& name, std::function<torch::optim::Optimizer&()> optimizer) {
+    optimizers_.try_emplace(names_.take(name), name, std::move(optimizer),
+                            [run = run_](const std::string& message) { run->context().warn(message); });
   }
-  void add_state(const std::string& name, State state) { states_[free_name(name)] = std::move(state); }
+  void add_tensor(const std::string& name, at::Tensor& variable) {
+    variables_.try_emplace(names_.take(name), name, variable);
+  }
+  void add_state(const std::string& name, State state) { states_[names_.take(name)] = std::move(state); }
 
-  /// This rank's content. The tensors are the models' and optimizers' own, not copies.
-  [[nodiscard]] CheckpointContent gather() const {
+  /// Notes how the program has built each part, before a resume or training changes it. A part is noted once.
+  void note_start() {
+    for (auto& [name, model] : models_) model.note_start();
+    for (auto& [name, variable] : variables_) variable.note_start();
+    const KnownTensors known = known_tensors();
+    for (auto& [name, optimizer] : optimizers_) optimizer.note_start(known);
+  }
+
+  void note_begun() {
+    for (auto& [name, model] : models_) model.note_begun();
+  }
+
+  void warn_of_parameters_listed_twice() const {
+    const KnownTensors known = known_tensors();
+    for (const auto& [name, optimizer] : optimizers_) optimizer.warn_of_a_parameter_listed_twice(known);
+  }
+
+  [[nodiscard]] bool has_a_scheduler() const {
+    return std::ranges::any_of(states_, [](const auto& named) { return named.second.is_a_scheduler; });
+  }
+
+  /// Whether something has changed a learning rate, though no scheduler was added.
+  [[nodiscard]] bool lacks_a_scheduler() const {
+    return !has_a_scheduler() &&
+           std::ranges::any_of(optimizers_, [](const auto& named) { return named.second.has_changed_its_rate(); });
+  }
+
+  [[nodiscard]] bool has_a_script() const {
+    return std::ranges::any_of(models_, [](const auto& named) { return named.second.model().is_a_script(); });
+  }
+
+  /// This rank's content. The tensors are the parts' own, not copies. `earlier` is the last checkpoint, or empty.
+  [[nodiscard]] CheckpointContent gather(const std::filesystem::path& earlier) {
     CheckpointContent content;
     content.state = {{"run", run_->save_state()},
                      {"arguments", run_->args()},
                      {"metadata", run_->metadata()},
                      {"states", nlohmann::json::object()}};
-    if (group().rank() == 0) {
-      for (const auto& [name, tensors] : models_) content.files[name] = tensors();
-      for (const auto& [name, optimizer] : optimizers_) {
-        content.state["optimizers"][name] = state_of(*optimizer).save(content.files[name]);
-      }
-    }
+    secrets::make_shareable(content.state["metadata"]);
+    if (group().rank() == 0) gather_what_ranks_share(content, earlier);
+    for (auto& [name, variable] : variables_) variable.save(content);
     for (const auto& [name, state] : states_) content.state["states"][name] = state.save();
-    change_leaves(content.state["states"], wrap_non_finite);
-    content.files[random_file_of(0)] = RandomState::now(device()).states();
+    wrap_state(content.state["states"]);
+    change_leaves(content.state["states"], wrap_non_finite);  // What was wrapped must still be within the limit.
+    callback_tensors::save(*run_, content);
+    content.files[random_file] = RandomState::now(device()).states();
+    content.files_of_each_rank.emplace_back(random_file);
+    content.pack();
     return content;
   }
 
   /// What can refuse the checkpoint comes first, so that a refusal changes as little as it can.
-  void load(const std::filesystem::path& folder) {
-    nlohmann::json saved = read_json("Checkpoints", folder / checkpoint_state_file);
-    const nlohmann::json runs = of_each_rank(saved, "/run");
-    const bool ranks_changed = std::ssize(runs) != group().size();
-    compare_arguments(saved.at("arguments"), run_->args(), ranks_changed, warner());
-    if (ranks_changed && group().rank() == 0) {
-      warn(change_of_ranks(std::ssize(runs), count_from_json(saved.at("arguments").at("gradient_accumulation_steps")),
-                           group().size(), run_->args().gradient_accumulation_steps));
+  void load(const SavedCheckpoint& saved) {
+    note_start();
+    for (const auto& [name, optimizer] : optimizers_) optimizer.check(saved, known_tensors(&saved));
+    for (const auto& [name, model] : models_) model.check(saved);
+    warn_of_parts_left_over(saved);
+    for (const auto& [name, state] : states_) load_state(name, state, saved);
+    for (auto& [name, model] : models_) model.load(saved);
+    for (const auto& [name, variable] : variables_) {
+      if (!variable.is_in(saved)) warn_of_a_new_part(name);
     }
-    for_each_change(saved.at("metadata"), run_->metadata(),
-                    [this](const auto& key, const auto& was, const auto& is) { warn(inexact_resume(key, was, is)); });
-    for (const auto& [name, optimizer] : optimizers_) state_of(*optimizer).check(saved.at("optimizers").at(name));
-    for (const auto& [name, state] : states_) {
-      nlohmann::json of_ranks = of_each_rank(saved, "/states/" + name);
-      change_leaves(of_ranks, unwrap_non_finite);
-      load_state(state, of_ranks);
+    load_variables(saved);
+    for (auto& [name, optimizer] : optimizers_) {
+      optimizer.load(saved, known_tensors(&saved), run_->args().use_new_optimizer_options);
     }
-    load_models(folder);
-    for (const auto& [name, optimizer] : optimizers_) {
-      const std::filesystem::path file = tensor_file(folder, name);
-      state_of(*optimizer)
-          .load(saved.at("optimizers").at(name),
-                std::filesystem::exists(file) ? read_safetensors(file).tensors : TensorsByName{});
-    }
-    run_->load_state(runs, folder);
-    const auto rank = static_cast<std::size_t>(group().rank());
-    random_state_ = rank < runs.size()
-                        ? RandomState{device(), read_safetensors(tensor_file(folder, random_file_of(rank))).tensors}
-                        : RandomState::now(device());
+    run_->load_state(saved.of_each_rank("/run"), saved.folder());
+    random_state_ = random_state_in(saved);
     restore_random_state();
   }
 
-  void load_models(const std::filesystem::path& folder) const {
-    for (const auto& [name, collect] : models_) {
-      if (const auto tensors = collect(); !tensors.empty()) load_safetensors(tensors, tensor_file(folder, name));
-    }
+  /// All that was trained, without what only further training needs.
+  void load_weights(const SavedCheckpoint& saved) const {
+    for (const auto& [name, model] : models_) model.load_tensors(saved);
+    load_variables(saved);
+    for (const auto& [name, optimizer] : optimizers_) optimizer.load_loose_parameters(saved, known_tensors(&saved));
   }
 
   /// Does nothing unless a checkpoint was loaded.
@@ -120,8 +140,13 @@ class CheckpointParts {
 
   [[nodiscard]] c10::Device device() const {
     std::vector<at::Tensor> all;
-    for (const auto& [model, tensors] : models_) {
-      for (const auto& [name, tensor] : tensors()) all.push_back(tensor);
+    for (const auto& [name, tensor] : known_tensors().by_name) {
+      if (tensor.defined()) all.push_back(tensor);
+    }
+    for (const auto& [name, optimizer] : optimizers_) {
+      for (const auto& group : optimizer.optimizer().param_groups()) {
+        all.insert(all.end(), group.params().begin(), group.params().end());
+      }
     }
     return training_device(all);
   }
@@ -129,42 +154,93 @@ class CheckpointParts {
  private:
   [[nodiscard]] Group& group() const { return run_->context().group; }
   void warn(const std::string& message) const { run_->context().warn(message); }
-  [[nodiscard]] OptimizerState::Warn warner() const {
-    return [this](const std::string& message) { warn(message); };
+
+  /// A variable that `saved` lacks went by its position in the optimizer then.
+  [[nodiscard]] KnownTensors known_tensors(const SavedCheckpoint* saved = nullptr) const {
+    KnownTensors known;
+    for (const auto& [model_name, model] : models_) {
+      for (const auto& [name, tensor] : model.tensors()) known.add(fmt::format("{}.{}", model_name, name), tensor);
+    }
+    for (const auto& [name, variable] : variables_) {
+      if (saved == nullptr || variable.is_in(*saved)) known.add(name, variable.value());
+    }
+    return known;
   }
 
-  [[nodiscard]] std::string free_name(const std::string& name) const {
-    if (name.empty() || name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789_") != std::string::npos) {
-      fail("Checkpoints", "a name is made of a-z, 0-9 and _, got '{}'", printable(name));
+  void gather_what_ranks_share(CheckpointContent& content, const std::filesystem::path& earlier) {
+    const bool links = run_->args().save_frozen_weights_once;
+    for (auto& [name, model] : models_) {
+      model.save(content, links ? std::optional{earlier} : std::nullopt);
+      content.state["models"].push_back(name);
     }
-    if (name == random_file_of(0) || models_.contains(name) || optimizers_.contains(name) || states_.contains(name)) {
-      fail("Checkpoints", "the name '{}' is taken", name);
-    }
-    return name;
+    const KnownTensors known = known_tensors();
+    for (auto& [name, optimizer] : optimizers_) optimizer.save(content, known);
+    content.is_finite = has_finite_weights(known);
   }
 
-  [[nodiscard]] OptimizerState state_of(torch::optim::Optimizer& optimizer) const {
-    OptimizerState::Names names;
-    for (const auto& [model, tensors] : models_) {
-      for (const auto& [name, tensor] : tensors()) {
-        names.emplace(tensor.unsafeGetTensorImpl(), fmt::format("{}.{}", model, name));
-      }
+  /// Of what is trained, as a buffer such as a mask may be infinite on purpose.
+  [[nodiscard]] bool has_finite_weights(KnownTensors known) const {
+    for (const auto& [name, optimizer] : optimizers_) {
+      known.by_name.merge(OptimizerGroups{optimizer.optimizer(), known}.loose);
     }
-    return {optimizer, names, warner()};
+    return std::ranges::all_of(known.by_name, [](const auto& named) {
+      const at::Tensor& weight = named.second;
+      if (!is_storable(weight) || !weight.requires_grad() || weight.numel() == 0) return true;
+      const at::Tensor plain = weight.detach();
+      if (plain.is_complex() || plain.element_size() == 1) return !plain.isnan().any().item<bool>();
+      const auto [least, most] = plain.aminmax();  // One pass, and no copy.
+      return std::isfinite(least.item<double>()) && std::isfinite(most.item<double>());
+    });
   }
 
-  void load_state(const State& state, const nlohmann::json& of_ranks) const {
-    if (state.load_of_ranks && std::ssize(of_ranks) != group().size()) {
-      state.load_of_ranks(of_ranks);
+  void load_state(const std::string& name, const State& state, const SavedCheckpoint& saved) const {
+    if (!saved.state().at("states").contains(name)) {
+      if (!state.is_a_scheduler) fail("Checkpoints", "it has no state named '{}'", name);
+      warn_of_a_new_part(name);
       return;
     }
+    const bool has_other_ranks = state.load_of_ranks && std::cmp_not_equal(saved.ranks(), group().size());
+    nlohmann::json value = has_other_ranks ? saved.of_each_rank("/states/" + name) : saved.own().at("states").at(name);
+    unwrap_state(value);
+    (has_other_ranks ? state.load_of_ranks : state.load)(value);
+  }
+
+  void load_variables(const SavedCheckpoint& saved) const {
+    const c10::Device training = device();
+    for (const auto& [name, variable] : variables_) {
+      if (variable.is_in(saved)) variable.load(saved, training);
+    }
+  }
+
+  [[nodiscard]] RandomState random_state_in(const SavedCheckpoint& saved) const {
     const auto rank = static_cast<std::size_t>(group().rank());
-    state.load(of_ranks[rank < of_ranks.size() ? rank : 0]);
+    if (rank >= saved.ranks()) return RandomState::now(device());
+    return RandomState{device(), saved.read(file_of_rank(random_file, rank))};
+  }
+
+  void warn_of_a_new_part(const std::string& name) const {
+    warn(
+        fmt::format("[Checkpoints] the checkpoint has no '{}', which therefore starts as it was built; later "
+                    "checkpoints will have it",
+                    name));
+  }
+
+  void warn_of_parts_left_over(const SavedCheckpoint& saved) const {
+    for (const std::string kind : {"models", "optimizers", "tensors", "states"}) {
+      for (const auto& part : member_of(saved.state(), kind).items()) {
+        const std::string name = kind == "models" ? part.value().get<std::string>() : part.key();
+        if (names_.contains(name)) continue;
+        warn(fmt::format("[Checkpoints] the saved '{}' is unused, as it was not added; add it for an exact resume",
+                         printable(name)));
+      }
+    }
   }
 
   Run* run_;
-  std::map<std::string, std::function<TensorsByName()>> models_;
-  std::map<std::string, torch::optim::Optimizer*> optimizers_;
+  PartNames names_;
+  std::map<std::string, ModelState> models_;
+  std::map<std::string, OptimizerState> optimizers_;
+  std::map<std::string, TensorVariable> variables_;
   std::map<std::string, State> states_;
   std::optional<RandomState> random_state_;
 };

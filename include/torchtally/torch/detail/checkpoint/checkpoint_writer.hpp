@@ -6,11 +6,13 @@
 #include <future>
 #include <memory>
 #include <optional>
+#include <string>
 #include <utility>
 
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
+#include "torchtally/detail/formats/checkpoint_pruning.hpp"
 #include "torchtally/torch/detail/checkpoint/checkpoint_content.hpp"
 
 namespace torchtally::detail {
@@ -22,15 +24,19 @@ class CheckpointWriter {
   void start(Run& run, CheckpointContent content, const std::filesystem::path& folder,
              std::optional<std::int64_t> best_step) {
     const bool in_background = run.args().save_in_background && content.snapshot();
-    auto write = [content = std::move(content), lock = share_output_lock(run), records_are_safe = run.records_barrier(),
-                  folder, step = run.state().global_step, limit = run.args().save_total_limit, best_step]() mutable {
+    checkpoints::Placement placement{services_of(run).branch(), run.state().global_step, content.is_finite};
+    auto write = [content = std::move(content), placement = std::move(placement), folder, best_step,
+                  guards = services_of(run).guards_of_a_save(), records_are_safe = run.records_barrier(),
+                  feed = run.context().system_feed(), limit = run.args().save_total_limit]() mutable {
       // The future keeps the captures until wait(), but the folder is to be free as soon as the write ends.
-      const std::shared_ptr<void> held_lock = std::move(lock);
-      checkpoints::write(folder, [&](const std::filesystem::path& draft) {
+      const auto held = std::move(guards);
+      const auto warn = [&](const std::string& message) { feed->warn(message); };
+      const auto fill = [&](const std::filesystem::path& draft) {
         std::exchange(content, {}).write_to(draft);
         records_are_safe();
-      });
-      if (limit) checkpoints::prune(folder.parent_path(), step, *limit, best_step);
+      };
+      checkpoints::write(folder, fill, warn, placement);
+      if (limit) checkpoints::prune(folder.parent_path(), placement.step, *limit, best_step, warn, placement.branch);
     };
     writing_ = std::async(in_background ? std::launch::async : std::launch::deferred, std::move(write));
     if (!in_background) wait();

@@ -2,176 +2,222 @@
 
 #include <torch/optim.h>
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <functional>
-#include <map>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <set>
 #include <string>
-#include <type_traits>
-#include <unordered_map>
 #include <utility>
 #include <vector>
 
 #include "torchtally/detail/face/fail.hpp"
-#include "torchtally/detail/support/json.hpp"
-#include "torchtally/detail/support/type_name.hpp"
-#include "torchtally/torch/detail/checkpoint/archive_tree.hpp"
-#include "torchtally/torch/detail/update/optimizer_fields.hpp"
+#include "torchtally/torch/detail/checkpoint/optimizer_groups.hpp"
+#include "torchtally/torch/detail/checkpoint/optimizer_options.hpp"
+#include "torchtally/torch/detail/checkpoint/optimizer_tensors.hpp"
+#include "torchtally/torch/detail/checkpoint/saved_checkpoint.hpp"
+#include "torchtally/torch/detail/checkpoint/tensor_form.hpp"
 #include "torchtally/torch/footprint.hpp"
 
 namespace torchtally::detail {
 
-/// Saves and loads an optimizer's state under its parameters' names, where LibTorch itself goes by position.
+/// One optimizer in a checkpoint. It remembers how the program built the optimizer, and so can tell what training has
+/// changed, which is restored, from what the program now does otherwise, which is refused or warned of.
 class OptimizerState {
  public:
-  using Names = std::unordered_map<const void*, std::string>;
   using Warn = std::function<void(const std::string&)>;
+  using Names = OptimizerGroups::Names;
 
-  /// `names` is keyed by TensorImpl. A parameter that it lacks belongs to no model, so its value is saved here too.
-  OptimizerState(torch::optim::Optimizer& optimizer, const Names& names, Warn warn)
-      : optimizer_(&optimizer), warn_(std::move(warn)) {
-    for (const auto& group : optimizer.param_groups()) {
-      std::vector<std::string>& members = groups_.emplace_back();
-      for (const at::Tensor& parameter : group.params()) {
-        const auto known = names.find(parameter.unsafeGetTensorImpl());
-        members.push_back(known != names.end() ? known->second
-                                               : fmt::format("group{}.{}", groups_.size() - 1, members.size()));
-        parameters_[members.back()] = parameter;
-        if (known == names.end()) loose_.push_back(members.back());
-      }
-      std::sort(members.begin(), members.end());
-    }
+  OptimizerState(std::string name, std::function<torch::optim::Optimizer&()> optimizer, Warn warn)
+      : name_(std::move(name)), optimizer_(std::move(optimizer)), warn_(std::move(warn)) {}
+
+  [[nodiscard]] torch::optim::Optimizer& optimizer() const { return optimizer_(); }
+
+  /// Only the first call counts.
+  void note_start(const KnownTensors& known) {
+    if (!built_options_.is_null()) return;
+    const OptimizerGroups groups{optimizer(), known};
+    built_groups_ = groups.names;
+    for (const auto& [name, parameter] : groups.loose) built_forms_[name] = form_of(parameter);
+    built_options_ = present_options();
+  }
+
+  /// Whether a rate is no longer what it was built with, at the run's start.
+  [[nodiscard]] bool has_changed_its_rate() const {
+    return optimizer_options::rates_differ(built_options_, present_options());
   }
 
   /// The tensors are the optimizer's own, not copies.
-  nlohmann::json save(TensorsByName& tensors) const {
-    if (const auto* fused = dynamic_cast<const AdamW*>(optimizer_)) fused->read_step_counts();
-    nlohmann::json json{{"type", type()}, {"groups", nlohmann::json::array()}};
-    for (std::size_t group = 0; group < groups_.size(); ++group) {
-      json["groups"].push_back({{"parameters", groups_[group]}, {"options", options_of(group, tensors)}});
+  void save(CheckpointContent& content, const KnownTensors& known) {
+    note_start(known);
+    TensorsByName& tensors = content.files[name_];
+    const OptimizerGroups groups{optimizer(), known};
+    nlohmann::json& json = content.state["optimizers"][name_];
+    json = {{"type", type()}, {"groups", nlohmann::json::array()}, {"built_options", built_options_}};
+    const nlohmann::json options = optimizer_options::describe_all(optimizer(), tensors);
+    const Names sorted = OptimizerGroups::sorted(groups.names);
+    for (std::size_t group = 0; group < sorted.size(); ++group) {
+      json["groups"].push_back({{"parameters", sorted[group]}, {"options", options[group]}});
     }
-    for (const std::string& name : loose_) tensors[name] = parameters_.at(name);
-    if (!stock_name(*optimizer_)) {
-      auto archive = archive_tree::take_apart([this](auto& out) { optimizer_->save(out); }, "archive", tensors);
-      if (!archive.empty()) {
+    if (groups.names != built_groups_) json["regrouped"] = {{"from", built_groups_}, {"to", groups.names}};
+    for (const auto& [name, parameter] : groups.loose) {
+      tensors[name] = parameter;
+      if (!built_forms_.contains(name)) warn_of_a_newcomer(name);
+      if (member_of(built_forms_, name) != form_of(parameter)) json["reshaped"][name] = true;
+    }
+    if (!stock_name(optimizer())) {
+      if (auto archive = optimizer_tensors::save_archive(optimizer(), tensors); !archive.empty()) {
         json["archive"] = std::move(archive);
-        return json;
+        return;
       }
       warn_(fmt::format("[Checkpoints] {} does not override save(), so state outside state() is not saved", type()));
     }
-    json["state"] = save_fields(tensors);
-    return json;
+    json["state"] = optimizer_tensors::save_fields(optimizer(), groups.parameters, tensors);
   }
 
-  /// Throws if the saved state is that of another optimizer.
-  void check(const nlohmann::json& json) const {
+  /// Throws if the checkpoint is of another optimizer.
+  void check(const SavedCheckpoint& saved, const KnownTensors& known) const {
+    if (!member_of(saved.state(), "optimizers").contains(name_)) {
+      fail("Checkpoints", "it has no optimizer named '{}'", name_);
+    }
+    const nlohmann::json& json = part_of(saved);
     if (json.at("type") != type()) {
       fail("Checkpoints", "the optimizer was {}, and is now {}", dump(json.at("type")), dump(type()));
     }
-    if (json.at("groups").size() != groups_.size()) {
-      fail("Checkpoints", "the optimizer had {} parameter groups, and now has {}", json.at("groups").size(),
-           groups_.size());
-    }
-    for (std::size_t group = 0; group < groups_.size(); ++group) {
-      const auto saved = json.at("groups").at(group).at("parameters").get<std::vector<std::string>>();
-      const auto [was, is] = std::ranges::mismatch(saved, groups_[group]);
-      if (was == saved.end() && is == groups_[group].end()) continue;
-      const bool gone = is == groups_[group].end() || (was != saved.end() && *was < *is);
-      fail("Checkpoints", "the optimizer's group {} {} '{}'", group, gone ? "no longer has" : "did not have",
-           printable(gone ? *was : *is));
+    const OptimizerGroups groups{optimizer(), known};
+    const std::optional<Names> wanted = regrouping(json, groups);
+    if (!wanted) {
+      Names then;
+      for (const nlohmann::json& group : json.at("groups")) then.push_back(group.at("parameters"));
+      groups.require(then);
+    } else if (const std::string name = groups.first_unknown(*wanted, known); !name.empty()) {
+      fail("Checkpoints",
+           "training gave {} the tensor '{}', which is in no model and was not given to add_tensor(); give it to the "
+           "optimizer before the resume",
+           name_, printable(name));
     }
   }
 
-  /// The saved options, the learning rate among them, take the place of those that the optimizer was built with.
-  void load(const nlohmann::json& json, const TensorsByName& tensors) const {
+  /// After the models and variables have been loaded. `new_options_win` is use_new_optimizer_options.
+  void load(const SavedCheckpoint& saved, const KnownTensors& known, bool new_options_win) {
+    const nlohmann::json& json = part_of(saved);
+    const OptimizerGroups built{optimizer(), known};
+    if (const auto wanted = regrouping(json, built)) built.regroup(optimizer(), *wanted, known);
+    const OptimizerGroups groups{optimizer(), known};
+    const TensorsByName tensors = saved.read(name_);
     std::vector<at::Tensor> all;
-    for (const auto& [name, parameter] : parameters_) all.push_back(parameter);
+    for (const auto& [name, parameter] : groups.parameters) all.push_back(parameter);
     const c10::Device device = training_device(all);
     const at::NoGradGuard no_grad;
-    for (const std::string& name : loose_) parameters_.at(name).copy_(fitting(tensors, name, parameters_.at(name)));
+    for (const auto& [name, parameter] : groups.loose) {
+      const bool was_reshaped = member_of(json, "reshaped").contains(name);
+      assign(parameter,
+             was_reshaped ? tensors.at(name) : optimizer_tensors::laid_out_like(parameter, tensors.at(name), name));
+    }
     if (json.contains("archive")) {
       auto archive = archive_tree::put_together(json.at("archive"), tensors, device);
-      optimizer_->load(archive);
+      optimizer().load(archive);
     } else {
-      load_fields(json.at("state"), tensors);
+      optimizer_tensors::load_fields(optimizer(), groups.parameters, json.at("state"), tensors);
     }
-    for (std::size_t group = 0; group < groups_.size(); ++group) {
-      const nlohmann::json& options = json.at("groups").at(group).at("options");
-      if (options.empty()) continue;
-      auto archive = archive_tree::put_together(options, tensors, device);
-      optimizer_->param_groups()[group].options().serialize(archive);
+    const nlohmann::json options = options_to_resume_with(json, new_options_win);
+    for (std::size_t group = 0; group < options.size(); ++group) {
+      optimizer_options::restore(optimizer().param_groups().at(group).options(), options[group], tensors, device);
+    }
+  }
+
+  /// Only the values of the parameters that nothing else saves.
+  void load_loose_parameters(const SavedCheckpoint& saved, const KnownTensors& known) const {
+    const OptimizerGroups groups{optimizer(), known};
+    if (groups.loose.empty()) return;
+    const TensorsByName tensors = saved.read(name_);
+    for (const auto& [name, parameter] : groups.loose) {
+      if (tensors.contains(name)) assign(parameter, tensors.at(name));
+    }
+  }
+
+  /// LibTorch lists a tied weight once for each of its names, and its own optimizers then update it as often.
+  void warn_of_a_parameter_listed_twice(const KnownTensors& known) const {
+    if (dynamic_cast<const AdamW*>(&optimizer()) != nullptr) return;
+    const OptimizerGroups groups{optimizer(), known};
+    std::set<const void*> seen;
+    for (const std::vector<std::string>& members : groups.names) {
+      for (const std::string& name : members) {
+        const at::Tensor& parameter = groups.parameters.at(name);
+        if (!parameter.requires_grad() || seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
+        warn_(
+            fmt::format("[Trainer] {} has the weight {} twice, and so updates it twice a step; give it each weight "
+                        "once, as tt::decay_groups does",
+                        name_, all_names_of(parameter, name, known)));
+        return;
+      }
     }
   }
 
  private:
-  [[nodiscard]] std::string type() const {
-    const auto stock = stock_name(*optimizer_);
-    return stock ? std::string{*stock} : type_name(typeid(*optimizer_));
+  [[nodiscard]] std::string type() const { return optimizer_tensors::type_of(optimizer()); }
+
+  [[nodiscard]] const nlohmann::json& part_of(const SavedCheckpoint& saved) const {
+    return saved.state().at("optimizers").at(name_);
   }
 
-  nlohmann::json options_of(std::size_t group, TensorsByName& tensors) const {
-    const auto& settings = std::as_const(*optimizer_).param_groups()[group];
-    try {
-      return archive_tree::take_apart([&](auto& out) { settings.options().serialize(out); },
-                                      fmt::format("options{}", group), tensors);
-    } catch (const c10::Error&) {
-      return nlohmann::json::object();  // Options that cannot describe themselves stay as they were built.
+  [[nodiscard]] nlohmann::json present_options() const {
+    TensorsByName ignored;
+    return optimizer_options::describe_all(optimizer(), ignored);
+  }
+
+  static std::string all_names_of(const at::Tensor& parameter, const std::string& first, const KnownTensors& known) {
+    std::string names = fmt::format("'{}'", printable(first));
+    for (const auto& [name, tensor] : known.by_name) {
+      if (name != first && tensor.is_same(parameter)) names += fmt::format(" (also '{}')", printable(name));
     }
+    return names;
   }
 
-  nlohmann::json save_fields(TensorsByName& tensors) const {
-    nlohmann::json states = nlohmann::json::object();
-    for (const auto& named : parameters_) {
-      const auto found = optimizer_->state().find(named.second.unsafeGetTensorImpl());
-      if (found == optimizer_->state().end()) continue;
-      nlohmann::json& state = states[named.first];
-      const auto kind = visit_fields(*found->second, [&]<class Field>(const char* name, const Field& field) {
-        if constexpr (!std::is_same_v<Field, at::Tensor>) {
-          state[name] = field;
-        } else if (field.defined()) {
-          tensors[named.first + '.' + name] = field.is_sparse() ? field.to_dense() : field;
-        }
-      });
-      if (!kind) fail("Checkpoints", "{} must override save() and load(), as it keeps a state of its own kind", type());
-      state["kind"] = *kind;
-    }
-    return states;
+  /// The groups that training had made, if the program builds the groups that it began with.
+  static std::optional<Names> regrouping(const nlohmann::json& json, const OptimizerGroups& groups) {
+    if (!json.contains("regrouped")) return std::nullopt;
+    const auto from = json.at("regrouped").at("from").get<Names>();
+    if (OptimizerGroups::sorted(from) != OptimizerGroups::sorted(groups.names)) return std::nullopt;
+    return json.at("regrouped").at("to").get<Names>();
   }
 
-  void load_fields(const nlohmann::json& states, const TensorsByName& tensors) const {
-    optimizer_->state().clear();
-    for (const auto& item : states.items()) {
-      const at::Tensor& parameter = parameters_.at(item.key());
-      auto state = make_state(item.value().at("kind").get<std::string>());
-      if (!state) fail("Checkpoints", "unknown kind of optimizer state {}", dump(item.value().at("kind")));
-      visit_fields(*state, [&]<class Field>(const char* name, Field& field) {
-        if constexpr (!std::is_same_v<Field, at::Tensor>) {
-          item.value().at(name).get_to(field);
-        } else if (const std::string key = item.key() + '.' + name; tensors.contains(key)) {
-          const at::Tensor& saved = fitting(tensors, key, parameter);
-          const bool as_it_is = parameter.is_cpu() && parameter.is_contiguous() && saved.dtype() == parameter.dtype();
-          field = as_it_is ? saved : at::empty_like(parameter).copy_(saved);
-        }
-      });
-      optimizer_->state()[parameter.unsafeGetTensorImpl()] = std::move(state);
-    }
+  void warn_of_a_newcomer(const std::string& name) const {
+    warn_(
+        fmt::format("[Checkpoints] training gave {} a tensor, '{}', that is in no model, so a resume cannot find it; "
+                    "give its variable to add_tensor()",
+                    name_, name));
   }
 
-  static const at::Tensor& fitting(const TensorsByName& tensors, const std::string& name, const at::Tensor& parameter) {
-    const at::Tensor& saved = tensors.at(name);
-    if (saved.sizes() != parameter.sizes()) {
-      fail("Checkpoints", "the optimizer's '{}' has shape {}, expected {}", printable(name), c10::str(saved.sizes()),
-           c10::str(parameter.sizes()));
-    }
-    return saved;
+  /// From here on, the built options are those that the run counts as its start.
+  nlohmann::json options_to_resume_with(const nlohmann::json& json, bool new_options_win) {
+    nlohmann::json options = nlohmann::json::array();
+    for (const nlohmann::json& group : json.at("groups")) options.push_back(group.at("options"));
+    const nlohmann::json at_the_start = json.value("built_options", options);
+    std::string first_change;
+    optimizer_options::for_each_difference(
+        at_the_start, built_options_,
+        [&](std::size_t group, const std::string& key, const nlohmann::json& was, const nlohmann::json& is) {
+          if (new_options_win && group < options.size()) options[group][key] = is;
+          if (!first_change.empty()) return;
+          first_change = printable(fmt::format("{} was {} and is now {}", key, dump(optimizer_options::plain(was)),
+                                               dump(optimizer_options::plain(is))));
+        });
+    if (new_options_win || first_change.empty()) return options;
+    built_options_ = at_the_start;
+    warn_(
+        fmt::format("[Checkpoints] {} is built with other options than at the run's start ({}), but the saved options "
+                    "stay; set use_new_optimizer_options to train with the new ones",
+                    name_, first_change));
+    return options;
   }
 
-  torch::optim::Optimizer* optimizer_;
+  std::string name_;
+  std::function<torch::optim::Optimizer&()> optimizer_;
   Warn warn_;
-  std::vector<std::vector<std::string>> groups_;  // Each sorted by name.
-  TensorsByName parameters_;
-  std::vector<std::string> loose_;
+  Names built_groups_;
+  nlohmann::json built_forms_;  // Of the loose parameters.
+  nlohmann::json built_options_;
 };
 
 }  // namespace torchtally::detail

@@ -21,6 +21,7 @@
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/formats/crc32c.hpp"
 #include "torchtally/detail/formats/safetensors_header.hpp"
 #include "torchtally/detail/formats/safetensors_reader.hpp"
 #include "torchtally/detail/support/file.hpp"
@@ -134,6 +135,42 @@ inline void read_into(const torch::Tensor& target, Reader& reader, const Reader:
   }
   const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
   LoadTrace::note({.bytes = stored.bytes, .seconds = elapsed.count()});
+}
+
+inline torch::Tensor read_new(Reader& reader, const Reader::Stored& stored, torch::Device device) {
+  auto tensor = torch::empty(stored.shape, torch::dtype(scalar_type_of(stored, reader.path_of(stored))).device(device));
+  read_into(tensor, reader, stored);
+  return tensor;
+}
+
+/// Calls visit(bytes) for the tensor's values as a file would hold them, in order.
+template <class Visitor>
+void for_each_piece(const torch::Tensor& tensor, const Visitor& visit) {
+  const torch::NoGradGuard no_grad;
+  for_each_slice(tensor, tensor.scalar_type(), [&](const torch::Tensor& slice, const torch::Tensor& buffer) {
+    const torch::Tensor& plain = is_plain(slice, slice.scalar_type()) ? slice : buffer.copy_(slice);
+    visit(std::string_view{static_cast<const char*>(plain.const_data_ptr()), plain.nbytes()});
+  });
+}
+
+inline std::uint32_t checksum_of(const torch::Tensor& tensor) {
+  std::uint32_t checksum = 0;
+  for_each_piece(tensor, [&](std::string_view piece) { checksum = crc32c(piece, checksum); });
+  return checksum;
+}
+
+inline bool has_bytes_of(const torch::Tensor& tensor, Reader& reader, const Reader::Stored& stored) {
+  bool is_same = dtype_of(tensor.scalar_type()) == stored.dtype && tensor.sizes().equals(stored.shape);
+  std::int64_t offset = 0;
+  std::string in_file;
+  for_each_piece(tensor, [&](std::string_view piece) {
+    if (!is_same) return;
+    in_file.resize(piece.size());
+    reader.read(stored, offset, std::as_writable_bytes(std::span{in_file}));
+    offset += std::ssize(piece);
+    is_same = piece == in_file;
+  });
+  return is_same;
 }
 
 inline void write_from(const torch::Tensor& source, const Entry& entry, File& file, const std::filesystem::path& path) {

@@ -40,6 +40,8 @@ class BatchSource {
   virtual const void* address() = 0;
   /// The batches in a walk, where the range knows.
   virtual std::optional<std::int64_t> length() = 0;
+  /// The samples in a batch, where the range is a loader.
+  virtual std::optional<std::int64_t> batch_size() = 0;
 
   virtual void begin_walk() = 0;
   /// Does nothing if no walk is under way. The held batches stay.
@@ -87,6 +89,14 @@ class BatchSourceOf final : public BatchSource {
 
   const void* address() override { return std::addressof(range_of(batches_)); }
   std::optional<std::int64_t> length() override { return length_of(range_of(batches_)); }
+
+  std::optional<std::int64_t> batch_size() override {
+    if constexpr (Loader<Range> && requires(Range& loader) { loader.options().batch_size; }) {
+      return static_cast<std::int64_t>(range_of(batches_).options().batch_size);
+    } else {
+      return std::nullopt;
+    }
+  }
 
   void begin_walk() override { walk_.emplace(range_of(batches_)); }
   void end_walk() override { walk_.reset(); }

@@ -101,6 +101,11 @@ class ModelHandle {
   [[nodiscard]] std::vector<at::Tensor> parameters() const;
   [[nodiscard]] std::vector<at::Tensor> buffers() const;
   [[nodiscard]] bool is_training() const;
+  [[nodiscard]] bool is_a_script() const { return script_ != nullptr; }
+  /// Shares the module with its holders. Null if it has none.
+  [[nodiscard]] std::shared_ptr<const void> owner() const {
+    return module_ != nullptr ? module_->weak_from_this().lock() : nullptr;
+  }
   void train() const;
   void eval() const { eval_(whole_); }
   [[nodiscard]] const WeightsOfModel& weights() const { return weights_; }
@@ -118,6 +123,13 @@ class ModelHandle {
   torch::nn::Module* module_ = nullptr;  // Exactly one of the two is set.
   torch::jit::Module* script_ = nullptr;
 };
+
+/// A checkpoint takes a const model too, and writes into its tensors on a resume.
+template <ModelLike Model>
+ModelHandle handle_of(Model& model) {
+  auto& module = module_of(model);
+  return ModelHandle{const_cast<std::remove_cvref_t<decltype(module)>&>(module)};
+}
 
 }  // namespace torchtally::detail
 

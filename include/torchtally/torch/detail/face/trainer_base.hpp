@@ -1,9 +1,12 @@
 #pragma once
 
+#include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "torchtally/core/run.hpp"
+#include "torchtally/torch/checkpoints.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
 #include "torchtally/torch/detail/face/trainee.hpp"
 
@@ -25,6 +28,8 @@ class TrainerBase : public RunSetup {
   ~TrainerBase();
 
   void evaluate_on(std::unique_ptr<BatchSource> data);
+  void keep_part(const std::string& name, std::function<void(Checkpoints&)> add);
+  void keep_model(const std::string& name, std::function<ModelHandle()> model);
   TrainOutput run_training(const std::vector<std::shared_ptr<Callback>>& callbacks);
   Logs run_evaluation();
   [[nodiscard]] TrainOutput last_output() const;

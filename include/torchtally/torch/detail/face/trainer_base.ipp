@@ -47,6 +47,15 @@ TORCHTALLY_INLINE void TrainerBase::evaluate_on(std::unique_ptr<BatchSource> dat
   engine_for("set_evaluation")->set_evaluation(std::move(data));
 }
 
+TORCHTALLY_INLINE void TrainerBase::keep_part(const std::string& name, std::function<void(Checkpoints&)> add) {
+  engine_for("add_state")->add_part(name, std::move(add));
+}
+
+TORCHTALLY_INLINE void TrainerBase::keep_model(const std::string& name, std::function<ModelHandle()> model) {
+  keep_part(name,
+            [name, model = std::move(model)](Checkpoints& checkpoints) { checkpoints.follow_model(name, model); });
+}
+
 TORCHTALLY_INLINE TrainOutput TrainerBase::run_training(const std::vector<std::shared_ptr<Callback>>& callbacks) {
   const std::shared_ptr<TrainerEngine> engine = engine_for("train");
   if (engine->is_training()) fail<std::logic_error>("Trainer", "train() cannot be called while it is running");

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -43,6 +44,12 @@ struct DataPlace {
 /// a resume. The source holds the batches of the current window.
 class BatchWindows {
  public:
+  /// A walk that gave another number of batches than the range's size() said.
+  struct Miscount {
+    std::int64_t said;
+    std::int64_t given;
+  };
+
   /// After `windows_per_epoch`, an epoch ends, and the next goes on from there.
   BatchWindows(BatchSource& source, std::int64_t window_size,
                std::optional<std::int64_t> windows_per_epoch = std::nullopt)
@@ -66,6 +73,7 @@ class BatchWindows {
       const SamplerPlace sampler = begin_walk();
       place_.sampler_epoch = sampler.epoch;
       place_.sampler_batches = sampler.batches;
+      stride_ = sampler.stride;
       ++place_.walks;
       place_.taken = 0;
       fill();
@@ -80,6 +88,23 @@ class BatchWindows {
   [[nodiscard]] std::int64_t taken() const { return place_.taken; }
   [[nodiscard]] bool has_begun_a_walk() const { return place_.began_walk; }
   [[nodiscard]] std::optional<std::int64_t> length() const { return source_->length(); }
+
+  /// The first, if there was one.
+  [[nodiscard]] const std::optional<Miscount>& miscount() const { return miscount_; }
+
+  /// What a loader does otherwise than before the resume, once it has given a batch. Empty for nothing.
+  [[nodiscard]] std::string change_of_the_loader() const {
+    const std::int64_t size = batch_size();
+    if (saved_batch_size_ > 0 && size > 0 && size != saved_batch_size_) {
+      return fmt::format("batch size was {} and is now {}", saved_batch_size_, size);
+    }
+    if (saved_stride_.batch_size == 0 || place_.sampler_epoch < 0) return "";
+    if (saved_stride_.size != stride_->size)
+      return fmt::format("size was {} and is now {}", saved_stride_.size, stride_->size);
+    if (saved_stride_.seed != stride_->seed)
+      return fmt::format("seed was {} and is now {}", saved_stride_.seed, stride_->seed);
+    return "";
+  }
 
   [[nodiscard]] bool epoch_is_empty() const { return place_.windows == 0; }
   [[nodiscard]] std::int64_t whole_epochs() const { return place_.epochs_done; }
@@ -100,6 +125,8 @@ class BatchWindows {
     nlohmann::json state{{"place", place_}, {"length", length().value_or(-1)}};
     state["place"]["walking"] = walking_;
     state["place"]["random_state"] = walk_random_state_.cpu_as_text();
+    if (batch_size() > 0) state["batch_size"] = batch_size();
+    if (stride_->batch_size > 0) state["stride"] = *stride_;
     if (source_->kind().saves_its_place) source_->save_place(state["range"]);
     return state;
   }
@@ -111,6 +138,14 @@ class BatchWindows {
            shown(state.at("length").get<std::int64_t>()), shown(batches));
     }
     state.at("place").get_to(place_);
+    saved_batch_size_ = state.value("batch_size", std::int64_t{0});
+    saved_stride_ = state.value("stride", SamplerStride{});
+    *stride_ = saved_stride_;
+    // Without a SeededSampler, the place is the last whole batch of the new size that holds only samples that were
+    // used.
+    if (place_.sampler_epoch < 0 && saved_batch_size_ > 0 && batch_size() > 0) {
+      place_.taken = place_.taken * saved_batch_size_ / batch_size();
+    }
     walk_random_state_ = RandomState::cpu_from_text(place_.random_state);
     if (source_->kind().saves_its_place) source_->load_place(state.at("range"));
   }
@@ -126,6 +161,9 @@ class BatchWindows {
   }
 
  private:
+  /// 0 where it is unknown.
+  [[nodiscard]] std::int64_t batch_size() const { return source_->batch_size().value_or(stride_->batch_size); }
+
   /// How much of the epoch has been dealt; 0 until its end where its length is unknown.
   [[nodiscard]] double fraction() const {
     const auto share = [](std::int64_t part, std::int64_t whole) {
@@ -151,7 +189,7 @@ class BatchWindows {
   /// as it had been, from the same random state, unless a SeededSampler inside it can go there at once.
   void replay_walks() {
     if (place_.sampler_epoch >= 0) {
-      if (begin_walk({place_.sampler_epoch, place_.sampler_batches + place_.taken}).answered) return;
+      if (begin_walk({place_.sampler_epoch, place_.sampler_batches + place_.taken, stride_}).answered) return;
       fail("Trainer", "cannot resume: the loader had a SeededSampler, and now has none");
     }
     for (std::int64_t walk = 0; walk < place_.walks; ++walk) {
@@ -169,6 +207,7 @@ class BatchWindows {
   void fill() {
     while (walking_ && size_ < window_size_) {
       if (!source_->hold_next()) {
+        if (!miscount_ && length_ && length_ != place_.taken) miscount_ = {length_.value_or(0), place_.taken};
         end_walk();
         return;
       }
@@ -190,6 +229,10 @@ class BatchWindows {
   bool walking_ = false;
   std::optional<std::int64_t> length_;
   DataPlace place_;
+  std::shared_ptr<SamplerStride> stride_ = std::make_shared<SamplerStride>();
+  SamplerStride saved_stride_;
+  std::int64_t saved_batch_size_ = 0;
+  std::optional<Miscount> miscount_;
   RandomState walk_random_state_;
   std::size_t size_ = 0;
 };

@@ -7,6 +7,7 @@
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "torchtally/core/run.hpp"
@@ -63,12 +64,14 @@ class JobWindows {
 
   /// False at the end of the epoch.
   bool next() {
-    if (is_alone()) return own_.next();
-    const std::optional<std::int64_t> most = run_->args().steps_per_epoch;
-    has_ended_ = !(most ? next_of_at_most(*most) : next_of_a_pass());
-    if (!has_ended_) ++windows_;
-    if (most) fraction_ = static_cast<double>(windows_) / static_cast<double>(*most);
-    return !has_ended_;
+    const bool has_one = is_alone() ? own_.next() : next_with_the_others();
+    if (has_one && has_just_resumed_) warn_of_another_loader();
+    return has_one;
+  }
+
+  /// None after a change in the number of ranks, which deals the batches anew.
+  [[nodiscard]] std::optional<BatchWindows::Miscount> miscount() const {
+    return has_changed_ranks_ ? std::nullopt : own_.miscount();
   }
 
   [[nodiscard]] std::size_t size() const { return own_.size(); }
@@ -101,6 +104,7 @@ class JobWindows {
 
   void load_state(const nlohmann::json& state) {
     own_.load_state(state);
+    has_just_resumed_ = true;
     extra_steps_ = state.value("extra_steps", std::int64_t{0});
     if (is_alone()) return;
     const nlohmann::json job = state.value("job", nlohmann::json{{"windows", state.at("place").at("windows")}});
@@ -127,6 +131,14 @@ class JobWindows {
     state["length"] = own_.length().value_or(-1);
     state["place"]["walking"] = walking;
     state["place"]["windows"] = windows;
+    if (state.contains("stride")) {  // A SeededSampler goes on from the first sample that no rank has had.
+      auto stride = state.at("stride").get<SamplerStride>();
+      const auto skipped = state.at("place").at("sampler_batches").get<std::int64_t>() * std::ssize(states);
+      stride.offset += (skipped + taken) * stride.batch_size;
+      state["stride"] = stride;
+      state["place"]["sampler_batches"] = 0;
+      taken = 0;
+    }
     taken = std::min(share_of(taken, group_->rank(), group_->size()), own_.length().value_or(taken));
     state["place"]["taken"] = taken;
     load_state(state);
@@ -150,6 +162,23 @@ class JobWindows {
  private:
   [[nodiscard]] bool is_alone() const { return ranks_ == 1; }
   [[nodiscard]] double fraction() const { return has_ended_ && windows_ > 0 ? 1 : fraction_; }
+
+  bool next_with_the_others() {
+    const std::optional<std::int64_t> most = run_->args().steps_per_epoch;
+    has_ended_ = !(most ? next_of_at_most(*most) : next_of_a_pass());
+    if (!has_ended_) ++windows_;
+    if (most) fraction_ = static_cast<double>(windows_) / static_cast<double>(*most);
+    return !has_ended_;
+  }
+
+  void warn_of_another_loader() {
+    has_just_resumed_ = false;
+    const std::string change = own_.change_of_the_loader();
+    if (change.empty()) return;
+    run_->context().warn(fmt::format(
+        "[Trainer] the loader's {}, so this is not the run that it would have been; set it back for an exact resume",
+        change));
+  }
 
   bool any_rank(bool has_batch) {
     const TimeScope scope = run_->time(StepPart::communication);
@@ -199,6 +228,7 @@ class JobWindows {
   double fraction_ = 0;
   bool has_ended_ = false;
   bool has_changed_ranks_ = false;
+  bool has_just_resumed_ = false;
   std::int64_t extra_steps_ = 0;
 };
 

@@ -16,6 +16,7 @@
 #include "torchtally/detail/run/epoch_plan.hpp"
 #include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/clock.hpp"
+#include "torchtally/torch/detail/checkpoint/part_names.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
 #include "torchtally/torch/detail/face/trainee.hpp"
 #include "torchtally/torch/detail/loop/evaluation.hpp"
@@ -35,6 +36,7 @@ class TrainerEngine {
         data_(std::move(data)),
         environment_(std::move(environment)),
         evaluator_(environment_.clock ? environment_.clock : Clock{steady_seconds}) {
+    for (const char* own : {"model", "optimizer", "data", "updates"}) part_names_.take(own);
     if (!environment_.group) {
       if (const std::string problem = unjoined_job(); !problem.empty()) fail("Trainer", "{}", problem);
       environment_.group = std::make_shared<Group>();
@@ -56,6 +58,12 @@ class TrainerEngine {
     shares_a_walk_ = shares_a_walk;
   }
 
+  void add_part(const std::string& name, TrainingLoop::AddPart add) {
+    if (is_training()) fail<std::logic_error>("Trainer", "'{}' must be added before training begins", printable(name));
+    part_names_.take(name);
+    parts_.push_back(std::move(add));
+  }
+
   TrainOutput train(const TrainingArguments& args, const RunSetup& setup,
                     const std::vector<std::shared_ptr<Callback>>& callbacks) {
     try {
@@ -67,7 +75,7 @@ class TrainerEngine {
       for (const auto& callback : callbacks) run_->add_callback(callback);
       loop_ = &loop;
       const auto done = c10::make_scope_exit([this] { loop_ = nullptr; });
-      return loop.train();
+      return loop.train(parts_);
     } catch (...) {
       tell_the_other_ranks();
       throw;
@@ -126,6 +134,8 @@ class TrainerEngine {
   std::unique_ptr<BatchSource> data_;
   Environment environment_;
   Evaluator evaluator_;
+  PartNames part_names_;
+  std::vector<TrainingLoop::AddPart> parts_;
   std::unique_ptr<Run> run_;
   bool shares_a_walk_ = false;    // Training and evaluation use one loader or stream.
   TrainingLoop* loop_ = nullptr;  // Set while train() runs.

@@ -6,12 +6,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <vector>
 
 #include "torchtally/core/run.hpp"
 #include "torchtally/core/schedule.hpp"
 #include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/detail/run/epoch_plan.hpp"
+#include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/torch/checkpoints.hpp"
+#include "torchtally/torch/detail/checkpoint/checkpoint_keeper.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
 #include "torchtally/torch/detail/face/trainee.hpp"
 #include "torchtally/torch/detail/loop/evaluation.hpp"
@@ -27,6 +33,9 @@ namespace torchtally::detail {
 /// One call of Trainer::train(): the order in which things happen, from the resume to the end of the run.
 class TrainingLoop {
  public:
+  /// Adds one thing of the user's to the checkpoints.
+  using AddPart = std::function<void(Checkpoints&)>;
+
   /// Make the loop before the user's callbacks are added to the run, so that their on_log sees the loop's figures.
   TrainingLoop(Run& run, Trainee& trainee, BatchSource& data, Evaluator& evaluator, const EpochPlan& plan)
       : run_(run),
@@ -40,14 +49,16 @@ class TrainingLoop {
     add_own_hook(run, Hook::log, [this](Context& ctx) { updater_.on_log(ctx); });
   }
 
-  TrainOutput train() {
+  TrainOutput train(const std::vector<AddPart>& parts) {
     try {
       prepare();
       Checkpoints checkpoints{run_};
+      for (const AddPart& add : parts) add(checkpoints);
       begin(checkpoints);
       run_epochs(checkpoints);
+      serve_the_last_step(checkpoints);
       share_buffers(group(), model());
-      checkpoints.finish();
+      updater_.rates().with_own_rates([&] { checkpoints.finish(); });
       return run_.end();
     } catch (...) {
       fail_run();
@@ -62,32 +73,45 @@ class TrainingLoop {
   }
 
  private:
+  /// Returns to the place in the data inside Run::begin(), where data that does not fit still leaves the folder alone.
+  struct WayBack final : RunCompanion {
+    WayBack(Run& resumed, JobWindows& data) : run(&resumed), windows(&data) {}
+    void after_begin() override {
+      const TimeScope scope = run->time(Phase::checkpoint);
+      windows->return_to_place();
+    }
+    Run* run;
+    JobWindows* windows;
+  };
+
   void prepare() {
     if (plan_.total_steps()) run_.plan_steps(*plan_.total_steps());
     // Not otherwise, as that would wake the parts that were put in eval mode on purpose.
     if (!model().is_training()) model().train();
     if (const auto seed = run_.args().seed) torch::manual_seed(*seed + static_cast<std::uint64_t>(group().rank()));
     share_weights(group(), model(), optimizer_);
-    if (group().size() > 1) updater_.share_gradients(model().parameters());
   }
 
   /// Says what a checkpoint holds, loads one if the arguments ask for that, and begins the run.
   void begin(Checkpoints& checkpoints) {
-    checkpoints.add_weights("model", model().weights());
+    checkpoints.keeper_->loop_sets_the_rate = false;  // A checkpoint gets the rates without the schedule's factor.
+    updater_.rates().user_steers = checkpoints.keeper_->parts.has_a_scheduler();
+    checkpoints.follow_model("model", [this] { return model(); });
     checkpoints.add_optimizer("optimizer", optimizer_);
     checkpoints.add_state("data", windows_);
     checkpoints.add_state("updates", updater_);
     const bool resumed = checkpoints.resume().has_value();
+    if (group().size() > 1) updater_.share_gradients(model().parameters());
+    const auto way_back = std::make_shared<WayBack>(run_, windows_);
+    if (resumed) services_of(run_).add_companion(way_back);
     run_.begin();
     device_ = training_device(model().parameters());
     if (!resumed) return;
 
-    const TimeScope scope = run_.time(Phase::checkpoint);
-    windows_.return_to_place();
     checkpoints.restore_random_state();
     plan_.add_steps(windows_.extra_steps());
     if (plan_.total_steps()) run_.plan_steps(*plan_.total_steps());
-    updater_.set_schedule(schedule());
+    updater_.resume_with(schedule());
   }
 
   void run_epochs(Checkpoints& checkpoints) {
@@ -101,6 +125,7 @@ class TrainingLoop {
       }
       if (run_.is_killed()) break;  // The resumed run ends this epoch.
       if (windows_.epoch_is_empty() && goes_on()) stop_for_lack_of_data();
+      warn_of_a_wrong_length();
       run_.set_epoch(windows_.epochs());
       windows_.end_epoch();
       run_.epoch_end();
@@ -144,13 +169,42 @@ class TrainingLoop {
         run_.context().warn("[Trainer] a callback asked for an evaluation, but set_evaluation() was not called");
       }
     }
-    if (run_.should_save()) {
-      const TimeScope scope = run_.time(Phase::checkpoint);
-      share_buffers(group(), model());
-      updater_.restore_rates();
-      checkpoints.save();
-    }
+    // With or without a save, so that saving has no bearing on how a change of the rate is taken.
+    updater_.rates().with_own_rates([&] {
+      if (run_.should_save()) save(checkpoints);
+    });
     checkpoints.poll();
+  }
+
+  void save(Checkpoints& checkpoints) {
+    const TimeScope scope = run_.time(Phase::checkpoint);
+    share_buffers(group(), model());
+    checkpoints.save();
+  }
+
+  /// Not after an early stop, whose checkpoint would hold that request, so that no resume could get past it.
+  void serve_the_last_step(Checkpoints& checkpoints) {
+    const TrainingArguments& args = run_.args();
+    const std::int64_t step = run_.state().global_step;
+    const bool is_at_the_end = args.max_steps ? step >= *args.max_steps : plan_.is_done(windows_.whole_epochs(), step);
+    if (!is_at_the_end || run_.is_killed() || step == 0) return;
+    if (evaluation_strategy(args) != IntervalStrategy::no && !services_of(run_).has_evaluated_this_step()) {
+      run_.log_evaluation(evaluator_.evaluate(run_, model()));
+      serve_requests(checkpoints);
+    }
+    if (!saves_regularly(args) || run_.state().last_checkpoint_step == step) return;
+    updater_.rates().with_own_rates([&] { save(checkpoints); });
+  }
+
+  void warn_of_a_wrong_length() {
+    const TrainingArguments& args = run_.args();
+    const std::optional<BatchWindows::Miscount> miscount = windows_.miscount();
+    if (!miscount || args.max_steps || args.lr_scheduler_type == SchedulerType::constant) return;
+    run_.context().warn(
+        fmt::format("[Trainer] the data's size() says {} batches, but it gave {}, so the learning rate does not reach "
+                    "0 at the last "
+                    "step; correct size(), or set max_steps",
+                    miscount->said, miscount->given));
   }
 
   void stop_for_lack_of_data() {

@@ -1,10 +1,14 @@
 #pragma once
 
 #include <ATen/ATen.h>
+#include <ATen/MemoryOverlap.h>
 #include <ATen/core/grad_mode.h>
 #include <torch/optim/optimizer.h>
 
 #include <algorithm>
+#include <cstddef>
+#include <functional>
+#include <map>
 #include <unordered_set>
 #include <vector>
 
@@ -25,8 +29,9 @@ class Gradients {
     std::unordered_set<const void*> seen;
     for (const auto& group : optimizer.param_groups()) {
       for (const at::Tensor& parameter : group.params()) {
-        const at::Tensor& gradient = parameter.grad();
-        if (!gradient.defined() || !seen.insert(gradient.unsafeGetTensorImpl()).second) continue;
+        if (!parameter.grad().defined() || !seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
+        at::Tensor& gradient = parameter.mutable_grad();
+        if (!is_alone_in_its_memory(gradient)) gradient = gradient.detach().clone();
         alike(gradient).push_back(gradient);
       }
     }
@@ -74,6 +79,19 @@ class Gradients {
   [[nodiscard]] c10::Device device() const { return groups_.front().front().device(); }
 
  private:
+  /// Memory that two gradients share would be scaled twice. Autograd copies a dense gradient that something else holds,
+  /// but hands one sparse gradient's values to several parameters, and a hook may do the same with dense ones.
+  bool is_alone_in_its_memory(const at::Tensor& gradient) {
+    if (gradient.is_sparse()) return false;
+    if (!gradient.has_storage() || (gradient.use_count() == 1 && gradient.storage().use_count() == 1)) return true;
+    if (!gradient.is_non_overlapping_and_dense()) return at::has_internal_overlap(gradient) != at::MemOverlap::Yes;
+    const auto* start = static_cast<const std::byte*>(gradient.const_data_ptr());
+    const auto next = shared_.upper_bound(start);  // The first that ends after this one starts.
+    if (next != shared_.end() && std::less{}(next->second, start + gradient.nbytes())) return false;
+    shared_.emplace(start + gradient.nbytes(), start);
+    return true;
+  }
+
   static std::vector<at::Tensor> values_of(std::vector<at::Tensor> gradients) {
     for (at::Tensor& gradient : gradients) gradient = gradient.is_sparse() ? gradient._values() : gradient;
     return gradients;
@@ -86,7 +104,8 @@ class Gradients {
     return found != groups_.end() ? *found : groups_.emplace_back();
   }
 
-  std::vector<std::vector<at::Tensor>> groups_;  // By device and type, as the fused kernels want them.
+  std::vector<std::vector<at::Tensor>> groups_;          // By device and type, as the fused kernels want them.
+  std::map<const std::byte*, const std::byte*> shared_;  // By its end, the start of memory that has other owners too.
 };
 
 }  // namespace torchtally::detail

@@ -20,6 +20,7 @@
 #include "torchtally/torch/detail/ranks/gradient_reducer.hpp"
 #include "torchtally/torch/detail/update/gradients.hpp"
 #include "torchtally/torch/detail/update/optimizer_fields.hpp"
+#include "torchtally/torch/detail/update/scheduled_rates.hpp"
 #include "torchtally/torch/detail/update/update_check.hpp"
 #include "torchtally/torch/step.hpp"
 
@@ -41,32 +42,25 @@ class Updater {
   Updater(const Updater&) = delete;
   Updater& operator=(const Updater&) = delete;
 
-  /// Leaves the optimizer its own rates again, and no gradients.
-  ~Updater() {
-    restore_rates();
-    drop_gradients();
-  }
+  ~Updater() { drop_gradients(); }
 
   /// From now on gradients are averaged over the run's ranks. `parameters` are the model's.
   void share_gradients(std::vector<at::Tensor> parameters) {
     reducer_ = std::make_unique<GradientReducer>(run_->context().group, *optimizer_, std::move(parameters));
   }
 
-  void set_schedule(const Schedule& schedule) { schedule_ = schedule; }
-
-  /// Until the next window, the optimizer has its peak rates, as a checkpoint should hold them.
-  void restore_rates() {
-    if (rates_scheduled_) set_rates(1);
-    rates_scheduled_ = false;
+  /// After a resume, which finds the rates as the last step left them.
+  void resume_with(const Schedule& schedule) {
+    schedule_ = schedule;
+    if (const std::int64_t step = run_->state().global_step; step > 0) rates_.set_factor(schedule_.factor(step - 1));
   }
+
+  ScheduledRates& rates() { return rates_; }
 
   void begin_window(std::size_t micro_batches) {
     const TimeScope scope = run_->time(StepPart::optimizer);
     drop_gradients();
-    if (schedule_.changes_the_rate()) {
-      rates_scheduled_ = true;
-      set_rates(schedule_.factor(run_->state().global_step));
-    }
+    rates_.set_factor(schedule_.factor(run_->state().global_step));
     check_.begin_window();
     micro_batches_ = static_cast<double>(micro_batches);
     weight_ = reference_ = 0;
@@ -107,10 +101,11 @@ class Updater {
     Folded folded;
     const bool applies = weight_ > 0 && finish_gradients(folded);
     if (applies) run_->pre_optimizer_step();
-    log_rate();
-    if (!applies) return;
-    step_optimizer(folded);
-    run_->optimizer_step();
+    rates_.with_products([&] {
+      log_rate();
+      if (applies) step_optimizer(folded);
+    });
+    if (applies) run_->optimizer_step();
   }
 
   void on_log(Context& ctx) {
@@ -120,8 +115,15 @@ class Updater {
     check_.on_log(ctx);
   }
 
-  [[nodiscard]] nlohmann::json save_state() { return check_.save_state(); }
-  void load_state(const nlohmann::json& state) { check_.load_state(state); }
+  [[nodiscard]] nlohmann::json save_state() {
+    nlohmann::json state = check_.save_state();
+    if (rates_.user_steers) state["user_steers"] = true;
+    return state;
+  }
+  void load_state(const nlohmann::json& state) {
+    check_.load_state(state);
+    if (state.contains("user_steers")) rates_.user_steers = true;
+  }
 
  private:
   /// What is left to the fused kernel: the arguments of AdamW::step_scaled.
@@ -229,15 +231,6 @@ class Updater {
     }
   }
 
-  /// A group's peak is the rate that it has when it is first seen here, which is after any resume.
-  void set_rates(double factor) {
-    auto& groups = optimizer_->param_groups();
-    for (std::size_t i = 0; i < groups.size(); ++i) {
-      if (i == peak_rates_.size()) peak_rates_.push_back(groups[i].options().get_lr());
-      groups[i].options().set_lr(peak_rates_[i] * factor);
-    }
-  }
-
   void log_rate() {
     if (has_rate_) run_->logs()["learning_rate"] = optimizer_->param_groups().front().options().get_lr();
   }
@@ -245,14 +238,13 @@ class Updater {
   Run* run_;
   torch::optim::Optimizer* optimizer_;
   Schedule schedule_;
+  ScheduledRates rates_{*optimizer_};
   UpdateCheck check_;
   std::unique_ptr<GradientReducer> reducer_;  // Null with one rank.
   // A class derived from it may have a step() of its own.
   AdamW* fused_ = typeid(*optimizer_) == typeid(AdamW) ? static_cast<AdamW*>(optimizer_) : nullptr;
   bool is_stock_ = stock_name(*optimizer_).has_value();
   bool has_rate_ = false;
-  bool rates_scheduled_ = false;
-  std::vector<double> peak_rates_;
   at::Tensor one_;
   double micro_batches_ = 1;
   double weight_ = 0;

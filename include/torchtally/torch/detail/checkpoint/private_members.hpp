@@ -1,0 +1,41 @@
+#pragma once
+
+// LibTorch gives no way to save a scheduler, or to read an archive without pickling it. An explicit instantiation may
+// name a private member, which is how these are reached.
+
+#include <torch/optim/schedulers/lr_scheduler.h>
+#include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
+#include <torch/serialize/archive.h>
+
+namespace torchtally::detail::private_members {
+
+template <class Tag, typename Tag::Pointer Member>
+struct Expose {
+  friend Tag::Pointer pointer_to(Tag /*tag*/) { return Member; }
+};
+
+// NOLINTBEGIN(bugprone-macro-parentheses)
+#define TORCHTALLY_EXPOSE(Tag, Owner, Type, member) \
+  struct Tag {                                      \
+    using Pointer = Type Owner::*;                  \
+    friend Pointer pointer_to(Tag);                 \
+  };                                                \
+  template struct Expose<Tag, &Owner::member>
+// NOLINTEND(bugprone-macro-parentheses)
+
+TORCHTALLY_EXPOSE(Written, torch::serialize::OutputArchive, torch::jit::Module, module_);
+TORCHTALLY_EXPOSE(ToBeRead, torch::serialize::InputArchive, torch::jit::Module, module_);
+TORCHTALLY_EXPOSE(StepCount, torch::optim::LRScheduler, unsigned, step_count_);
+TORCHTALLY_EXPOSE(Best, torch::optim::ReduceLROnPlateauScheduler, float, best);
+TORCHTALLY_EXPOSE(BadEpochs, torch::optim::ReduceLROnPlateauScheduler, int, num_bad_epochs);
+TORCHTALLY_EXPOSE(CooldownLeft, torch::optim::ReduceLROnPlateauScheduler, int, cooldown_counter);
+TORCHTALLY_EXPOSE(LastEpoch, torch::optim::ReduceLROnPlateauScheduler, int, last_epoch);
+
+#undef TORCHTALLY_EXPOSE
+
+template <class Tag, class Owner>
+auto& member(Owner& owner) {
+  return owner.*pointer_to(Tag{});
+}
+
+}  // namespace torchtally::detail::private_members

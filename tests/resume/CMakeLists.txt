@@ -1,0 +1,5 @@
+if(NOT TORCHTALLY_WITH_TORCH OR TORCHTALLY_SANITIZE)
+  return()
+endif()
+torchtally_add_tests(resume_tests)
+torchtally_use_torch(resume_tests)
