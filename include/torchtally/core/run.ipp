@@ -6,11 +6,14 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/run/engine.hpp"
+#include "torchtally/detail/support/os/standard_descriptors.hpp"
 
 namespace torchtally {
 
 TORCHTALLY_INLINE Run::Run(TrainingArguments args, const Environment& environment)
-    : engine_(std::make_unique<detail::Engine>(std::move(args), environment, registered_)) {}
+    : engine_(std::make_unique<detail::Engine>(std::move(args), environment, registered_)) {
+  detail::platform::plug_standard_descriptors();
+}
 
 TORCHTALLY_INLINE Run::~Run() { engine_->abandon(); }
 

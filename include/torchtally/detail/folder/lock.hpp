@@ -10,7 +10,7 @@
 #include "torchtally/detail/folder/claim.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/support/file.hpp"
-#include "torchtally/detail/support/os/files.hpp"
+#include "torchtally/detail/support/os/file_lock.hpp"
 #include "torchtally/detail/support/warnings.hpp"
 
 namespace torchtally::detail {
@@ -32,8 +32,7 @@ inline void lock_folder(const std::filesystem::path& output_dir, FileLock& lock,
     fail("Run", "output_dir '{}' is in use by another run that is still going; stop that one, or choose another folder",
          shown);
   }
-  if (error == std::errc::no_lock_available || error == std::errc::function_not_supported ||
-      error == std::errc::not_supported) {
+  if (error == std::errc::no_lock_available) {
     warnings.add(
         fmt::format("[Run] the file system of '{}' has no locks, so a second run there is not noticed", shown));
   } else if (error) {

@@ -16,6 +16,7 @@
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/os/standard_descriptors.hpp"
 #include "torchtally/detail/support/terminal.hpp"
 #include "torchtally/detail/support/text_encoding.hpp"
 
@@ -45,6 +46,7 @@ inline std::ifstream open_to_read(std::string_view component, const std::filesys
   const std::string name = printable(path.string());
   std::error_code ignored;
   if (std::filesystem::is_directory(path, ignored)) fail(component, "{}: expected a file, got a folder", name);
+  platform::plug_standard_descriptors();
   std::ifstream file{path, std::ios::binary};
   if (file) return file;
   const int reason = errno;

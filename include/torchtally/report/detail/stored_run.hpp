@@ -152,7 +152,7 @@ inline StoredRun read_stored_run(const std::filesystem::path& path) {
   const std::vector<Record>& history = run.output.log_history = std::move(records.newest);
   if (!has_output) run.output.findings = diagnose(run.output);
   const double time_before = history.size() > 1 ? history[history.size() - 2].time : 0;
-  run.is_alive = run.is_alive || seems_alive_elsewhere(folder, run.manifest, run.output.train_runtime, time_before);
+  run.is_alive = run.is_alive || seems_alive_without_lock(folder, run.manifest, run.output.train_runtime, time_before);
 
   if (records.is_cut_off && !run.is_alive) {
     run.notes.push_back(fmt::format("The last line of {} is cut off, and left out.", metrics_file_name));

@@ -20,6 +20,7 @@
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/tracker.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/os/standard_descriptors.hpp"
 #include "torchtally/trackers/detail/text.hpp"
 
 namespace torchtally::detail {
@@ -65,6 +66,7 @@ inline void start_curl() {
 class Curl {
  public:
   explicit Curl(Server server) : server_(std::move(server)) {
+    platform::plug_standard_descriptors();
     multi_.reset(curl_multi_init());
     easy_.reset(curl_easy_init());
     if (!multi_ || !easy_) fail<IoError>(server_.component, "libcurl did not start");

@@ -1,9 +1,10 @@
 #pragma once
 
 // The calls on files that standard C++ lacks. Each reports a failure as an error code. Without POSIX a file can
-// still be written, but not read, and syncing and locking do nothing.
+// still be written, but not read, and syncing does nothing.
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -14,10 +15,10 @@
 #include <system_error>
 #include <utility>
 
+#include "torchtally/detail/support/os/standard_descriptors.hpp"
+
 #if defined(__unix__) || defined(__APPLE__)
 #include <fcntl.h>
-#include <sys/file.h>
-#include <sys/stat.h>
 #include <sys/types.h>
 #include <unistd.h>
 #endif
@@ -29,6 +30,13 @@ inline std::error_code last_error() { return {errno, std::generic_category()}; }
 enum class Access : std::uint8_t { read, create_new, overwrite, append };
 
 #if defined(__unix__) || defined(__APPLE__)
+
+/// Whether this errno is one of those by which a file system says that it lacks a call.
+inline bool means_unsupported(int reason) {
+  constexpr int kernel_enotsupp = 524;  // No header has it, but some mounts, such as Cray's, let it through.
+  constexpr std::array reasons{ENOSYS, ENOTSUP, EOPNOTSUPP, EINVAL, ENOTTY, kernel_enotsupp};
+  return std::find(reasons.begin(), reasons.end(), reason) != reasons.end();
+}
 
 /// Owns an open file, which programs that this process starts do not inherit.
 class Descriptor {
@@ -50,6 +58,7 @@ class Descriptor {
     if (access == Access::create_new) flags |= O_EXCL;
     if (access == Access::overwrite) flags |= O_TRUNC;
     if (access == Access::append) flags |= O_APPEND;
+    plug_standard_descriptors();
     number_ = ::open(path.c_str(), flags | O_CLOEXEC, 0666);
     return number_ < 0 ? last_error() : std::error_code{};
   }
@@ -84,7 +93,7 @@ class Descriptor {
 
   [[nodiscard]] std::error_code sync() const {
     // Some network and FUSE file systems cannot sync, which is no reason to lose the file.
-    const bool done = ::fsync(number_) == 0 || errno == EINVAL || errno == ENOTSUP || errno == ENOSYS;
+    const bool done = ::fsync(number_) == 0 || means_unsupported(errno);
     return done ? std::error_code{} : last_error();
   }
 
@@ -138,76 +147,5 @@ inline std::error_code sync_to_disk(const std::filesystem::path& path) {
   const std::error_code error = file.open(path, platform::Access::read);
   return error ? error : file.sync();
 }
-
-#if defined(__unix__) || defined(__APPLE__)
-
-/// An exclusive lock on a file of its own, which the system releases when the process dies. A lock on the folder itself
-/// would not reach other machines over NFS.
-class FileLock {
- public:
-  FileLock() = default;
-  FileLock(const FileLock&) = delete;
-  FileLock& operator=(const FileLock&) = delete;
-  ~FileLock() { release(); }
-
-  /// Gives operation_would_block if another holds it.
-  std::error_code acquire(const std::filesystem::path& path) {
-    while (file_ < 0) {
-      const int file = ::open(path.c_str(), O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-      if (file < 0) return platform::last_error();
-      if (::flock(file, LOCK_EX | LOCK_NB) != 0) {
-        const std::error_code error = platform::last_error();
-        ::close(file);
-        return error;
-      }
-      if (is_named(file, path)) {
-        path_ = path;
-        file_ = file;
-        owner_ = ::getpid();
-      } else {  // Its holder removed it in between.
-        ::close(file);
-      }
-    }
-    return {};
-  }
-
-  /// False only where it is certain that nobody holds it. It may hold the lock for a moment, and creates nothing.
-  static bool may_be_held(const std::filesystem::path& path) {
-    const int file = ::open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
-    if (file < 0) return errno != ENOENT;
-    const bool is_free = ::flock(file, LOCK_SH | LOCK_NB) == 0;
-    ::close(file);
-    return !is_free;
-  }
-
-  void release() noexcept {
-    if (file_ < 0) return;
-    if (owner_ == ::getpid() && is_named(file_, path_)) ::unlink(path_.c_str());
-    ::close(file_);
-    file_ = -1;
-  }
-
- private:
-  static bool is_named(int file, const std::filesystem::path& path) {
-    struct ::stat opened{};
-    struct ::stat named{};
-    return ::fstat(file, &opened) == 0 && ::stat(path.c_str(), &named) == 0 && opened.st_ino == named.st_ino;
-  }
-
-  std::filesystem::path path_;
-  int file_ = -1;
-  ::pid_t owner_ = 0;  // A forked child must leave the lock alone.
-};
-
-#else
-
-class FileLock {
- public:
-  std::error_code acquire(const std::filesystem::path& /*path*/) { return {}; }
-  static bool may_be_held(const std::filesystem::path& /*path*/) { return true; }
-  void release() noexcept {}
-};
-
-#endif
 
 }  // namespace torchtally::detail

@@ -11,6 +11,8 @@
 #include <string_view>
 #include <utility>
 
+#include "torchtally/detail/support/os/standard_descriptors.hpp"
+
 #ifdef __linux__
 #include <fcntl.h>
 #include <unistd.h>
@@ -23,6 +25,7 @@ namespace torchtally::detail::platform {
 /// The whole of a file under /proc or /sys. Such files give no size, so this reads until the end, or until it has
 /// `enough_bytes` or more.
 inline std::optional<std::string> read_kernel_file(const char* path, std::size_t enough_bytes = SIZE_MAX) {
+  plug_standard_descriptors();
   const int file = ::open(path, O_RDONLY | O_CLOEXEC);
   if (file < 0) return std::nullopt;
   std::optional<std::string> text{std::in_place};
@@ -41,6 +44,7 @@ inline std::optional<std::string> read_kernel_file(const char* path, std::size_t
 }
 
 inline bool write_kernel_file(const char* path, std::string_view text) {
+  plug_standard_descriptors();
   const int file = ::open(path, O_WRONLY | O_CLOEXEC);
   if (file < 0) return false;
   const auto written = ::write(file, text.data(), text.size());

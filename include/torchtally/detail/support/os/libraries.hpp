@@ -5,6 +5,8 @@
 #include <initializer_list>
 #include <optional>
 
+#include "torchtally/detail/support/os/standard_descriptors.hpp"
+
 #ifdef __linux__
 #include <dlfcn.h>
 #endif
@@ -14,6 +16,7 @@ namespace torchtally::detail::platform {
 #ifdef __linux__
 
 inline void* open_library(const char* name, bool only_if_loaded) {
+  plug_standard_descriptors();  // A driver keeps its devices open.
   return ::dlopen(name, RTLD_LAZY | RTLD_LOCAL | (only_if_loaded ? RTLD_NOLOAD : 0));
 }
 
