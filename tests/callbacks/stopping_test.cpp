@@ -51,8 +51,9 @@ tt::TrainOutput evaluate(tt::EarlyStoppingOptions options, const std::vector<dou
 }  // namespace
 
 TEST_CASE("a signal at step 3 of 10 finishes the step, saves, and closes trackers as killed") {
-  const auto [number, name] =
-      GENERATE(table<int, std::string>({{SIGTERM, "SIGTERM"}, {SIGINT, "SIGINT"}, {SIGUSR1, "SIGUSR1"}}));
+  const auto [number, name] = GENERATE(
+      table<int, std::string>({{SIGTERM, "SIGTERM"}, {SIGINT, "SIGINT"}, {SIGUSR1, "SIGUSR1"}, {SIGHUP, "SIGHUP"}}));
+  static_cast<void>(std::signal(SIGHUP, SIG_DFL));  // The tests may run under nohup.
   const support::TempDir folder;
   Script script;
   const tt::TrainingArguments args{.output_dir = folder.path(), .max_steps = 10, .logging_steps = 2};
@@ -108,6 +109,19 @@ TEST_CASE("with no output_dir a signal asks for no save, and the last steps are 
   CHECK(run.should_stop());
   CHECK_FALSE(run.should_save());
   CHECK(support::records_of(run.end()).size() == 1);
+}
+
+TEST_CASE("a SIGHUP that is ignored, as under nohup, stops nothing") {
+  const auto original = std::signal(SIGHUP, SIG_IGN);
+  Script script;
+  tt::Run run{{}, script.environment()};
+  run.add_callback(tt::StopOnSignal{});
+  run.begin();
+  send(SIGHUP);
+  script.step(run, 1, 2);
+  CHECK_FALSE(run.should_stop());
+  run.end();
+  CHECK(std::signal(SIGHUP, original) == SIG_IGN);
 }
 
 TEST_CASE("the previous handlers come back, however the run ends") {

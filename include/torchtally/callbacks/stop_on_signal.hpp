@@ -13,9 +13,10 @@ namespace torchtally {
 ///     trainer.train();
 ///     if (auto number = signals.received()) return 128 + *number;
 ///
-/// On SIGTERM, SIGINT or SIGUSR1, the run finishes its step or evaluation and ends as killed, so that a resume goes on.
-/// It asks for a save first, unless the step has one or there is no `output_dir`. A second SIGINT ends the process at
-/// once. Without POSIX signals, the callback does nothing.
+/// On SIGTERM, SIGINT, SIGUSR1 or SIGHUP, the run finishes its step or evaluation and ends as killed, so that a resume
+/// goes on. It asks for a save first, unless the step has one or there is no `output_dir`. A second SIGINT ends the
+/// process at once. A SIGHUP that is ignored, as under nohup, stays ignored. Without POSIX signals, the callback does
+/// nothing.
 class StopOnSignal : public Callback {
  public:
   /// No handler is installed until a run begins.

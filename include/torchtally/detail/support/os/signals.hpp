@@ -38,7 +38,12 @@ class SignalCatcher {
     action.sa_handler = handle;
     action.sa_flags = SA_RESTART;  // A read in the user's loader must not fail.
     sigemptyset(&action.sa_mask);
-    for (std::size_t i = 0; i < signals.size(); ++i) ::sigaction(signals.at(i).number, &action, &previous.at(i));
+    for (std::size_t i = 0; i < signals.size(); ++i) {
+      const int number = signals.at(i).number;
+      ::sigaction(number, nullptr, &previous.at(i));
+      const bool is_under_nohup = number == SIGHUP && previous.at(i).sa_handler == SIG_IGN;
+      if (!is_under_nohup) ::sigaction(number, &action, nullptr);
+    }
   }
   SignalCatcher(const SignalCatcher&) = delete;
   SignalCatcher& operator=(const SignalCatcher&) = delete;
@@ -58,7 +63,8 @@ class SignalCatcher {
 
  private:
   using Action = struct ::sigaction;
-  static constexpr std::array<Signal, 3> signals{{{SIGTERM, "SIGTERM"}, {SIGINT, "SIGINT"}, {SIGUSR1, "SIGUSR1"}}};
+  static constexpr std::array<Signal, 4> signals{
+      {{SIGTERM, "SIGTERM"}, {SIGINT, "SIGINT"}, {SIGUSR1, "SIGUSR1"}, {SIGHUP, "SIGHUP"}}};
 
   static void handle(int number) {
     // A forked child, such as a data worker, has no run to stop.
