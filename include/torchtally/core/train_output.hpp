@@ -40,7 +40,8 @@ struct TrainOutput {
   TimeLedger time{};
   /// Every key of the summary, with those that callbacks added, such as "mfu". docs/metrics.md lists them.
   Logs metrics{};
-  /// The newest 100,000 records of each kind, in the order in which they were made.
+  /// The newest records, in the order in which they were made: of each kind, at most 100,000 and at most 384 MiB. It is
+  /// empty, with a warning, if there was no memory for it.
   std::vector<Record> log_history{};
   /// The parts of time.step that the loop booked.
   SecondsByName step_parts{};

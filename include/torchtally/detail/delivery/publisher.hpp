@@ -6,6 +6,7 @@
 #include <functional>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <string>
 #include <string_view>
 #include <thread>
@@ -47,14 +48,13 @@ class Publisher {
 
   /// A record of an earlier attempt, which the destinations have already.
   void restore(const Record& record) {
-    auto shared = std::make_shared<const Record>(record);
     const std::scoped_lock lock{mutex_};
-    history_.add(std::move(shared));
+    history_.add_copy(record);
   }
 
-  /// What is kept is a copy, which is packed and has no room to spare.
+  /// What is kept is a copy, which has no room to spare.
   void publish(const Record& record) {
-    const auto shared = std::make_shared<const Record>(record);
+    const auto shared = std::make_shared<Record>(record);
     {
       const std::scoped_lock lock{mutex_};
       if (closed_) return;
@@ -103,12 +103,22 @@ class Publisher {
 
   [[nodiscard]] bool closed() const { return closed_; }
 
+  /// After close(). The memory that this frees is enough for one history().
+  void pack_history() {
+    const std::scoped_lock lock{mutex_};
+    try {
+      history_.pack();
+    } catch (const std::bad_alloc&) {  // NOLINT(bugprone-empty-catch): the rest stays as it is.
+    }
+  }
+
   [[nodiscard]] std::vector<Record> history() const {
     std::unique_lock lock{mutex_};
     const std::vector<std::shared_ptr<const Record>> shared = history_.all();
-    lock.unlock();
     std::vector<Record> records;
-    records.reserve(shared.size());
+    records.reserve(history_.packed().size() + shared.size());
+    history_.packed().append_to(records);
+    lock.unlock();
     for (const auto& record : shared) records.push_back(*record);
     return records;
   }

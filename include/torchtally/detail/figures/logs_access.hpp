@@ -1,7 +1,9 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <optional>
+#include <string>
 #include <variant>
 #include <vector>
 
@@ -23,12 +25,40 @@ struct LogsAccess {
     logs.reindex();
   }
 
-  /// What one key takes beside its text, and beside what malloc adds.
-  static constexpr std::size_t bytes_per_entry = sizeof(Logs::Node) + sizeof(void*);
+  /// Roughly what a copy of resolved logs takes on the heap, with its long keys and texts.
+  static std::size_t heap_bytes(const Logs& logs) {
+    std::size_t bytes = allocated(logs.size() * sizeof(Logs::Node)) + allocated(logs.size() * sizeof(void*)) +
+                        allocated(logs.buckets_.size() * sizeof(std::uint32_t));
+    for (const Logs::Node* node : logs.nodes_) {
+      bytes += heap_bytes(node->entry.key);
+      if (const auto* text = std::get_if<std::string>(&node->entry.value.content_)) bytes += heap_bytes(*text);
+    }
+    return bytes;
+  }
+
+  /// Makes `to` equal to `from` in the memory that it has. False, with `to` half changed, if their keys differ.
+  static bool copy_values(const Logs& from, Logs& to) {
+    if (from.size() != to.size()) return false;
+    for (std::size_t position = 0; position < from.size(); ++position) {
+      const Logs::Entry& source = from.nodes_[position]->entry;
+      Logs::Entry& target = to.nodes_[position]->entry;
+      if (source.key != target.key) return false;
+      target.value = source.value;
+    }
+    return true;
+  }
 
   static const Aggregate* open_aggregate(const Value& value) { return std::get_if<Aggregate>(&value.content_); }
 
  private:
+  /// With what malloc adds, on average.
+  static std::size_t allocated(std::size_t bytes) { return bytes > 0 ? bytes + 16 : 0; }
+
+  /// A short text lies inside the string.
+  static std::size_t heap_bytes(const std::string& text) {
+    return text.capacity() > std::string{}.capacity() ? allocated(text.capacity() + 1) : 0;
+  }
+
   /// False if there is no value to leave.
   static bool resolve(Value& value, double seconds) {
     const Aggregate* open = open_aggregate(value);

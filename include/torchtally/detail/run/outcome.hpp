@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdint>
 #include <exception>
 #include <memory>
 #include <mutex>
+#include <new>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,6 +20,7 @@
 #include "torchtally/detail/folder/machine.hpp"
 #include "torchtally/detail/run/figures.hpp"
 #include "torchtally/detail/run/parts.hpp"
+#include "torchtally/detail/support/os/process.hpp"
 
 namespace torchtally::detail {
 
@@ -55,11 +58,18 @@ class Outcome {
     final_->status = status;
     keep_as_recent(*final_);
     final_->trackers = parts_->feed->publisher().close(status, parts_->args.tracker_close_timeout);
-    TrainOutput whole = output();
-    whole.findings = diagnose(whole);
-    final_->findings = whole.findings;
-    parts_->folder.write_output(whole);
+    // The records, the file, the report and the caller's copy take turns in memory, so that the peak is one of them.
+    constexpr std::int64_t large = std::int64_t{4} << 20U;
+    const bool history_is_large = parts_->feed->publisher().history_bytes() >= large;
+    const auto end_turn = [&] {
+      if (history_is_large) platform::return_free_memory();
+    };
+    parts_->feed->publisher().pack_history();
+    end_turn();
+    write_output();
+    end_turn();
     release();
+    end_turn();
   }
 
   /// Whatever else goes wrong here becomes a warning, as `error` is the one to report.
@@ -96,13 +106,39 @@ class Outcome {
   }
 
   [[nodiscard]] TrainOutput output() const {
+    try {
+      TrainOutput result = figures();
+      result.log_history = parts_->feed->publisher().history();
+      result.warnings = parts_->warnings->all();
+      return result;
+    } catch (const std::bad_alloc&) {
+      return output_without_history();
+    }
+  }
+
+ private:
+  /// For when memory has run out.
+  [[nodiscard]] TrainOutput output_without_history() const {
+    parts_->warn("[Run] there was no memory for a copy of the history, so log_history was left empty");
     TrainOutput result = figures();
-    result.log_history = parts_->feed->publisher().history();
     result.warnings = parts_->warnings->all();
     return result;
   }
 
- private:
+  void write_output() {
+    try {
+      diagnose_and_write(output());
+    } catch (const std::bad_alloc&) {
+      diagnose_and_write(output_without_history());
+    }
+  }
+
+  void diagnose_and_write(TrainOutput whole) {
+    whole.findings = diagnose(whole);
+    final_->findings = whole.findings;
+    parts_->folder.write_output(whole);
+  }
+
   /// Whether the caller is a warning sink or a filter on another thread, which must keep off what training changes.
   [[nodiscard]] bool is_beside_training() const {
     if (std::this_thread::get_id() == training_thread_.load(std::memory_order_relaxed)) return false;

@@ -23,8 +23,6 @@ namespace torchtally::detail {
 
 /// What one pass over a metrics.jsonl of any length keeps.
 struct StoredRecords {
-  static constexpr std::size_t newest_per_kind = 20'000;
-
   Curves curves{};
   /// In order, without the summary.
   std::vector<Record> newest{};
@@ -40,10 +38,12 @@ struct StoredRecords {
 /// The newest lines of each kind, as text: only those that are left at the end are worth making records of.
 class NewestLines {
  public:
+  explicit NewestLines(std::size_t per_kind) : per_kind_(per_kind) {}
+
   void add(RecordKind kind, std::string_view line, std::int64_t number) {
     auto& [lines, count] = by_kind_.at(static_cast<std::size_t>(kind));
-    if (lines.size() < StoredRecords::newest_per_kind) lines.emplace_back();
-    Line& kept = lines[count % StoredRecords::newest_per_kind];
+    if (lines.size() < per_kind_) lines.emplace_back();
+    Line& kept = lines[count % per_kind_];
     ++count;
     kept.number = number;
     kept.text = line;
@@ -70,6 +70,7 @@ class NewestLines {
     std::vector<Line> lines;
     std::size_t count = 0;
   };
+  std::size_t per_kind_;
   std::array<Ring, record_kind_names.size()> by_kind_;
 };
 
@@ -104,12 +105,12 @@ inline std::string cause_of(const std::exception& error) {
 }
 
 /// Lines that hold no record are left out, since a report is wanted most after a crash.
-inline StoredRecords read_stored_records(const std::filesystem::path& path) {
+inline StoredRecords read_stored_records(const std::filesystem::path& path, std::size_t newest_per_kind) {
   constexpr std::int64_t most_bad_lines = 10'000;
   StoredRecords stored;
   const std::string file = path.string();
   Record record;
-  NewestLines newest;
+  NewestLines newest{newest_per_kind};
   LossMean loss;
   const auto take = [&](std::string_view line, std::int64_t number) {
     read_record("torchtally", file, line, number, record);

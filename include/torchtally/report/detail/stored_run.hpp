@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <filesystem>
 #include <optional>
 #include <string>
@@ -138,8 +139,11 @@ inline StoredRun read_stored_run(const std::filesystem::path& path) {
   run.progress = read_progress(folder, run.manifest.value_or(RunManifest{}));
   const bool has_output = read_if_usable(run, folder, train_output_file_name,
                                          [&](const auto& file) { run.output = read_closed_output(file); });
+  // A run that has closed has its findings, and only its last records are looked at.
+  const std::size_t newest_per_kind = has_output ? 2 : 20'000;
   StoredRecords records;
-  read_if_usable(run, folder, metrics_file_name, [&](const auto& file) { records = read_stored_records(file); });
+  read_if_usable(run, folder, metrics_file_name,
+                 [&](const auto& file) { records = read_stored_records(file, newest_per_kind); });
   if (!records.damage.empty()) run.notes.push_back(records.damage);
   if (!run.notes.empty() && !run.manifest && !has_output && records.newest.empty() && !records.summary) {
     fail("torchtally", "'{}' holds no run that can be read. {}", printable(folder.string()), run.notes.back());

@@ -106,4 +106,12 @@ inline bool stop_returning_memory() {
 #endif
 }
 
+/// Hands malloc's free pages back to the system. Otherwise they stay resident, though other threads and large
+/// blocks cannot use them.
+inline void return_free_memory() {
+#if defined(__linux__) && defined(__GLIBC__)
+  ::malloc_trim(0);
+#endif
+}
+
 }  // namespace torchtally::detail::platform
