@@ -1,11 +1,16 @@
 // Fine-tunes a Hugging Face GPT-2 folder. See docs/finetune.md.
 
 #include <fmt/format.h>
+#include <unistd.h>
 
-#include <cstdio>
+#include <algorithm>
+#include <climits>
+#include <csignal>
+#include <cstddef>
 #include <exception>
 #include <filesystem>
 #include <string>
+#include <string_view>
 #include <system_error>
 
 #include "input/options.hpp"
@@ -27,14 +32,31 @@ enum ExitCode : int {
   interrupted = 75,  // EX_TEMPFAIL: run it again.
 };
 
+/// Gives up on a reader that has gone, or that takes nothing for three seconds, so that the program always exits.
+void print(int descriptor, std::string_view text) {
+  struct sigaction interrupt{};
+  interrupt.sa_handler = [](int /*number*/) {};  // Without SA_RESTART, so the alarm ends a write that waits.
+  sigaction(SIGALRM, &interrupt, nullptr);
+  while (!text.empty()) {
+    alarm(3);
+    const auto written = write(descriptor, text.data(), std::min<std::size_t>(text.size(), PIPE_BUF));
+    alarm(0);
+    if (written <= 0) return;
+    text.remove_prefix(static_cast<std::size_t>(written));
+  }
+}
+
 ExitCode report(const std::exception& error, ExitCode code) {
-  static_cast<void>(std::fprintf(stderr, "finetune: %s\n", error.what()));
+  print(STDERR_FILENO, fmt::format("finetune: {}\n", error.what()));
   return code;
 }
 
 }  // namespace
 
 int main(int argc, char** argv) try {
+  // Printing must not end the program, as after `| head -1`, nor stop it in the background of a terminal.
+  static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
+  static_cast<void>(std::signal(SIGTTOU, SIG_IGN));
   const auto options = finetune::parse_command_line(argc, argv);
   if (!options) return success;
   tt::RunSetup extras;
@@ -46,7 +68,7 @@ int main(int argc, char** argv) try {
     const auto page = options->training.output_dir / "report.html";
     if (std::error_code ignored; std::filesystem::exists(page, ignored))
       text += fmt::format("\nReport: {}\n", tt::printable(page.string()));
-    static_cast<void>(std::fputs(text.c_str(), stdout));
+    print(STDOUT_FILENO, text);
   }
   return output.status == tt::RunStatus::killed ? interrupted : success;
 } catch (const tt::InputError& error) {

@@ -21,6 +21,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/support/os/process.hpp"
+#include "torchtally/detail/support/stderr_queue.hpp"
 
 namespace torchtally {
 
@@ -50,6 +51,7 @@ class WatchdogThread {
     double looks = 0;
     bool reported = false;
     while (rest(options_.timeout / looks_allowed) && feed_->is_open()) {
+      if (reported) StderrQueue::of_process().send();  // The thread that would send the rest of the report hangs.
       const Activity activity = feed_->activity();
       if (activity.changes != changes) {
         changes = activity.changes;
@@ -79,7 +81,9 @@ class WatchdogThread {
     } catch (...) {
       alert(*feed_, "[Watchdog] on_hang failed: " + message_of(std::current_exception()));
     }
-    if (options_.abort) std::abort();
+    if (!options_.abort) return;
+    StderrQueue::of_process().finish();
+    std::abort();
   }
 
   WatchdogOptions options_;

@@ -16,6 +16,10 @@
 
 namespace torchtally {
 
+namespace detail {
+void print_line(const std::string& message);
+}  // namespace detail
+
 /// The options of sync_run().
 struct SyncOptions {
   /// The final status for a run that recorded none. If unset, such a run is left open, as it may still be going on.
@@ -27,9 +31,7 @@ struct SyncOptions {
   /// May edit each record before the tracker gets it. A record for which it returns false is not sent.
   std::function<bool(Record&)> filter{};
   /// Gets each warning. By default, warnings are printed to stderr.
-  std::function<void(const std::string&)> warn = [](const std::string& message) {
-    fmt::print(stderr, "{}\n", message);
-  };
+  std::function<void(const std::string&)> warn = detail::print_line;
 };
 
 /// Sends the run in an output folder to a tracker, on the calling thread, and returns what the tracker got.

@@ -17,11 +17,17 @@
 #include "torchtally/detail/folder/metrics_reader.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/support/clock.hpp"
+#include "torchtally/detail/support/stderr_queue.hpp"
 #include "torchtally/trackers/detail/replay.hpp"
 #include "torchtally/trackers/sync.hpp"
 
 namespace torchtally {
 namespace detail {
+
+TORCHTALLY_INLINE void print_line(const std::string& message) {
+  StderrQueue::of_process().print(message + '\n');
+  StderrQueue::of_process().finish();  // No run follows, whose end would wait for a slow reader.
+}
 
 /// Checks the whole of metrics.jsonl, and returns the folder's manifest. A folder that has none is given one.
 inline RunManifest manifest_for_sync(const std::filesystem::path& folder, const SyncOptions& options) {

@@ -10,8 +10,10 @@
 #include <string>
 #include <vector>
 
+#include "torchtally/detail/support/os/streams.hpp"
 #include "torchtally/detail/support/os/terminal.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
+#include "torchtally/detail/support/stderr_queue.hpp"
 #include "torchtally/detail/support/terminal.hpp"
 #include "torchtally/detail/support/units.hpp"
 
@@ -98,9 +100,8 @@ class ProgressDisplay {
 
  private:
   void write(const std::string& text) const {
-    if (!platform::takes_a_write(stream_)) return;
-    static_cast<void>(std::fputs(text.c_str(), stream_));
-    static_cast<void>(std::fflush(stream_));
+    const bool is_behind_warnings = !StderrQueue::of_process().send() && stream_ == stderr;
+    if (!is_behind_warnings) platform::write_at_once(stream_, text);
   }
 
   std::FILE* stream_;

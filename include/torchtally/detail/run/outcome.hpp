@@ -21,6 +21,7 @@
 #include "torchtally/detail/run/figures.hpp"
 #include "torchtally/detail/run/parts.hpp"
 #include "torchtally/detail/support/os/process.hpp"
+#include "torchtally/detail/support/stderr_queue.hpp"
 
 namespace torchtally::detail {
 
@@ -47,6 +48,7 @@ class Outcome {
     if (runtime < progress_due_) return;
     constexpr double longest_interval = 5;
     progress_due_ = runtime + std::min(runtime / 10, longest_interval);
+    StderrQueue::of_process().send();
     TrainOutput totals = totals_of(*parts_);
     parts_->folder.note_figures(totals, parts_->state.max_steps);
     keep_as_recent(std::move(totals));
@@ -167,6 +169,7 @@ class Outcome {
   void release() {
     parts_->folder.release();
     while (!parts_->held.empty()) parts_->held.pop_back();
+    StderrQueue::of_process().finish();
   }
 
   RunParts* parts_;

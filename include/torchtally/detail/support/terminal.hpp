@@ -1,10 +1,10 @@
 #pragma once
 
 #include <atomic>
-#include <cstdio>
 #include <string>
 
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/support/stderr_queue.hpp"
 
 namespace torchtally::detail {
 
@@ -14,7 +14,7 @@ inline constexpr const char* erase_line = "\r\x1b[K";
 
 inline void print_warning(const std::string& message) {
   const std::string start = status_line_is_shown.exchange(false) ? erase_line : "";
-  static_cast<void>(std::fputs((start + "torchtally: warning: " + printable(message) + "\n").c_str(), stderr));
+  StderrQueue::of_process().print(start + "torchtally: warning: " + printable(message) + "\n");
 }
 
 }  // namespace torchtally::detail
