@@ -10,6 +10,7 @@ import sys
 import time
 from contextlib import ExitStack
 
+import psutil
 import pytest
 
 
@@ -62,6 +63,65 @@ def test_three_ranks_under_torchrun(command, source_dir, tmp_path):
     env = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     subprocess.run([*torchrun, *command(tmp_path / "out")], env=env, check=True, timeout=200)
     check_against_hugging_face(tmp_path / "out", source_dir)
+
+
+NOTE_AND_RUN = 'echo "$TORCHELASTIC_RESTART_COUNT" >"restarts-$RANK"; exec "$@"'
+
+
+def restarts_of_ranks(folder):
+    return sorted(int(path.read_text()) for path in folder.glob("restarts-*"))
+
+
+@pytest.fixture
+def agent(tmp_path):
+    """Starts one of two torchrun agents, whose ranks run a shell script with the program as "$@"."""
+    port = free_port()
+    with ExitStack() as agents:
+
+        def start_agent(backend, node, ranks, script, words):
+            torchrun = [sys.executable, "-m", "torch.distributed.run", "--no-python", "--nnodes=2", "--max-restarts=2"]
+            torchrun += [f"--nproc-per-node={ranks}", f"--rdzv-backend={backend}", f"--rdzv-endpoint=127.0.0.1:{port}"]
+            torchrun += ["--local-addr=127.0.0.1", f"--node-rank={node}", f"--rdzv-conf=is_host={node == 0}"]
+            env = os.environ | {"GLOO_SOCKET_IFNAME": "lo", "OMP_NUM_THREADS": "1"}
+            process = subprocess.Popen([*torchrun, "sh", "-c", script, "sh", *words], env=env, cwd=tmp_path)
+            agents.enter_context(process)
+            agents.callback(process.terminate)  # Unlike a kill, this lets the agent end its ranks.
+            return process
+
+        yield start_agent
+
+
+# With c10d, the other agent starts its ranks again but counts no restart. With static, its ranks go on waiting.
+@pytest.mark.parametrize("backend", ["c10d", "static"])
+@pytest.mark.parametrize("failing_node", [0, 1])
+def test_ranks_meet_after_one_failed_before_it_joined(command, agent, source_dir, tmp_path, backend, failing_node):
+    words = command(tmp_path / "out", "ddp_timeout=60")
+    # The pause lets the other ranks leave keys in the store, among them the rank that this agent then ends.
+    fail_once = f'if [ "$TORCHELASTIC_RESTART_COUNT/$LOCAL_RANK" = 0/0 ]; then sleep 3; exit 1; fi; {NOTE_AND_RUN}'
+    agents = [
+        agent(backend, failing_node, 2, fail_once, words),
+        agent(backend, 1 - failing_node, 1, NOTE_AND_RUN, words),
+    ]
+    assert [each.wait(200) for each in agents] == [0, 0]
+    assert restarts_of_ranks(tmp_path) == [0, 1, 1]
+    check_against_hugging_face(tmp_path / "out", source_dir)
+
+
+def test_ranks_meet_after_a_node_is_replaced(command, agent, tmp_path):
+    settings = ("num_train_epochs=20", "save_steps=7", "resume_from_checkpoint=true", "ddp_timeout=60")
+    words = command(tmp_path / "out", *settings)
+    staying = agent("static", 0, 1, NOTE_AND_RUN, words)
+    leaving = agent("static", 1, 1, NOTE_AND_RUN, words)
+    while not (tmp_path / "out/checkpoint-7").exists():
+        assert staying.poll() is None
+        time.sleep(0.01)
+    (rank,) = psutil.Process(leaving.pid).children()
+    leaving.kill()
+    rank.kill()
+    replacement = agent("static", 1, 1, NOTE_AND_RUN, words)
+    assert [staying.wait(200), replacement.wait(200)] == [0, 0]
+    assert restarts_of_ranks(tmp_path) == [0, 1]
+    assert json.loads((tmp_path / "out/train_output.json").read_text())["status"] == "finished"
 
 
 def test_a_killed_rank_ends_the_others_and_the_restart_is_exact(command, start, tmp_path):
