@@ -4,16 +4,17 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/cuda.h>
 
-#include <algorithm>
 #include <memory>
 #include <optional>
 #include <thread>
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/ranks/cores.hpp"
 #include "torchtally/detail/ranks/launch.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
 #include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/system/detail/host_limits.hpp"
 #include "torchtally/torch/detail/device/torch_device.hpp"
 #include "torchtally/torch/job.hpp"
 
@@ -34,7 +35,8 @@ inline c10::Device device_of_rank(const Launch& launch, const JobOptions& option
 /// Ranks that each take every core run many times slower.
 inline void share_the_cores(const Launch& launch) {
   if (launch.local_size == 1 || !environment_variable("OMP_NUM_THREADS").empty()) return;
-  const int share = std::max(1, static_cast<int>(std::thread::hardware_concurrency()) / launch.local_size);
+  const auto machine_cores = static_cast<int>(std::thread::hardware_concurrency());
+  const int share = cores_of_rank(launch, machine_cores, HostLimits::read("").cores);
   if (share < at::get_num_threads()) at::set_num_threads(share);
 }
 

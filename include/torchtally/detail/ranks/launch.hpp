@@ -3,11 +3,13 @@
 #include <array>
 #include <charconv>
 #include <cstdlib>
+#include <optional>
 #include <string>
 #include <string_view>
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/ranks/slurm.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
 
 namespace torchtally::detail {
@@ -33,6 +35,8 @@ struct Launch {
   int local_size = 1;
   /// Whether MPI can find the others.
   bool may_have_mpi = false;
+  /// The cores that the ranks on this machine have together, if the launcher tells.
+  std::optional<int> local_cores{};
 
   static Launch from_environment() {
     struct Variables {
@@ -48,21 +52,37 @@ struct Launch {
         Variables{"srun", "SLURM_STEP_NUM_TASKS", "SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID", ""}};
     for (const Variables& names : known) {
       if (environment_variable(names.sign).empty() || environment_variable(names.size).empty()) continue;
-      constexpr int most = 1 << 24;
-      const int size = number_in_environment(names.size, 1, most, 1);
       const std::string_view launcher = names.launcher;
-      return {.launcher = launcher,
-              .rank = number_in_environment(names.rank, 0, size - 1, 0),
-              .size = size,
-              .local_rank = number_in_environment(names.local_rank, 0, most, 0),
-              .local_size = number_in_environment(names.local_size, 1, most, 1),
-              .may_have_mpi = launcher == "mpirun" || launcher == "srun"};
+      if (launcher == "srun" && slurm::is_started_from_pty_shell()) return {};
+      const int size = number_in_environment(names.size, 1, most, 1);
+      Launch launch{.launcher = launcher,
+                    .rank = number_in_environment(names.rank, 0, size - 1, 0),
+                    .size = size,
+                    .local_rank = number_in_environment(names.local_rank, 0, most, 0),
+                    .local_size = number_in_environment(names.local_size, 1, most, 1),
+                    .may_have_mpi = launcher == "mpirun" || launcher == "srun"};
+      if (launcher == "srun") launch.read_slurm_node();
+      return launch;
     }
     return {};
   }
 
   [[nodiscard]] std::string description() const {
     return fmt::format("this process is rank {} of {}, by {}", rank, size, launcher);
+  }
+
+ private:
+  static constexpr int most = 1 << 24;
+
+  void read_slurm_node() {
+    if (const int cores = number_in_environment("SLURM_CPUS_ON_NODE", 1, most, 0); cores > 0) local_cores = cores;
+    const std::string list = environment_variable("SLURM_STEP_TASKS_PER_NODE");
+    if (list.empty()) return;
+    const int node = number_in_environment("SLURM_NODEID", 0, most, 0);
+    local_size = slurm::tasks_on_node(list, node).value_or(0);
+    if (local_size > 0) return;
+    fail("Job", "SLURM_STEP_TASKS_PER_NODE must be a list such as '2(x3),1' with tasks on node {}, got '{}'", node,
+         printable(list));
   }
 };
 
