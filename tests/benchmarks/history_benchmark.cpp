@@ -1,4 +1,4 @@
-// What end() adds to the peak resident memory of a run with a large history, and what restoring a long one costs.
+// What end() adds to the peak resident memory of a run with a large history.
 
 #include <functional>
 #include <string>
@@ -8,7 +8,6 @@
 
 #include "support/child_process.hpp"
 #include "support/files.hpp"
-#include "torchtally/detail/delivery/publisher.hpp"
 #include "torchtally/detail/support/os/process.hpp"
 
 namespace tt = torchtally;
@@ -56,16 +55,6 @@ void measure_end(const Shape& shape) {
              before, after, after / before, output.log_history.size());
 }
 
-void measure_restore() {
-  constexpr int samples_in_a_week = 604'800;
-  tt::detail::Publisher publisher{nullptr};
-  const tt::Record record{.kind = tt::RecordKind::system, .logs = logs_with(25)};
-  const double start = tt::detail::platform::process_cpu_seconds().value();
-  for (int sample = 0; sample < samples_in_a_week; ++sample) publisher.restore(record);
-  fmt::print("Restoring {} records of 25 keys takes {:.2f} s of CPU\n", samples_in_a_week,
-             tt::detail::platform::process_cpu_seconds().value() - start);
-}
-
 /// A process has only one peak.
 bool in_a_process(const std::function<void()>& measure) {
   support::ChildProcess child{[&] {
@@ -82,5 +71,4 @@ int main() {
                              Shape{25, 100'000, /*has_report=*/true, /*is_sampled=*/true}}) {
     if (!in_a_process([&] { measure_end(shape); })) return 1;
   }
-  return in_a_process(measure_restore) ? 0 : 1;
 }

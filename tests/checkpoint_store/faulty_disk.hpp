@@ -18,7 +18,10 @@ enum class Fault : std::uint8_t {
   /// The process gets SIGKILL instead.
   kill,
   /// One call that opens or reads fails.
-  read
+  read,
+  /// Every removal fails, or every rename of a folder. These two take no number.
+  no_removes,
+  no_folder_renames
 };
 
 /// While it lives, counts the C library's calls on files under a folder, and gives the one numbered `at` (from 1) a

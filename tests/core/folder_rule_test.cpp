@@ -66,7 +66,7 @@ TEST_CASE("a finished run without a checkpoint is not started over, and no messa
                     {"another folder"});
   CHECK(resumed.find("overwrite") == std::string::npos);
   CHECK(read_file(folder / "metrics.jsonl") == records);
-  CHECK(tt::read_train_output(folder.path()).global_step == 3);
+  CHECK(tt::read_train_output(folder / "train_output.json").global_step == 3);
 
   train_with_everything({.output_dir = folder.path(), .overwrite_output_dir = true, .resume_from_checkpoint = true}, 2);
   CHECK(steps_in(folder) == Steps{1, 2});
@@ -145,6 +145,28 @@ TEST_CASE("the records are cut back before the first step, so the shortest attem
   CHECK(steps_in(folder).size() == 20'001);
 }
 
+TEST_CASE("a long file keeps all its lines through a resume, and the history its newest records") {
+  const TempDir folder;
+  json state = tt::Run{}.save_state();
+  state["totals"]["steps"] = 150'000;
+  std::string lines;
+  std::size_t kept = 0;
+  for (int step = 1; step <= 150'010; ++step) {
+    lines += fmt::format(R"({{"kind":"train","step":{},"time":0.0,"text":"{:200}"}})", step, step) + '\n';
+    if (step == 149'999) kept = lines.size();
+  }
+  write_file(folder / "metrics.jsonl", lines);
+  tt::Run run{{.output_dir = folder.path()}};
+  run.load_state(state);
+  run.begin();
+  const bool is_same = read_file(folder / "metrics.jsonl") == lines.substr(0, kept);
+  CHECK(is_same);
+  const std::vector<tt::Record> history = run.output().log_history;
+  REQUIRE(history.size() == 100'000);
+  CHECK(history.front().logs.text("text") == fmt::format("{:200}", 50'000));
+  CHECK(history.back().step == 149'999);
+}
+
 TEST_CASE("the largest max_steps and totals are read back") {
   constexpr std::int64_t most = std::numeric_limits<std::int64_t>::max();
   const TempDir folder;
@@ -159,7 +181,7 @@ TEST_CASE("the largest max_steps and totals are read back") {
     CHECK(run.end().warnings.empty());
   }
   CHECK(steps_in(folder) == Steps{1, 2});
-  CHECK(tt::read_train_output(folder.path()).num_input_tokens_seen == most);
+  CHECK(tt::read_train_output(folder / "train_output.json").num_input_tokens_seen == most);
   CHECK_NOTHROW(tt::write_report(folder.path()));
 }
 

@@ -48,26 +48,6 @@ TEST_CASE("the history keeps 100,000 records of 24 keys") {
   CHECK(history.all().size() == 100'000);
 }
 
-TEST_CASE("records that are restored into a full history keep their own keys and values") {
-  const auto record_at = [](std::int64_t step) {
-    tt::Record record{.step = step, .time = static_cast<double>(step) / 2};
-    record.logs["first"] = step;
-    if (step % 3 == 0) record.logs[step % 7 == 0 ? "rare" : "second"] = std::to_string(step);
-    if (step % 3 == 1) record.logs["second"] = 0.5;
-    return record;
-  };
-  History history;
-  for (std::int64_t step = 0; step < 100'000; ++step) history.add_copy(record_at(step));
-  const auto held_by_a_reader = history.all().at(1);
-  for (std::int64_t step = 100'000; step < 100'100; ++step) history.add_copy(record_at(step));
-  CHECK(json(*held_by_a_reader) == json(record_at(1)));
-  const auto all = history.all();
-  REQUIRE(all.size() == 100'000);
-  for (std::size_t i = 99'900; i < all.size(); ++i) {
-    CHECK(json(*all[i]) == json(record_at(static_cast<std::int64_t>(i) + 100)));
-  }
-}
-
 TEST_CASE("end() and each later output() give the records exactly as they were made") {
   support::Script script;
   tt::Run run{{.logging_steps = 1}, script.environment()};

@@ -1,5 +1,7 @@
 // What happens to an output folder with real checkpoints in it.
 
+#include <c10/util/ScopeExit.h>
+
 #include <csignal>
 #include <numeric>
 #include <ranges>

@@ -129,9 +129,11 @@ TEST_CASE("gradients that share their memory are clipped once") {
     const Tensor row = torch::zeros({1}, torch::kLong);
     return ((tables->at<nn::EmbeddingImpl>(0).forward(row) + tables->at<nn::EmbeddingImpl>(1).forward(row)) * 5).sum();
   };
-  if (!sparse) {  // Dense gradients share memory only if someone makes them.
-    weights[0].register_hook([&](const Tensor& gradient) {
-      weights[0].mutable_grad() = weights[1].grad().detach();
+  // Dense gradients share memory only if someone makes them. Here the second to come takes over the first.
+  for (std::size_t i = 0; i < 2 && !sparse; ++i) {
+    weights[i].register_hook([&, i](const Tensor& gradient) {
+      if (!weights[1 - i].grad().defined()) return gradient;
+      weights[i].mutable_grad() = weights[1 - i].grad().detach();
       return gradient * 0;
     });
   }

@@ -151,8 +151,8 @@ TEST_CASE("what training changed about a model is restored, and what it left alo
           parameters["0.weight"].set_requires_grad(false);
           parameters["1.bias"].set_requires_grad(true);
           state.layers[1]->eval();
-          state.layers->at<nn::BatchNorm1dImpl>(1).options.momentum(std::nullopt);
-          state.layers->at<nn::DropoutImpl>(2).options.p(0.25);
+          state.layers[1]->as<nn::BatchNorm1d>()->options.momentum(std::nullopt);
+          state.layers[2]->as<nn::Dropout>()->options.p(0.25);
           state.cache.set_data(torch::ones({3, 2}, torch::kDouble));
           state.target = nn::Linear{1, 1};
           state.target->weight.detach().fill_(7);
@@ -165,8 +165,8 @@ TEST_CASE("what training changed about a model is restored, and what it left alo
         CHECK(parameters["1.bias"].requires_grad());
         CHECK(state.layers[0]->is_training());
         CHECK_FALSE(state.layers[1]->is_training());
-        CHECK_FALSE(state.layers->at<nn::BatchNorm1dImpl>(1).options.momentum());
-        CHECK(state.layers->at<nn::DropoutImpl>(2).options.p() == 0.25);
+        CHECK_FALSE(state.layers[1]->as<nn::BatchNorm1d>()->options.momentum());
+        CHECK(state.layers[2]->as<nn::Dropout>()->options.p() == 0.25);
         CHECK(torch::equal(state.cache, torch::ones({3, 2}, torch::kDouble)));
         CHECK(state.target->weight.item<double>() == 7);
       });

@@ -3,9 +3,11 @@
 #include <c10/core/CPUAllocator.h>
 
 #include <atomic>
+#include <csignal>
 #include <thread>
 
 #include "torch/attempt.hpp"
+#include "torchtally/callbacks/stop_on_signal.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
 
 namespace attempts {
@@ -267,7 +269,7 @@ TEST_CASE("a background write that fails is reported") {
   CHECK_THROWS_AS(attempt.train(), tt::IoError);
 }
 
-TEST_CASE("the folder stays locked until a background write ends, even if the run fails first") {
+TEST_CASE("the lock and the signal handlers last until a background write ends, even if the run fails first") {
   const support::TempDir folder;
   const tt::TrainingArguments args{.output_dir = folder.path()};
   const auto is_locked = [&] {
@@ -283,18 +285,22 @@ TEST_CASE("the folder stays locked until a background write ends, even if the ru
   tt::Run run{args};
   tt::Checkpoints checkpoints{run};
   checkpoints.add_model("model", model);
+  const tt::StopOnSignal& signals = run.add_callback(tt::StopOnSignal{});
   run.begin();
   {
     HeldWrites held;
     checkpoints.save();
     run.fail(std::make_exception_ptr(Died{}));
     CHECK(is_locked());
+    static_cast<void>(std::raise(SIGTERM));
   }
   // Each look waits a moment for the lock. Nothing here waits for the write itself.
   int looks = 0;
   while (looks < 300 && is_locked()) ++looks;
   CHECK(looks < 300);
   CHECK_NOTHROW(tt::detail::checkpoints::verify(folder / "checkpoint-0"));
+  checkpoints.finish();
+  CHECK(signals.received() == SIGTERM);
 }
 
 TEST_CASE("in a loop by hand, an optimizer loads by name, with its rate, however often") {

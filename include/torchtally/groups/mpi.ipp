@@ -11,6 +11,7 @@
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/clock.hpp"
+#include "torchtally/detail/support/os/standard_descriptors.hpp"
 #include "torchtally/groups/detail/engines.hpp"
 #include "torchtally/groups/detail/mpi_sliced_sum.hpp"
 #include "torchtally/groups/mpi.hpp"
@@ -173,6 +174,7 @@ inline void MpiGroup::initialize() {
   int initialized = 0;
   MPI_Initialized(&initialized);
   if (initialized != 0) return;
+  detail::platform::plug_standard_descriptors();
   int provided = 0;
   if (MPI_Init_thread(nullptr, nullptr, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS) {
     detail::fail<IoError>("MpiGroup", "MPI could not be initialized");

@@ -12,6 +12,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/ranks/cores.hpp"
 #include "torchtally/detail/ranks/launch.hpp"
+#include "torchtally/detail/support/os/standard_descriptors.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
 #include "torchtally/groups/detail/engines.hpp"
 #include "torchtally/system/detail/host_limits.hpp"
@@ -47,6 +48,7 @@ TORCHTALLY_INLINE Environment Job::environment() const {
 }
 
 TORCHTALLY_INLINE Job join_job(const JobOptions& options) {
+  detail::platform::plug_standard_descriptors();
   detail::check_timeout("Job", options.timeout);
   const auto launch = detail::Launch::from_environment();
   Job job{.device = detail::device_of_rank(launch, options)};

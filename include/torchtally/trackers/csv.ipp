@@ -130,10 +130,12 @@ void CsvTracker::rewrite(const Keep& keep) {
     std::ifstream old{path_, std::ios::binary};
     const bool unreadable = !old && errno != ENOENT;
     detail::csv::read_row(old);
-    while (auto row = detail::csv::read_row(old)) {
-      if (!keep(*row)) continue;
-      row->cells.resize(header_.size());
-      file.write(detail::csv::line(row->cells));
+    for (std::string text; std::getline(old, text);) {
+      const bool is_plain = !old.eof() && detail::csv::is_plain_row(text, header_.size());
+      auto row = detail::csv::row_from(is_plain ? detail::csv::first_three_cells(text) : text, old);
+      if (!row || !keep(*row)) continue;
+      if (!is_plain) row->cells.resize(header_.size());
+      file.write(is_plain ? text + '\n' : detail::csv::line(row->cells));
     }
     if (unreadable || old.bad()) detail::fail_on_file("read", path_, {errno, std::generic_category()});
   });

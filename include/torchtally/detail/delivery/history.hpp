@@ -22,25 +22,21 @@ class History {
   static constexpr std::int64_t most_bytes_per_kind = std::int64_t{384} << 20U;
 
   /// Nobody may change the record afterwards.
-  void add(std::shared_ptr<Record> record) { keep(std::move(record)); }
-
-  /// For many records in a row, while no other thread reads. It reuses the record that the last one pushed out.
-  void add_copy(const Record& record) {
-    std::shared_ptr<Record>& spare = shelf_of(record.kind).spare;
-    if (spare.use_count() == 1 && LogsAccess::copy_values(record.logs, spare->logs)) {
-      spare->step = record.step;
-      spare->time = record.time;
-    } else {
-      spare = std::make_shared<Record>(record);
-    }
-    spare = keep(std::move(spare));
+  void add(std::shared_ptr<const Record> record) {
+    const std::int64_t bytes = bytes_of(*record);
+    if (bytes > most_bytes_per_kind) return;
+    Shelf& shelf = shelves_.at(static_cast<std::size_t>(record->kind));
+    while (shelf.kept.size() == most_per_kind || shelf.bytes + bytes > most_bytes_per_kind) shelf.drop_oldest();
+    shelf.kept.push_back({next_, bytes, std::move(record)});
+    shelf.bytes += bytes;
+    ++next_;
   }
 
   /// Moves the records to packed(), and frees each one before it takes the next. If it throws, no record is lost.
   void pack() {
     while (Shelf* shelf = shelf_with_oldest()) {
       packed_.add(*shelf->kept.front().record);
-      shelf->take_oldest();
+      shelf->drop_oldest();
     }
   }
 
@@ -71,20 +67,17 @@ class History {
   struct Kept {
     std::uint64_t number;
     std::int64_t bytes;
-    std::shared_ptr<Record> record;
+    std::shared_ptr<const Record> record;
   };
 
   /// The records of one kind.
   struct Shelf {
     std::deque<Kept> kept;
     std::int64_t bytes = 0;
-    std::shared_ptr<Record> spare;
 
-    std::shared_ptr<Record> take_oldest() {
-      Kept oldest = std::move(kept.front());
+    void drop_oldest() {
+      bytes -= kept.front().bytes;
       kept.pop_front();
-      bytes -= oldest.bytes;
-      return std::move(oldest.record);
     }
   };
 
@@ -93,23 +86,6 @@ class History {
     return static_cast<std::int64_t>(sizeof(Kept) + sizeof(Record) + counts_and_malloc +
                                      LogsAccess::heap_bytes(record.logs));
   }
-
-  /// Gives the last record that had to make room, if any did.
-  std::shared_ptr<Record> keep(std::shared_ptr<Record> record) {
-    const std::int64_t bytes = bytes_of(*record);
-    if (bytes > most_bytes_per_kind) return nullptr;
-    Shelf& shelf = shelf_of(record->kind);
-    std::shared_ptr<Record> pushed_out;
-    while (shelf.kept.size() == most_per_kind || shelf.bytes + bytes > most_bytes_per_kind) {
-      pushed_out = shelf.take_oldest();
-    }
-    shelf.kept.push_back({next_, bytes, std::move(record)});
-    shelf.bytes += bytes;
-    ++next_;
-    return pushed_out;
-  }
-
-  Shelf& shelf_of(RecordKind kind) { return shelves_.at(static_cast<std::size_t>(kind)); }
 
   /// Null if all are empty.
   Shelf* shelf_with_oldest() {

@@ -48,13 +48,14 @@ class Publisher {
 
   /// A record of an earlier attempt, which the destinations have already.
   void restore(const Record& record) {
+    auto shared = std::make_shared<const Record>(record);
     const std::scoped_lock lock{mutex_};
-    history_.add_copy(record);
+    history_.add(std::move(shared));
   }
 
   /// What is kept is a copy, which has no room to spare.
   void publish(const Record& record) {
-    const auto shared = std::make_shared<Record>(record);
+    const auto shared = std::make_shared<const Record>(record);
     {
       const std::scoped_lock lock{mutex_};
       if (closed_) return;

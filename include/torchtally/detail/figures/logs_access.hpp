@@ -36,18 +36,6 @@ struct LogsAccess {
     return bytes;
   }
 
-  /// Makes `to` equal to `from` in the memory that it has. False, with `to` half changed, if their keys differ.
-  static bool copy_values(const Logs& from, Logs& to) {
-    if (from.size() != to.size()) return false;
-    for (std::size_t position = 0; position < from.size(); ++position) {
-      const Logs::Entry& source = from.nodes_[position]->entry;
-      Logs::Entry& target = to.nodes_[position]->entry;
-      if (source.key != target.key) return false;
-      target.value = source.value;
-    }
-    return true;
-  }
-
   static const Aggregate* open_aggregate(const Value& value) { return std::get_if<Aggregate>(&value.content_); }
 
  private:

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <fstream>
 #include <optional>
 #include <string>
 #include <system_error>
@@ -72,11 +73,18 @@ inline void require_free(const TrainingArguments& args, const FolderContents& fo
        can_go_on ? ", or set resume_from_checkpoint to true to continue that run" : "");
 }
 
+/// Whether the run's only record is the summary of no steps.
+inline bool has_done_nothing(const std::filesystem::path& folder) {
+  std::string line;
+  std::getline(std::ifstream{folder / metrics_file_name}, line);
+  return line.starts_with(R"({"kind":"summary","step":0,)");
+}
+
 /// For resume_from_checkpoint with nothing to resume from. True if an unfinished attempt of ours is to be started over.
 inline bool starts_over(const TrainingArguments& args, const FolderContents& found) {
   if (found.manifest && !found.has_finished) return true;
   const bool is_free = found.own_files.empty() && found.in_the_way.empty();
-  if (is_free || args.overwrite_output_dir) return false;
+  if (is_free || args.overwrite_output_dir || has_done_nothing(args.output_dir)) return false;
   if (!found.manifest) require_free(args, found, /*resumes=*/true);
   fail("Run",
        "output_dir '{}' holds a finished run, and no checkpoint of it was loaded to go on from; that run is left "

@@ -3,17 +3,22 @@
 // What a run that is started again finds in its metrics.jsonl, and how it cuts that file back to the save.
 
 #include <algorithm>
+#include <array>
 #include <cerrno>
+#include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <filesystem>
 #include <fstream>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <system_error>
 #include <utility>
 #include <vector>
 
 #include "torchtally/core/resume_point.hpp"
+#include "torchtally/detail/delivery/history.hpp"
 #include "torchtally/detail/folder/before_the_save.hpp"
 #include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
@@ -23,7 +28,7 @@ namespace torchtally::detail {
 
 class EarlierRecords {
  public:
-  /// Reads the file once, and hands the records from before the save to `keep`. `attempts` are the manifest's.
+  /// Hands the records from before the save to `keep`, as many as a history holds. `attempts` are the manifest's.
   template <class Keep>
   EarlierRecords(std::filesystem::path file, std::int64_t step, const ResumePoint& point,
                  const std::vector<RunManifest::Attempt>& attempts, const Keep& keep)
@@ -34,25 +39,26 @@ class EarlierRecords {
     const double saved_at = std::max(point.time, 0.0);
     double last_time = saved_at;
     bool ended_there = false;  // Then nothing is done again, however long the save took.
+    // A crash damages only the end of the file, and the end of each earlier attempt was checked by the next.
+    const auto checked_from = static_cast<std::int64_t>(std::filesystem::file_size(file_)) - (std::int64_t{16} << 20U);
     auto next_attempt = attempts.begin();
     Record record;
     std::string line;
     for (std::int64_t number = 0; std::getline(stream, line); ++number) {
       const std::int64_t start = size_;
       size_ += std::ssize(line) + (stream.eof() ? 0 : 1);
-      const std::optional<LineParser::Found> found = LineParser::parse(line, record);
-      if (!found || !found->is_record()) continue;
+      if (!(start < checked_from && read(head_of(line), record)) && !read(line, record)) continue;
       last_time = std::max(last_time, record.time);
       last_step_ = std::max(last_step_, record.step);
       ended_there = ended_there || (record.kind == RecordKind::summary && record.step == step);
       if (!is_before(to_string(record.kind), record.step, record.time)) continue;
       for (; next_attempt != attempts.end() && next_attempt->first_line <= number; ++next_attempt) add(*next_attempt);
-      keep_line_from(start);
+      keep_line_from(start, record.kind);
       lacks_a_line_end_ = stream.eof();
-      keep(record);
     }
     if (!stream.eof()) fail_on_file("read", file_, {errno, std::generic_category()});
     seconds_since_the_save_ = ended_there ? 0 : last_time - saved_at;
+    hand_out_the_newest(stream, keep);
   }
 
   /// From the save to the last record. Absent if there is no file.
@@ -80,12 +86,42 @@ class EarlierRecords {
     std::int64_t end;
   };
 
+  static bool read(std::string_view line, Record& record) {
+    const std::optional<LineParser::Found> found = LineParser::parse(line, record);
+    return found && found->is_record();
+  }
+
+  /// The kind, the step and the time, with which each line of ours begins. Parsing the rest takes ten times as long.
+  static std::string head_of(std::string_view line) {
+    const bool seems_whole = line.ends_with('}') && line.find('\0') == std::string_view::npos;
+    return seems_whole ? std::string{line.substr(0, line.find(',', line.find("\"time\":")))} + '}' : "";
+  }
+
+  template <class Keep>
+  void hand_out_the_newest(std::ifstream& stream, const Keep& keep) {
+    std::vector<std::int64_t> starts;
+    for (auto& of_a_kind : std::exchange(newest_, {})) starts.insert(starts.end(), of_a_kind.begin(), of_a_kind.end());
+    std::ranges::sort(starts);
+    Record record;
+    std::string line;
+    std::int64_t position = -1;
+    stream.clear();
+    for (const std::int64_t start : starts) {
+      if (start != position) stream.seekg(start);
+      if (std::getline(stream, line) && read(line, record)) keep(record);
+      position = start + std::ssize(line) + 1;
+    }
+  }
+
   void add(const RunManifest::Attempt& attempt) {
     if (!attempts_.empty() && attempts_.back().first_line == lines_) attempts_.pop_back();
     attempts_.push_back({lines_, attempt.start_time, attempt.resumed_step});
   }
 
-  void keep_line_from(std::int64_t start) {
+  void keep_line_from(std::int64_t start, RecordKind kind) {
+    std::deque<std::int64_t>& newest = newest_.at(static_cast<std::size_t>(kind));
+    if (newest.size() == History::most_per_kind) newest.pop_front();
+    newest.push_back(start);
     if (kept_.empty() || kept_.back().end != start) kept_.push_back({start, start});
     kept_.back().end = size_;
     ++lines_;
@@ -103,6 +139,7 @@ class EarlierRecords {
   std::filesystem::path file_;
   std::int64_t size_ = 0;
   std::vector<Bytes> kept_;
+  std::array<std::deque<std::int64_t>, record_kind_names.size()> newest_;  // Where those lines start.
   bool lacks_a_line_end_ = false;
   std::int64_t lines_ = 0;
   std::int64_t last_step_ = 0;

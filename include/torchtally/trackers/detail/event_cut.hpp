@@ -22,7 +22,7 @@ struct EventHead {
   std::uintmax_t end = 0;
 };
 
-/// Nothing at the end of the file, or for an event that is torn.
+/// `file` stands at `offset`. Nothing at the end of the file, or for an event that is torn.
 inline std::optional<EventHead> read_head(std::ifstream& file, std::uintmax_t offset, std::uintmax_t file_size) {
   constexpr std::size_t frame = 16;
   constexpr std::size_t head_bytes = 32;
@@ -30,13 +30,12 @@ inline std::optional<EventHead> read_head(std::ifstream& file, std::uintmax_t of
   constexpr std::size_t time_at = 13;
   constexpr std::size_t step_tag_at = 21;
   std::string bytes(head_bytes, '\0');
-  file.clear();
-  file.seekg(static_cast<std::streamoff>(offset));
-  file.read(bytes.data(), std::ssize(bytes));
+  file.read(bytes.data(), payload_at);
   const std::uint64_t length = from_little_endian(bytes.substr(0, 8));
   if (file_size - offset < frame || length == 0 || length > file_size - offset - frame) return std::nullopt;
-  bytes.resize(std::min<std::uint64_t>(bytes.size(), payload_at + length));  // What follows is not this event's.
-  bytes.resize(head_bytes);
+  const std::uint64_t wanted = std::min<std::uint64_t>(head_bytes - payload_at, length);
+  file.read(&bytes[payload_at], static_cast<std::streamsize>(wanted));
+  file.ignore(static_cast<std::streamsize>(frame - payload_at + length - wanted));  // A seek would empty the buffer.
 
   std::uint64_t step = 0;
   bool more = bytes[step_tag_at] == '\x10';

@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 #include <c10/core/InferenceMode.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <vector>
@@ -31,7 +32,11 @@ inline at::Tensor empty_of_form(const nlohmann::json& form, c10::Device device) 
 inline void replace_data(const at::Tensor& target, const at::Tensor& data) {
   const c10::InferenceMode as_it_was_made{target.is_inference()};
   const at::NoGradGuard no_grad;
-  target.set_data(data.is_inference() == target.is_inference() ? data : data.clone());
+  if (std::ranges::count(packed_tensor::compressed_layouts, target.layout()) > 0) {  // set_data() skips their values.
+    target.resize_as_sparse_(data).copy_(data);
+  } else {
+    target.set_data(data.is_inference() == target.is_inference() ? data : data.clone());
+  }
   if (target.requires_grad()) target.mutable_grad().reset();
 }
 
