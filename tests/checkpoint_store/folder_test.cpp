@@ -30,7 +30,7 @@ struct Store {
   checkpoints::Warn warn = [this](const std::string& message) { warnings.push_back(message); };
 
   void prune(std::int64_t newest, std::int64_t limit, std::optional<std::int64_t> best) const {
-    checkpoints::prune(dir.path(), newest, limit, best, warn);
+    checkpoints::prune(dir.path(), newest, limit, best ? std::set{*best} : std::set<std::int64_t>{}, warn);
   }
   fs::path save(std::int64_t step, const std::string& content = "weights") const {
     const auto folder = checkpoints::folder_for(dir.path(), step);

@@ -50,6 +50,7 @@ TEST_CASE_METHOD(Finetune, "finetune is finished only once its model is safe") {
 TEST_CASE_METHOD(Finetune, "finetune resumes with a new learning rate, and warns of other rows") {
   const Strings settings{"lr_scheduler_type=constant", "warmup_steps=0", "save_steps=1", "resume_from_checkpoint=true"};
   const auto train_with = [&](Strings more) {
+    fs::remove_all(out / "model");
     more.insert(more.end(), settings.begin(), settings.end());
     return train(more);
   };

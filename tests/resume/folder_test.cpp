@@ -90,6 +90,29 @@ TEST_CASE("overwriting keeps the checkpoint whose weights the run has loaded") {
   check_one_warning(toy.warnings, "has loaded weights from it");
 }
 
+TEST_CASE("pruning keeps the checkpoints that the run has read") {
+  const TempDir folder;
+  Toy{twenty_steps(folder.path())}.trainer.train();
+  tt::TrainingArguments args = twenty_steps(folder.path(), folder / "checkpoint-20");
+  args.max_steps = 30;
+  args.save_total_limit = 1;
+  Toy toy{args};
+  tt::load_safetensors(toy.model, folder / "checkpoint-10");
+  toy.trainer.train();
+  CHECK(checkpoints_in(folder.path()) == Steps{10, 20, 30});
+}
+
+TEST_CASE("a resume with another number of threads gets a warning") {
+  const TempDir folder;
+  const int threads = torch::get_num_threads();
+  const auto restore = c10::make_scope_exit([&] { torch::set_num_threads(threads); });
+  torch::set_num_threads(1);
+  Toy{twenty_steps(folder.path())}.trainer.train();
+  torch::set_num_threads(2);
+  if (torch::get_num_threads() != 2) SKIP("LibTorch keeps one thread here");
+  check_one_warning(Toy{twenty_steps(folder.path(), true)}.trainer.train().warnings, "threads was 1 and is now 2");
+}
+
 TEST_CASE("what on_save writes goes with its checkpoint, and a file from anyone else stays") {
   const TempDir folder;
   tt::TrainingArguments args = twenty_steps(folder.path());

@@ -28,6 +28,7 @@ inline constexpr auto signatures = std::to_array<Signature>({
     {report_file_name, "<!DOCTYPE html>", " - torchtally</title>"},
     {trace_file_name, R"({"traceEvents":[)", R"("name":"process_name","args":{"name":"rank )"},
     {csv_file_name, "kind,step,time"},
+    {csv_file_name, R"("kind",)", "step"},  // As a spreadsheet may have saved it since.
     {prometheus_file_name, "# HELP torchtally_"},
     {progress_file_name, R"({"figures":)"},
     {train_output_file_name, "{", R"("stop_reason":)"},
@@ -44,13 +45,15 @@ inline bool is_there(const std::filesystem::path& path) {
 inline bool is_ours(const std::filesystem::path& file, std::string_view name) {
   std::error_code ignored;
   if (!std::filesystem::is_regular_file(std::filesystem::symlink_status(file, ignored))) return false;
-  const auto* signature = std::ranges::find(signatures, name, &Signature::name);
   std::string head(std::size_t{1} << 18U, '\0');
   std::ifstream stream{file, std::ios::binary};
   stream.read(head.data(), std::ssize(head));
   head.resize(static_cast<std::size_t>(stream.gcount()));
   if (head.starts_with("\xEF\xBB\xBF")) head.erase(0, 3);  // From an editor.
-  return head.starts_with(signature->start) && head.find(signature->further_on) != std::string::npos;
+  return std::ranges::any_of(signatures, [&](const Signature& signature) {
+    return signature.name == name && head.starts_with(signature.start) &&
+           head.find(signature.further_on) != std::string::npos;
+  });
 }
 
 /// metrics.csv, metrics.1.csv, metrics.2.csv and so on.

@@ -35,10 +35,10 @@ inline std::optional<Manifest> prunable(const std::filesystem::path& folder, std
   return std::nullopt;
 }
 
-/// Keeps `limit` checkpoints up to `newest_step`. The latest, the best and the latest with finite weights always stay.
+/// Keeps `limit` checkpoints up to `newest_step`. The latest, the latest with finite weights, and `needed` always stay.
 /// What is not prunable() is neither counted nor touched. A limit below 1 keeps all. A failure is a warning.
 inline void prune(const std::filesystem::path& output_dir, std::int64_t newest_step, std::int64_t limit,
-                  std::optional<std::int64_t> best_step, const Warn& warn, const Branch& branch = {}) {
+                  const std::set<std::int64_t>& needed, const Warn& warn, const Branch& branch = {}) {
   if (limit < 1) return;
   warning_on_failure(warn, [&] {
     std::vector<std::int64_t> steps;
@@ -49,7 +49,7 @@ inline void prune(const std::filesystem::path& output_dir, std::int64_t newest_s
       const std::optional<Manifest> manifest = prunable(folder_for(output_dir, step), step, branch, warn);
       if (!manifest) continue;
       const bool is_last_finite = manifest->label.is_finite && !keeps_a_finite_one;
-      if (steps.empty() || step == best_step || is_last_finite) kept.insert(step);
+      if (steps.empty() || needed.contains(step) || is_last_finite) kept.insert(step);
       if (is_last_finite) keeps_a_finite_one = true;
       steps.push_back(step);
     }

@@ -1,12 +1,15 @@
 #pragma once
 
+#include <ATen/Parallel.h>
 #include <fmt/format.h>
 #include <torch/csrc/jit/python/update_graph_executor_opt.h>
+#include <torch/version.h>
 
 #include <cstdint>
 #include <filesystem>
 #include <memory>
 #include <optional>
+#include <set>
 #include <stdexcept>
 #include <string>
 #include <string_view>
@@ -18,6 +21,7 @@
 #include "torchtally/core/output_folder.hpp"
 #include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/detail/folder/contents.hpp"
+#include "torchtally/detail/folder/loaded_files.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
 #include "torchtally/detail/run/resume_settings.hpp"
@@ -66,6 +70,7 @@ class CheckpointKeeper final : public RunCompanion {
   void before_begin() override {
     parts.warn_of_parameters_listed_twice();
     if (!run_->args().output_dir.empty()) parts.note_start();
+    if (run_->args().save_total_limit && group().rank() == 0) note_the_steps_read();
     if (!saved_) return;
     refusing_with_its_name([this] { callback_tensors::load(*run_, *saved_); });
     if (best_) reconsider_the_best();
@@ -83,13 +88,16 @@ class CheckpointKeeper final : public RunCompanion {
     const std::int64_t step = run_->state().global_step;
     const std::optional<std::int64_t> best_step = best_ ? best_->step() : std::nullopt;
     CheckpointContent content = parts.gather(last_);
+    content.state["arithmetic"] = arithmetic();
     if (SaveWatcher* watcher = SaveWatcher::current()) {
       if (group().size() > 1) fail("check_resume", "it checks one process, and this run has {} ranks", group().size());
       if (!watcher->look_at(step, content) && step != best_step) return;
     }
     add_other_ranks(group(), content);
     last_ = checkpoints::folder_for(output_dir(), step);
-    if (group().rank() == 0) writer.start(*run_, std::move(content), last_, best_step);
+    std::set<std::int64_t> needed = steps_read_;
+    if (best_step) needed.insert(*best_step);
+    if (group().rank() == 0) writer.start(*run_, std::move(content), last_, std::move(needed));
     const auto random_state = RandomState::now(parts.device());
     const auto was_opened = std::make_shared<bool>(false);
     run_->saved(last_, [this, was_opened] {
@@ -154,6 +162,17 @@ class CheckpointKeeper final : public RunCompanion {
     return args.resume_from_checkpoint.path;
   }
 
+  /// Without these checkpoints, the program could not be started again as it was.
+  void note_the_steps_read() {
+    if (output_dir().empty()) return;
+    for (const std::int64_t step : checkpoints::steps_in(output_dir())) {
+      const std::filesystem::path folder = checkpoints::folder_for(output_dir(), step);
+      std::error_code ignored;
+      const bool is_named = std::filesystem::equivalent(folder, run_->args().resume_from_checkpoint.path, ignored);
+      if (is_named || LoadedFiles::has_any_in(folder)) steps_read_.insert(step);
+    }
+  }
+
   template <class Load>
   void refusing_with_its_name(const Load& load) const {
     const auto refuse = [this](std::string_view why) {
@@ -182,6 +201,18 @@ class CheckpointKeeper final : public RunCompanion {
                            run_->args().gradient_accumulation_steps));
     }
     compare_metadata(saved.state(), run_->metadata(), warner);
+    if (ranks != group().size() || group().rank() != 0 || !saved.state().contains("arithmetic")) return;
+    for_each_change(saved.state().at("arithmetic"), arithmetic(),
+                    [this](const auto& key, const auto& was, const auto& is) { warn(inexact_resume(key, was, is)); });
+  }
+
+  /// What decides how sums are rounded.
+  [[nodiscard]] nlohmann::json arithmetic() const {
+    const c10::Device device = parts.device();
+    nlohmann::json facts{{"LibTorch", TORCH_VERSION},
+                         {"the device", c10::DeviceTypeName(device.type(), /*lower_case=*/true)}};
+    if (device.is_cpu()) facts["the number of threads"] = at::get_num_threads();
+    return facts;
   }
 
   void warn_of_what_is_not_exact() const {
@@ -234,6 +265,7 @@ class CheckpointKeeper final : public RunCompanion {
   std::optional<SavedCheckpoint> saved_;  // From resume() until the run begins.
   std::filesystem::path last_;            // The checkpoint that was last loaded or saved.
   std::optional<std::pair<std::int64_t, std::filesystem::path>> resumed_from_;
+  std::set<std::int64_t> steps_read_;
 };
 
 }  // namespace torchtally::detail

@@ -5,7 +5,7 @@
 #include <filesystem>
 #include <future>
 #include <memory>
-#include <optional>
+#include <set>
 #include <string>
 #include <utility>
 
@@ -20,12 +20,12 @@ namespace torchtally::detail {
 /// Writes one checkpoint at a time, and then deletes the checkpoints beyond save_total_limit.
 class CheckpointWriter {
  public:
-  /// Call wait() first. The write goes on in the background, if the arguments and the free memory allow.
-  void start(Run& run, CheckpointContent content, const std::filesystem::path& folder,
-             std::optional<std::int64_t> best_step) {
+  /// Call wait() first. The write goes on in the background, if the arguments and the free memory allow. The
+  /// checkpoints of the `needed` steps are not pruned.
+  void start(Run& run, CheckpointContent content, const std::filesystem::path& folder, std::set<std::int64_t> needed) {
     const bool in_background = run.args().save_in_background && content.snapshot();
     checkpoints::Placement placement{services_of(run).branch(), run.state().global_step, content.is_finite};
-    auto write = [content = std::move(content), placement = std::move(placement), folder, best_step,
+    auto write = [content = std::move(content), placement = std::move(placement), folder, needed = std::move(needed),
                   guards = services_of(run).guards_of_a_save(), records_are_safe = run.records_barrier(),
                   feed = run.context().system_feed(), limit = run.args().save_total_limit]() mutable {
       // The future keeps the captures until wait(), but the folder is to be free as soon as the write ends.
@@ -36,7 +36,7 @@ class CheckpointWriter {
         records_are_safe();
       };
       checkpoints::write(folder, fill, warn, placement);
-      if (limit) checkpoints::prune(folder.parent_path(), placement.step, *limit, best_step, warn, placement.branch);
+      if (limit) checkpoints::prune(folder.parent_path(), placement.step, *limit, needed, warn, placement.branch);
     };
     writing_ = std::async(in_background ? std::launch::async : std::launch::deferred, std::move(write));
     if (!in_background) wait();

@@ -146,7 +146,7 @@ class OptimizerState {
         const at::Tensor& parameter = groups.parameters.at(name);
         if (!parameter.requires_grad() || seen.insert(parameter.unsafeGetTensorImpl()).second) continue;
         warn_(
-            fmt::format("[Trainer] {} has the weight {} twice, and so updates it twice a step; give it each weight "
+            fmt::format("[Run] {} has the weight {} twice, and so updates it twice a step; give it each weight "
                         "once, as tt::decay_groups does",
                         name_, all_names_of(parameter, name, known)));
         return;
