@@ -20,6 +20,14 @@ std::mutex mutex;
 std::vector<FaultyDisk*> disks;
 std::atomic<int> disk_count = 0;
 
+bool mount_refuses(Fault fault, const std::string& call, const std::string& path) {
+  std::error_code ignored;
+  const bool is_refused = fault == Fault::no_removes ? call == "remove" && std::filesystem::exists(path, ignored)
+                                                     : call == "rename" && std::filesystem::is_directory(path, ignored);
+  if (is_refused) errno = fault == Fault::no_removes ? EBUSY : ENOTSUP;
+  return is_refused;
+}
+
 }  // namespace
 
 FaultyDisk::FaultyDisk(const std::filesystem::path& folder, Fault fault, std::size_t at)
@@ -52,14 +60,7 @@ bool FaultyDisk::refuses(const std::string& call, const std::string& path, bool*
   for (FaultyDisk* disk : disks) {
     const Fault fault = disk->fault_;
     if (!(path + '/').starts_with(disk->folder_) || (call == "read") != (fault == Fault::read)) continue;
-    if (fault == Fault::no_removes || fault == Fault::no_folder_renames) {
-      std::error_code ignored;
-      const bool is_refused = fault == Fault::no_removes
-                                  ? call == "remove" && std::filesystem::exists(path, ignored)
-                                  : call == "rename" && std::filesystem::is_directory(path, ignored);
-      if (is_refused) errno = fault == Fault::no_removes ? EBUSY : ENOTSUP;
-      return is_refused;
-    }
+    if (fault == Fault::no_removes || fault == Fault::no_folder_renames) return mount_refuses(fault, call, path);
     disk->calls_.push_back(call + ' ' + (path.size() > disk->folder_.size() ? path.substr(disk->folder_.size()) : "."));
     const bool lasts = fault == Fault::dead || (fault == Fault::full && call != "remove");
     if (disk->calls_.size() < disk->at_ || (disk->calls_.size() > disk->at_ && !lasts)) return false;

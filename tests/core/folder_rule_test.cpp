@@ -145,6 +145,18 @@ TEST_CASE("the records are cut back before the first step, so the shortest attem
   CHECK(steps_in(folder).size() == 20'001);
 }
 
+TEST_CASE("lines that a resume cannot read are kept aside, with a warning") {
+  const TempDir folder;
+  tt::Run{{.output_dir = folder.path()}}.begin();
+  const std::string record = R"({"kind":"train","step":1,"time":0.0})";
+  const std::string content = GENERATE_COPY(record + "\nmy note\n", record + '\r' + record + '\r');
+  write_file(folder / "metrics.jsonl", content);
+  const tt::TrainOutput output =
+      train_with_everything({.output_dir = folder.path(), .resume_from_checkpoint = true}, 1);
+  CHECK(output.warnings.at(0).find("not records") != std::string::npos);
+  CHECK(read_file(folder / "set-aside-1/metrics.jsonl") == content);
+}
+
 TEST_CASE("a long file keeps all its lines through a resume, and the history its newest records") {
   const TempDir folder;
   json state = tt::Run{}.save_state();

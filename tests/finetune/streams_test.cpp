@@ -9,6 +9,7 @@
 #include "support/child_process.hpp"
 
 namespace reference {
+namespace {
 
 struct Streams : Finetune {
   /// Progress at each step, a save at each step, and a warning, as the validation file has no schedule.
@@ -34,6 +35,8 @@ struct Streams : Finetune {
     return child.wait();
   }
 };
+
+}  // namespace
 
 TEST_CASE_METHOD(Streams, "finetune trains, saves and exits as usual when it cannot print") {
   int descriptor = channel.writer();

@@ -112,6 +112,22 @@ TEST_CASE("a resume into a new folder finds the best where it was left, or else 
   CHECK(train("b", 8, true) == std::pair{5.0, 1UL});
 }
 
+TEST_CASE("a branch that is set aside keeps its best checkpoint") {
+  const TempDir folder;
+  tt::TrainingArguments args{
+      .output_dir = folder.path(), .max_steps = 6, .eval_steps = 1, .save_steps = 1, .metric_for_best_model = "score"};
+  Toy first{args};
+  score(first);
+  first.trainer.train();
+  args.resume_from_checkpoint = folder / "checkpoint-4";
+  args.save_total_limit = 1;
+  Toy toy{args};
+  toy.trainer.on_evaluate([](tt::Context& ctx) { ctx.logs["eval_score"] = ctx.state.global_step; });
+  toy.trainer.train();
+  CHECK(checkpoints_in(folder.path()) == Steps{4, 6});
+  CHECK(checkpoints_in(folder / "set-aside-1") == Steps{2, 5, 6});
+}
+
 TEST_CASE("the last checkpoint with finite weights outlives the limit, and the finding names the step") {
   const TempDir folder;
   const tt::TrainingArguments args{.output_dir = folder.path(),

@@ -80,6 +80,27 @@ TEST_CASE("another run's checkpoint is neither resumed from nor pruned nor overw
   CHECK(checkpoints_in(folder.path()) == Steps{3, 12});
 }
 
+TEST_CASE("a run that has lost its checkpoints, or has none yet, is not started over in silence") {
+  const TempDir folder;
+  Toy first{twenty_steps(folder / "a")};
+  first.die_after(12);
+  CHECK_THROWS_AS(first.trainer.train(), Died);
+  SECTION("one that resumed into a new folder goes on by the same command") {
+    Toy second{twenty_steps(folder / "b", folder / "a/checkpoint-10")};
+    second.die_after(13);
+    CHECK_THROWS_AS(second.trainer.train(), Died);
+    check_refused([&] { Toy{twenty_steps(folder / "b", true)}.trainer.train(); },
+                  {"began from a checkpoint of step 10"});
+    const tt::TrainOutput output = Toy{twenty_steps(folder / "b", folder / "a/checkpoint-10")}.trainer.train();
+    CHECK(support::records_of(output).size() == 10);
+  }
+  SECTION("one whose checkpoints were taken away keeps its records") {
+    for (const char* name : {"a/checkpoint-5", "a/checkpoint-10"}) fs::remove_all(folder / name);
+    check_one_warning(Toy{twenty_steps(folder / "a", true)}.trainer.train().warnings, "goes back to step 0");
+    CHECK(support::read_lines(folder / "a/set-aside-1/metrics.jsonl").size() == 12);
+  }
+}
+
 TEST_CASE("overwriting keeps the checkpoint whose weights the run has loaded") {
   const TempDir folder;
   Toy{twenty_steps(folder.path())}.trainer.train();
@@ -117,8 +138,12 @@ TEST_CASE("what on_save writes goes with its checkpoint, and a file from anyone 
   const TempDir folder;
   tt::TrainingArguments args = twenty_steps(folder.path());
   args.save_total_limit = 1;
+  args.save_in_background = GENERATE(true, false);
   Toy toy{args};
-  toy.trainer.on_save([](tt::Context& ctx) { support::write_file(ctx.checkpoint() / "extra/vocabulary", "a"); });
+  toy.trainer.on_save([&](tt::Context& ctx) {
+    const fs::path by_name = folder / fmt::format("checkpoint-{}", ctx.state.global_step);
+    support::write_file((args.save_in_background ? ctx.checkpoint() : by_name) / "extra/vocabulary", "a");
+  });
   toy.trainer.on_step_end([&](tt::Context& ctx) {
     if (ctx.state.global_step == 11) support::write_file(folder / "checkpoint-10/notes", "mine");
   });

@@ -25,6 +25,21 @@ TEST_CASE("warm-up multiplies the rate that a scheduler or a hook sets") {
     });
     CHECK(series(toy.trainer.train(), "learning_rate") == Numbers{0, 0.25, 0.5, 0.1875, 0.25, 0.25, 0.25});
   }
+  SECTION("a hook that works it out from the step") {
+    toy.trainer.on_step_end([&](tt::Context& ctx) {
+      toy.optimizer.param_groups()[0].options().set_lr(1 / std::sqrt(ctx.state.global_step + 1));
+    });
+    const Numbers rates = series(toy.trainer.train(), "learning_rate");
+    CHECK(rates.at(1) == 0.25 / std::sqrt(2));
+    CHECK(rates.at(6) == 1 / std::sqrt(7));
+  }
+  SECTION("a hook that halves it as a float, while the factor is 0") {
+    toy.trainer.on_step_end([&](tt::Context& ctx) {
+      optim::OptimizerOptions& options = toy.optimizer.param_groups()[0].options();
+      if (ctx.state.global_step == 1) options.set_lr(static_cast<double>(static_cast<float>(options.get_lr()) / 2));
+    });
+    CHECK(series(toy.trainer.train(), "learning_rate").back() == Approx(0.5));
+  }
   SECTION("a hook that sets it, even while the factor is 0") {
     toy.trainer.on_optimizer_step([&](tt::Context& ctx) {
       if (ctx.state.global_step == 0) toy.optimizer.param_groups()[0].options().set_lr(2);
@@ -74,6 +89,23 @@ TEST_CASE("a ReduceLROnPlateauScheduler keeps its best, its patience and its coo
   REQUIRE(unbroken.back() == 0.25);
   for (std::int64_t step = 1; step < 12; ++step) train(folder / "broken", step);
   CHECK(train(folder / "broken", 12) == unbroken);
+}
+
+TEST_CASE("a scheduler that is saved as a state resumes without a warning") {
+  struct Halving {
+    int count = 0;
+    [[nodiscard]] json save_state() const { return count; }
+    void load_state(const json& state) { count = state; }
+  };
+  const TempDir folder;
+  for (const std::int64_t steps : {2, 4}) {
+    Toy toy{{.output_dir = folder.path(), .max_steps = steps, .save_steps = 2, .resume_from_checkpoint = true}};
+    Halving halving;
+    toy.trainer.add_state("halving", halving);
+    toy.trainer.on_step_end(
+        [&](tt::Context&) { toy.optimizer.param_groups()[0].options().set_lr(std::pow(0.5, ++halving.count)); });
+    CHECK(toy.trainer.train().warnings.empty());
+  }
 }
 
 TEST_CASE("a scheduler or a tensor that is added only after a save does not stand in the way") {

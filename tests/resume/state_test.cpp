@@ -172,6 +172,47 @@ TEST_CASE("what training changed about a model is restored, and what it left alo
       });
 }
 
+TEST_CASE("a program may unfreeze on purpose at a resume what it had frozen") {
+  across_a_resume<Tensor>(
+      [](Toy& toy, Tensor& backbone) {
+        backbone = toy.model.register_parameter("backbone", torch::zeros({1}));
+        toy.trainer.on_train_begin([&](tt::Context& ctx) { backbone.set_requires_grad(ctx.state.resumed); });
+      },
+      [](Toy&, Tensor& backbone) { CHECK(backbone.requires_grad()); });
+}
+
+TEST_CASE("a group that on_train_begin adds is there once after a resume") {
+  const bool only_at_first = GENERATE(false, true);
+  across_a_resume<Tensor>(
+      [&](Toy& toy, Tensor& extra) {
+        extra = toy.model.register_parameter("extra", torch::zeros({1}));
+        toy.step = [&](int) { return -toy.weight.sum() - extra.sum(); };
+        toy.trainer.on_train_begin([&](tt::Context& ctx) {
+          if (only_at_first && ctx.state.resumed) return;
+          toy.optimizer.add_param_group(
+              {{extra}, std::make_unique<optim::SGDOptions>(optim::SGDOptions{1}.momentum(0.5))});
+        });
+      },
+      [](Toy& toy, Tensor& extra) {
+        CHECK(toy.optimizer.param_groups().size() == 2);
+        CHECK(extra.item<double>() == 1 + 1.5 + 1.75 + 1.875);
+      });
+}
+
+TEST_CASE("a tensor that has grown and is frozen stays with its optimizer") {
+  across_a_resume<Tensor>(
+      [](Toy& toy, Tensor& grown) {
+        grown = torch::zeros({1}, torch::requires_grad());
+        toy.optimizer.param_groups()[0].params().push_back(grown);
+        toy.trainer.add_tensor("grown", grown);
+        after_step(toy, 1, [&] { toy.optimizer.param_groups()[0].params()[1] = grown = torch::ones({3}); });
+      },
+      [](Toy& toy, Tensor& grown) {
+        CHECK(grown.is_same(toy.optimizer.param_groups()[0].params()[1]));
+        CHECK(torch::equal(grown, torch::ones({3})));
+      });
+}
+
 TEST_CASE("a loop by hand that saves during its evaluation resumes in training mode") {
   const TempDir folder;
   for (int attempt = 0; attempt < 2; ++attempt) {

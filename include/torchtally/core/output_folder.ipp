@@ -10,7 +10,7 @@ TORCHTALLY_INLINE void check_output_dir(const TrainingArguments& args) {
   if (args.output_dir.empty()) return;
   detail::require_folder(args.output_dir);
   const detail::FolderContents found = detail::contents_of(args.output_dir);
-  if (!detail::resumes_in_place(args)) {
+  if (!detail::resumes_in_place(args, found)) {
     detail::require_free(args, found, static_cast<bool>(args.resume_from_checkpoint));
   }
 }

@@ -28,12 +28,6 @@ struct SavedOrigin {
   Branch branch{};
 };
 
-/// Whether the arguments ask to continue the run that output_dir holds.
-inline bool resumes_in_place(const TrainingArguments& args) {
-  const ResumeFrom& resume = args.resume_from_checkpoint;
-  return resume.path.empty() ? resume.newest : lies_in(resume.path, args.output_dir);
-}
-
 inline void require_folder(const std::filesystem::path& output_dir) {
   std::error_code ignored;
   const auto status = std::filesystem::status(output_dir, ignored);
@@ -53,6 +47,16 @@ inline bool has_a_checkpoint_to_resume(const std::filesystem::path& folder, cons
   return std::ranges::any_of(found.steps, [&](std::int64_t step) {
     return checkpoints::is_on(found.branch(), checkpoints::folder_for(folder, step), step);
   });
+}
+
+/// Whether the arguments ask to continue the run that output_dir holds. A checkpoint elsewhere counts if that run began
+/// from it, and was cut short before its first save.
+inline bool resumes_in_place(const TrainingArguments& args, const FolderContents& found) {
+  const ResumeFrom& resume = args.resume_from_checkpoint;
+  if (resume.path.empty()) return resume.newest;
+  if (lies_in(resume.path, args.output_dir)) return true;
+  return found.manifest && !found.has_finished && !has_a_checkpoint_to_resume(args.output_dir, found) &&
+         checkpoints::is_on(found.branch(), resume.path, 0);
 }
 
 /// Throws unless a new run may have the folder. One that resumes from elsewhere deletes no checkpoint, and must not
@@ -82,7 +86,14 @@ inline bool has_done_nothing(const std::filesystem::path& folder) {
 
 /// For resume_from_checkpoint with nothing to resume from. True if an unfinished attempt of ours is to be started over.
 inline bool starts_over(const TrainingArguments& args, const FolderContents& found) {
-  if (found.manifest && !found.has_finished) return true;
+  if (found.manifest && !found.has_finished) {
+    const std::int64_t first_step = found.manifest->attempts.front().resumed_step.value_or(0);
+    if (first_step == 0) return true;
+    fail("Run",
+         "the run in output_dir '{}' began from a checkpoint of step {}, and none is there now; give "
+         "resume_from_checkpoint that checkpoint's path, or choose another folder",
+         printable(args.output_dir.string()), first_step);
+  }
   const bool is_free = found.own_files.empty() && found.in_the_way.empty();
   if (is_free || args.overwrite_output_dir || has_done_nothing(args.output_dir)) return false;
   if (!found.manifest) require_free(args, found, /*resumes=*/true);
@@ -93,7 +104,7 @@ inline bool starts_over(const TrainingArguments& args, const FolderContents& fou
 }
 
 inline bool comes_from_there(const TrainingArguments& args, const SavedOrigin& origin, const FolderContents& found) {
-  if (!args.resume_from_checkpoint.path.empty()) return resumes_in_place(args);
+  if (!args.resume_from_checkpoint.path.empty()) return resumes_in_place(args, found);
   if (!origin.checkpoint.empty() && lies_in(origin.checkpoint, args.output_dir)) return true;
   if (found.manifest && !origin.run_id.empty()) return found.manifest->id == origin.run_id;
   return origin.checkpoint.empty();

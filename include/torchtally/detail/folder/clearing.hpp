@@ -85,6 +85,15 @@ inline std::vector<std::filesystem::path> checkpoints_beyond(std::int64_t step, 
   return later;
 }
 
+/// By hard links where there are any, as a checkpoint's files never change.
+inline void copy_checkpoint(const std::filesystem::path& from, const std::filesystem::path& to) {
+  using enum std::filesystem::copy_options;
+  std::error_code error;
+  std::filesystem::copy(from, to, recursive | create_hard_links, error);
+  if (error) std::filesystem::copy(from, to, recursive | skip_existing, error);
+  if (error) fail_on_file("copy", from, error);
+}
+
 /// Copies the run's files into a new subfolder, which is then an output folder of its own, and gives that.
 inline std::filesystem::path copy_aside(const std::filesystem::path& folder, const FolderContents& found) {
   std::filesystem::path aside;

@@ -47,13 +47,20 @@ class Continuation {
     const std::vector<std::filesystem::path> later = checkpoints_beyond(step_, folder_, found_);
     // Otherwise the later records are of an attempt that died, whose work is lost and is done again.
     const bool goes_back = !later.empty() || (found_.has_finished && records_.last_step() > step_) ||
-                           (saves_by_itself && !saves_.empty() && saves_.back() > step_);
-    const std::filesystem::path aside = goes_back ? copy_aside(folder_, found_) : "";
+                           ((saves_by_itself || step_ == 0) && !saves_.empty() && saves_.back() > step_);
+    const std::filesystem::path aside = goes_back || records_.has_foreign_lines() ? copy_aside(folder_, found_) : "";
+    if (goes_back) share_the_best_with(aside);
     write_manifest(folder_, manifest, Survives::a_power_cut);
     for (const auto& checkpoint : later) checkpoints::move_folder(checkpoint, aside / checkpoint.filename());
     remove_file(folder_ / train_output_file_name);
     remove_file(folder_ / progress_file_name);
     records_.cut();
+    if (records_.has_foreign_lines()) {
+      warn(
+          fmt::format("[Run] {} had lines that are not records in UTF-8, and goes on without them; the whole file is "
+                      "kept in '{}'",
+                      metrics_file_name, printable(aside.string())));
+    }
     if (!goes_back) return;
     warn(fmt::format(
         "[Run] the run goes back to step {}; its results and checkpoints from beyond there are kept in '{}'", step_,
@@ -61,6 +68,14 @@ class Continuation {
   }
 
  private:
+  /// The best checkpoint of the old branch may lie before the fork, where the new branch could prune it.
+  void share_the_best_with(const std::filesystem::path& aside) const {
+    const std::optional<std::int64_t> step = records_.best_step();
+    if (!step || *step > step_) return;
+    const std::filesystem::path best = checkpoints::folder_for(folder_, *step);
+    if (checkpoints::is_on(found_.branch(), best, *step)) copy_checkpoint(best, aside / best.filename());
+  }
+
   /// The last of the manifest's attempts is the one that begins now.
   void take_over_history(RunManifest& manifest) const {
     manifest.attempts.back().first_line = records_.lines();

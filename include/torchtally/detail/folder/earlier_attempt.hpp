@@ -47,9 +47,14 @@ class EarlierRecords {
     for (std::int64_t number = 0; std::getline(stream, line); ++number) {
       const std::int64_t start = size_;
       size_ += std::ssize(line) + (stream.eof() ? 0 : 1);
-      if (!(start < checked_from && read(head_of(line), record)) && !read(line, record)) continue;
+      const bool is_a_record = (start < checked_from && read(head_of(line), record)) || read(line, record);
+      if (!is_a_record) {
+        note_unreadable(line, stream.eof());
+        continue;
+      }
       last_time = std::max(last_time, record.time);
       last_step_ = std::max(last_step_, record.step);
+      if (record.kind == RecordKind::summary) note_the_best(record.logs);
       ended_there = ended_there || (record.kind == RecordKind::summary && record.step == step);
       if (!is_before(to_string(record.kind), record.step, record.time)) continue;
       for (; next_attempt != attempts.end() && next_attempt->first_line <= number; ++next_attempt) add(*next_attempt);
@@ -64,6 +69,10 @@ class EarlierRecords {
   /// From the save to the last record. Absent if there is no file.
   [[nodiscard]] std::optional<double> seconds_since_the_save() const { return seconds_since_the_save_; }
   [[nodiscard]] std::int64_t last_step() const { return last_step_; }
+  /// That of the summary, if the run got that far and has one.
+  [[nodiscard]] std::optional<std::int64_t> best_step() const { return best_step_; }
+  /// Whether there are lines that hold no record, other than blank lines and a last line that a kill tore.
+  [[nodiscard]] bool has_foreign_lines() const { return has_foreign_lines_; }
   /// These two describe the file as cut() leaves it.
   [[nodiscard]] std::int64_t lines() const { return lines_; }
   [[nodiscard]] const std::vector<RunManifest::Attempt>& attempts() const { return attempts_; }
@@ -113,6 +122,15 @@ class EarlierRecords {
     }
   }
 
+  void note_unreadable(const std::string& line, bool is_unended) {
+    const bool is_torn = is_unended && line.find("\r{") == std::string::npos;
+    if (!is_torn && line.find_first_not_of(" \t\r") != std::string::npos) has_foreign_lines_ = true;
+  }
+
+  void note_the_best(const Logs& summary) {
+    if (const Value* step = summary.find("best_step")) best_step_ = step->integer();
+  }
+
   void add(const RunManifest::Attempt& attempt) {
     if (!attempts_.empty() && attempts_.back().first_line == lines_) attempts_.pop_back();
     attempts_.push_back({lines_, attempt.start_time, attempt.resumed_step});
@@ -141,8 +159,10 @@ class EarlierRecords {
   std::vector<Bytes> kept_;
   std::array<std::deque<std::int64_t>, record_kind_names.size()> newest_;  // Where those lines start.
   bool lacks_a_line_end_ = false;
+  bool has_foreign_lines_ = false;
   std::int64_t lines_ = 0;
   std::int64_t last_step_ = 0;
+  std::optional<std::int64_t> best_step_;
   std::vector<RunManifest::Attempt> attempts_;
   std::optional<double> seconds_since_the_save_;
 };

@@ -17,9 +17,7 @@
 
 // An optimizer that LibTorch does not ship can only describe itself to an archive, which is a pickle. These functions
 // take an archive apart into JSON and named tensors, and put it together again, without ever pickling it.
-namespace torchtally::detail {
-
-namespace archive_tree {
+namespace torchtally::detail::archive_tree {
 
 /// Texts to be replaced, as keys and as values.
 using Renames = std::map<std::string, std::string>;
@@ -127,5 +125,4 @@ inline torch::serialize::InputArchive put_together(const nlohmann::json& members
   return result;
 }
 
-}  // namespace archive_tree
-}  // namespace torchtally::detail
+}  // namespace torchtally::detail::archive_tree

@@ -68,17 +68,22 @@ class CheckpointKeeper final : public RunCompanion {
   }
 
   void before_begin() override {
-    parts.warn_of_parameters_listed_twice();
-    if (!run_->args().output_dir.empty()) parts.note_start();
+    if (!run_->args().output_dir.empty() || saved_) parts.note_ready();
     if (run_->args().save_total_limit && group().rank() == 0) note_the_steps_read();
     if (!saved_) return;
     refusing_with_its_name([this] { callback_tensors::load(*run_, *saved_); });
     if (best_) reconsider_the_best();
-    saved_.reset();
   }
 
   void after_begin() override {
-    if (!run_->args().output_dir.empty() || run_->state().resumed) parts.note_begun();
+    if (saved_) {
+      refusing_with_its_name([this] { parts.note_begun(&*saved_); });
+    } else if (!run_->args().output_dir.empty()) {
+      parts.note_begun(nullptr);
+    }
+    saved_.reset();
+    parts.warn_of_parameters_listed_twice();
+    warn_of_a_missing_scheduler();
   }
 
   void save() {
@@ -99,14 +104,12 @@ class CheckpointKeeper final : public RunCompanion {
     if (best_step) needed.insert(*best_step);
     if (group().rank() == 0) writer.start(*run_, std::move(content), last_, std::move(needed));
     const auto random_state = RandomState::now(parts.device());
-    const auto was_opened = std::make_shared<bool>(false);
-    run_->saved(last_, [this, was_opened] {
+    run_->saved(last_, [this] {
       const TimeScope waiting = run_->time(Phase::checkpoint);
       writer.wait();
-      *was_opened = true;
     });
-    random_state.restore();  // A resumed run does not repeat what on_save draws.
-    if (!*was_opened || group().rank() != 0) return;
+    random_state.restore();                                  // A resumed run does not repeat what on_save draws.
+    if (writer.is_writing() || group().rank() != 0) return;  // While it is written, on_save cannot have added to it.
     try {
       checkpoints::adopt_added_files(last_);
     } catch (const IoError& error) {  // The checkpoint is whole all the same.
@@ -216,7 +219,6 @@ class CheckpointKeeper final : public RunCompanion {
   }
 
   void warn_of_what_is_not_exact() const {
-    warn_of_a_missing_scheduler();
     if (parts.has_a_script() && torch::jit::getGraphExecutorOptimize()) {
       warn(
           "[Checkpoints] TorchScript optimizes its graph anew in each process, so this resume may not be exact; call "

@@ -43,12 +43,15 @@ class CheckpointParts {
 
   explicit CheckpointParts(Run& run) : run_(&run) {}
 
+  /// How many of the states the Trainer has added for itself.
+  std::size_t states_of_the_loop = 0;
+
   void add_model(const std::string& name, std::function<ModelHandle()> model, bool is_in_own_loop) {
-    models_.try_emplace(names_.take(name), name, std::move(model), is_in_own_loop);
+    models_.emplace(names_.take(name), ModelState{name, std::move(model), is_in_own_loop});
   }
   void add_optimizer(const std::string& name, std::function<torch::optim::Optimizer&()> optimizer) {
-    optimizers_.try_emplace(names_.take(name), name, std::move(optimizer),
-                            [run = run_](const std::string& message) { run->context().warn(message); });
+    const auto warn = [run = run_](const std::string& message) { run->context().warn(message); };
+    optimizers_.emplace(names_.take(name), OptimizerState{name, std::move(optimizer), warn});
   }
   void add_tensor(const std::string& name, at::Tensor& variable) {
     variables_.try_emplace(names_.take(name), name, variable);
@@ -63,8 +66,22 @@ class CheckpointParts {
     for (auto& [name, optimizer] : optimizers_) optimizer.note_start(known);
   }
 
-  void note_begun() {
+  /// What the program does between resume() and begin() is still part of how it builds its models.
+  void note_ready() {
+    note_start();
+    for (auto& [name, model] : models_) model.note_ready();
+  }
+
+  /// After on_train_begin. `saved` is null unless the run has resumed.
+  void note_begun(const SavedCheckpoint* saved) {
     for (auto& [name, model] : models_) model.note_begun();
+    for (auto& [name, optimizer] : optimizers_) {
+      const bool has_waited = saved != nullptr && optimizer.waits_for_the_hooks(*saved);
+      if (saved == nullptr || has_waited) optimizer.note_begun(known_tensors());
+      if (!has_waited) continue;
+      optimizer.check(*saved, known_tensors(saved));
+      optimizer.load(*saved, known_tensors(saved), run_->args().use_new_optimizer_options);
+    }
   }
 
   void warn_of_parameters_listed_twice() const {
@@ -76,9 +93,9 @@ class CheckpointParts {
     return std::ranges::any_of(states_, [](const auto& named) { return named.second.is_a_scheduler; });
   }
 
-  /// Whether something has changed a learning rate, though no scheduler was added.
+  /// Whether something has changed a learning rate, though nothing that could be a scheduler is saved.
   [[nodiscard]] bool lacks_a_scheduler() const {
-    return !has_a_scheduler() &&
+    return !has_a_state_of_the_user() &&
            std::ranges::any_of(optimizers_, [](const auto& named) { return named.second.has_changed_its_rate(); });
   }
 
@@ -95,7 +112,7 @@ class CheckpointParts {
                      {"states", nlohmann::json::object()}};
     secrets::make_shareable(content.state["metadata"]);
     if (group().rank() == 0) gather_what_ranks_share(content, earlier);
-    for (auto& [name, variable] : variables_) variable.save(content);
+    for (auto& [name, variable] : variables_) variable.save(content, is_optimized(variable.value()));
     for (const auto& [name, state] : states_) content.state["states"][name] = state.save();
     wrap_state(content.state["states"]);
     change_leaves(content.state["states"], wrap_non_finite);  // What was wrapped must still be within the limit.
@@ -109,7 +126,9 @@ class CheckpointParts {
   /// What can refuse the checkpoint comes first, so that a refusal changes as little as it can.
   void load(const SavedCheckpoint& saved) {
     note_start();
-    for (const auto& [name, optimizer] : optimizers_) optimizer.check(saved, known_tensors(&saved));
+    for (const auto& [name, optimizer] : optimizers_) {
+      if (!optimizer.waits_for_the_hooks(saved)) optimizer.check(saved, known_tensors(&saved));
+    }
     for (const auto& [name, model] : models_) model.check(saved);
     warn_of_parts_left_over(saved);
     for (const auto& [name, state] : states_) load_state(name, state, saved);
@@ -119,6 +138,7 @@ class CheckpointParts {
     }
     load_variables(saved);
     for (auto& [name, optimizer] : optimizers_) {
+      if (optimizer.waits_for_the_hooks(saved)) continue;
       optimizer.load(saved, known_tensors(&saved), run_->args().use_new_optimizer_options);
     }
     run_->load_state(saved.of_each_rank("/run"), saved.folder());
@@ -167,6 +187,26 @@ class CheckpointParts {
     return known;
   }
 
+  [[nodiscard]] bool is_optimized(const at::Tensor& tensor) const {
+    for (const auto& [name, optimizer] : optimizers_) {
+      for (const auto& group : optimizer.optimizer().param_groups()) {
+        if (std::ranges::any_of(group.params(), [&](const at::Tensor& each) { return each.is_same(tensor); }))
+          return true;
+      }
+    }
+    return false;
+  }
+
+  /// Whether the user saves something that could be a scheduler.
+  [[nodiscard]] bool has_a_state_of_the_user() const {
+    const auto is_the_users = [](const Listener& listener) {
+      const Callback* callback = listener.callback.get();
+      return callback != nullptr && !type_name(typeid(*callback)).starts_with("torchtally::") &&
+             !callback->save_state().is_null();
+    };
+    return states_.size() > states_of_the_loop || std::ranges::any_of(RunAccess::listeners(*run_), is_the_users);
+  }
+
   void gather_what_ranks_share(CheckpointContent& content, const std::filesystem::path& earlier) {
     const bool links = run_->args().save_frozen_weights_once;
     for (auto& [name, model] : models_) {
@@ -208,7 +248,7 @@ class CheckpointParts {
   void load_variables(const SavedCheckpoint& saved) const {
     const c10::Device training = device();
     for (const auto& [name, variable] : variables_) {
-      if (variable.is_in(saved)) variable.load(saved, training);
+      if (variable.is_in(saved)) variable.load(saved, training, is_optimized(variable.value()));
     }
   }
 

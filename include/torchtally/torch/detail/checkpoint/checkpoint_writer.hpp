@@ -42,6 +42,9 @@ class CheckpointWriter {
     if (!in_background) wait();
   }
 
+  /// True from a start() in the background until wait().
+  [[nodiscard]] bool is_writing() const { return writing_.valid(); }
+
   /// Throws the write's error, once.
   void wait() {
     if (writing_.valid()) writing_.get();

@@ -45,27 +45,40 @@ class ModelState {
     if (built_.is_null()) built_ = model_settings::read(model());
   }
 
-  /// After on_train_begin, which may set again what training has changed since.
+  /// Before on_train_begin: what has changed since a resume, and not by it, is the program's doing.
+  void note_ready() {
+    const nlohmann::json now = model_settings::read(model());
+    for (const auto& [key, value] : now.items()) {
+      if (!changes_.contains(key)) built_[key] = value;
+    }
+  }
+
+  /// After on_train_begin. Where that has only done again what it did at the run's start, what training made of the
+  /// setting since then counts.
   void note_begun() {
-    nlohmann::json again = changes_;
-    for (const auto& [name, tensor] : tensors()) again.erase(model_settings::form_key(name));
+    nlohmann::json again = nlohmann::json::object();
+    const nlohmann::json now = model_settings::read(model());
+    for (const auto& [key, value] : set_at_begin_.items()) {
+      const bool is_repeated = member_of(now, key) == value && changes_.contains(key);
+      if (is_repeated && !key.starts_with(model_settings::form_key(""))) again[key] = changes_.at(key);
+    }
     model_settings::apply(model(), again);
     note_changes();
+    if (set_at_begin_.is_null()) set_at_begin_ = changes_;
   }
 
   /// `earlier` is the last checkpoint, if frozen weights are to be taken over from it.
   void save(CheckpointContent& content, const std::optional<std::filesystem::path>& earlier) {
     content.files[name_] = tensors();
     note_changes();
-    nlohmann::json changes = changes_;
-    wrap_state(changes);
-    if (!changes.empty()) content.state["changes"][name_] = std::move(changes);
+    store(changes_, content, "changes");
+    store(set_at_begin_, content, "changes_at_begin");
     if (earlier) frozen_.set_apart(name_, frozen_parameters(), *earlier, content);
   }
 
   /// Throws if the checkpoint is of another model.
   void check(const SavedCheckpoint& saved) const {
-    const nlohmann::json changes = changes_in(saved);
+    const nlohmann::json changes = stored(saved, "changes");
     std::map<std::string, Shape> shapes = shapes_in(saved);
     for (const auto& [name, tensor] : tensors()) {
       if (saved.packed(name_).contains(name)) continue;
@@ -83,7 +96,8 @@ class ModelState {
   }
 
   void load(const SavedCheckpoint& saved) {
-    changes_ = changes_in(saved);
+    changes_ = stored(saved, "changes");
+    set_at_begin_ = stored(saved, "changes_at_begin");
     model_settings::apply(model(), changes_);
     load_tensors(saved);
   }
@@ -127,8 +141,13 @@ class ModelState {
     }
   }
 
-  [[nodiscard]] nlohmann::json changes_in(const SavedCheckpoint& saved) const {
-    nlohmann::json changes = member_of(member_of(saved.state(), "changes"), name_);
+  void store(nlohmann::json settings, CheckpointContent& content, const char* key) const {
+    wrap_state(settings);
+    if (!settings.empty()) content.state[key][name_] = std::move(settings);
+  }
+
+  [[nodiscard]] nlohmann::json stored(const SavedCheckpoint& saved, const char* key) const {
+    nlohmann::json changes = member_of(member_of(saved.state(), key), name_);
     unwrap_state(changes);
     return changes.is_null() ? nlohmann::json::object() : changes;
   }
@@ -177,6 +196,7 @@ class ModelState {
   bool is_in_own_loop_;
   nlohmann::json built_;
   nlohmann::json changes_ = nlohmann::json::object();
+  nlohmann::json set_at_begin_;  // By the run's first on_train_begin. Null before that.
   FrozenWeights frozen_;
 };
 

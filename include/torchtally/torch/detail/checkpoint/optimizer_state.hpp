@@ -37,9 +37,22 @@ class OptimizerState {
   void note_start(const KnownTensors& known) {
     if (!built_options_.is_null()) return;
     const OptimizerGroups groups{optimizer(), known};
+    built_type_ = type();
     built_groups_ = groups.names;
-    for (const auto& [name, parameter] : groups.loose) built_forms_[name] = form_of(parameter);
+    note_forms(groups);
     built_options_ = present_options();
+  }
+
+  /// After on_train_begin, which may add groups in each process.
+  void note_begun(const KnownTensors& known) {
+    const OptimizerGroups groups{optimizer(), known};
+    if (groups.names != built_groups_) begun_groups_ = groups.names;
+    note_forms(groups);
+  }
+
+  /// Whether on_train_begin made groups, and so has to run before load(), or it would add them a second time.
+  [[nodiscard]] bool waits_for_the_hooks(const SavedCheckpoint& saved) const {
+    return member_of(member_of(member_of(saved.state(), "optimizers"), name_), "regrouped").contains("at_begin");
   }
 
   /// Whether a rate is no longer what it was built with, at the run's start.
@@ -60,6 +73,13 @@ class OptimizerState {
       json["groups"].push_back({{"parameters", sorted[group]}, {"options", options[group]}});
     }
     if (groups.names != built_groups_) json["regrouped"] = {{"from", built_groups_}, {"to", groups.names}};
+    if (json.contains("regrouped") && !begun_groups_.empty()) json["regrouped"]["at_begin"] = begun_groups_;
+    if (type() != built_type_) {
+      warn_(
+          fmt::format("[Checkpoints] training has replaced {}, a {}, with a {}, so a resume must build that type; or "
+                      "add the two under names of their own",
+                      name_, built_type_, type()));
+    }
     for (const auto& [name, parameter] : groups.loose) {
       tensors[name] = parameter;
       if (!built_forms_.contains(name)) warn_of_a_newcomer(name);
@@ -177,9 +197,19 @@ class OptimizerState {
   /// The groups that training had made, if the program builds the groups that it began with.
   static std::optional<Names> regrouping(const nlohmann::json& json, const OptimizerGroups& groups) {
     if (!json.contains("regrouped")) return std::nullopt;
-    const auto from = json.at("regrouped").at("from").get<Names>();
-    if (OptimizerGroups::sorted(from) != OptimizerGroups::sorted(groups.names)) return std::nullopt;
-    return json.at("regrouped").at("to").get<Names>();
+    const nlohmann::json& regrouped = json.at("regrouped");
+    for (const char* moment : {"from", "at_begin"}) {
+      if (OptimizerGroups::sorted(regrouped.value(moment, Names{})) == OptimizerGroups::sorted(groups.names)) {
+        return regrouped.at("to").get<Names>();
+      }
+    }
+    return std::nullopt;
+  }
+
+  void note_forms(const OptimizerGroups& groups) {
+    for (const auto& [name, parameter] : groups.loose) {
+      if (!built_forms_.contains(name)) built_forms_[name] = form_of(parameter);
+    }
   }
 
   void warn_of_a_newcomer(const std::string& name) const {
@@ -204,6 +234,13 @@ class OptimizerState {
                                                dump(optimizer_options::plain(is))));
         });
     if (new_options_win || first_change.empty()) return options;
+    if (!json.contains("built_options")) {  // torchtally 0.1.0 did not tell a change by training from the user's.
+      warn_(
+          fmt::format("[Checkpoints] {} is built with other options than were saved ({}), and the saved options stay; "
+                      "if no scheduler made that difference and you want the new ones, set use_new_optimizer_options",
+                      name_, first_change));
+      return options;
+    }
     built_options_ = at_the_start;
     warn_(
         fmt::format("[Checkpoints] {} is built with other options than at the run's start ({}), but the saved options "
@@ -215,7 +252,9 @@ class OptimizerState {
   std::string name_;
   std::function<torch::optim::Optimizer&()> optimizer_;
   Warn warn_;
+  std::string built_type_;
   Names built_groups_;
+  Names begun_groups_;          // Empty unless on_train_begin changed the groups.
   nlohmann::json built_forms_;  // Of the loose parameters.
   nlohmann::json built_options_;
 };

@@ -9,7 +9,7 @@
 
 namespace torchtally::detail::private_members {
 
-template <class Tag, typename Tag::Pointer Member>
+template <class Tag, auto Member>
 struct Expose {
   friend Tag::Pointer pointer_to(Tag /*tag*/) { return Member; }
 };

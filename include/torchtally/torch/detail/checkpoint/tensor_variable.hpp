@@ -27,7 +27,8 @@ class TensorVariable {
     if (!first_) first_.emplace(variable_->getIntrusivePtr());
   }
 
-  void save(CheckpointContent& content) {
+  /// `is_optimized` says whether an optimizer of the checkpoint holds the tensor.
+  void save(CheckpointContent& content, bool is_optimized) {
     note_start();
     const at::Tensor& tensor = *variable_;
     nlohmann::json& description = content.state["tensors"][name_];
@@ -38,6 +39,7 @@ class TensorVariable {
     description = {{"form", form_of(tensor)},
                    {"on_cpu", tensor.is_cpu()},
                    {"requires_grad", is_trained(tensor)},
+                   {"optimized", is_optimized},
                    {"assigned", first_->_unsafe_get_target() != tensor.unsafeGetTensorImpl()}};
   }
 
@@ -46,7 +48,7 @@ class TensorVariable {
   }
 
   /// `device` is for a tensor that was not on the CPU, where the variable does not tell.
-  void load(const SavedCheckpoint& saved, c10::Device device) const {
+  void load(const SavedCheckpoint& saved, c10::Device device, bool is_optimized) const {
     const nlohmann::json& description = saved.own().at("tensors").at(name_);
     at::Tensor& tensor = *variable_;
     at::Tensor value = description.is_null() ? at::Tensor{} : saved.read_own(name_).at(name_);
@@ -54,10 +56,11 @@ class TensorVariable {
       if (description.is_null()) tensor = value;
       return;
     }
-    // An optimizer may hold a tensor that is trained.
-    const bool is_a_parameter = description.at("requires_grad").get<bool>();
-    const bool in_place =
-        tensor.defined() && ((is_a_parameter && is_trained(tensor)) || !description.at("assigned").get<bool>());
+    const bool needs_gradient = description.at("requires_grad").get<bool>();
+    // An optimizer holds the tensor itself, and would not see another one in the variable.
+    const bool is_a_parameter =
+        (needs_gradient || description.value("optimized", false)) && (is_optimized || is_trained(tensor));
+    const bool in_place = tensor.defined() && (is_a_parameter || !description.at("assigned").get<bool>());
     if (description.at("on_cpu").get<bool>()) device = at::kCPU;
     if (in_place) device = tensor.device();
     const nlohmann::json& form = description.at("form");
@@ -67,11 +70,13 @@ class TensorVariable {
     } else {
       tensor = value;
     }
-    if (tensor.is_leaf()) tensor.set_requires_grad(is_a_parameter);
+    if (tensor.is_leaf()) tensor.set_requires_grad(needs_gradient);
   }
 
  private:
-  static bool is_trained(const at::Tensor& tensor) { return tensor.requires_grad() && tensor.is_leaf(); }
+  static bool is_trained(const at::Tensor& tensor) {
+    return tensor.defined() && tensor.requires_grad() && tensor.is_leaf();
+  }
 
   std::string name_;
   at::Tensor* variable_;

@@ -100,6 +100,7 @@ class TrainingLoop {
     checkpoints.add_optimizer("optimizer", optimizer_);
     checkpoints.add_state("data", windows_);
     checkpoints.add_state("updates", updater_);
+    checkpoints.keeper_->parts.states_of_the_loop = 2;
     const bool resumed = checkpoints.resume().has_value();
     if (group().size() > 1) updater_.share_gradients(model().parameters());
     const auto way_back = std::make_shared<WayBack>(run_, windows_);

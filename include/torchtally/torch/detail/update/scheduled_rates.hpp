@@ -61,7 +61,7 @@ class ScheduledRates {
   /// A factor of 0 would leave nothing of a multiple, so one too small to notice stands for it.
   void show() {
     constexpr double mark = 1 + 0x1p-42;
-    if (!user_steers && factor_ != 1) multiply(std::max(factor_, 1e-200) * mark);
+    if (!user_steers && factor_ != 1) multiply(std::max(factor_, 1e-30) * mark);
   }
 
   void multiply(double factor) {
@@ -83,18 +83,30 @@ class ScheduledRates {
         continue;
       }
       user_steers = true;
-      if (shown != 0 && !is_typed(now)) groups[i].options().set_lr(own * (now / shown));
+      if (is_a_multiple(now, rates_[i])) groups[i].options().set_lr(own * (now / shown));
     }
     rates_.clear();
   }
 
-  /// Whether a number is a float, or has at most nine digits but for rounding.
+  /// A number that is neither typed nor a typed multiple counts as a multiple only if it is a cut. Then a wrong guess
+  /// never takes the rate above what it was.
+  static bool is_a_multiple(double now, const Rate& before) {
+    const double ratio = now / before.shown;
+    if (!(ratio > 0 && ratio < 1e6)) return false;
+    if (before.shown < 1e-20 * before.own) return true;
+    return !is_typed(now) && (ratio <= 1 || is_typed(ratio));
+  }
+
+  /// Whether a number has at most nine digits but for rounding, or is a float of at most five.
   static bool is_typed(double number) {
-    const std::string digits = fmt::format("{:.9g}", number);
-    double rounded = 0;
-    std::from_chars(digits.data(), digits.data() + digits.size(), rounded);
-    return std::abs(rounded - number) <= 2e-15 * std::abs(number) ||
-           number == static_cast<double>(static_cast<float>(number));
+    const auto rounded = [number](int digits) {
+      const std::string text = fmt::format("{:.{}g}", number, digits);
+      double result = 0;
+      std::from_chars(text.data(), text.data() + text.size(), result);
+      return result;
+    };
+    return std::abs(rounded(9) - number) <= 2e-15 * number ||
+           number == static_cast<double>(static_cast<float>(rounded(5)));
   }
 
   torch::optim::Optimizer* optimizer_;
