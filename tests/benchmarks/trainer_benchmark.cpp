@@ -40,10 +40,8 @@ struct Workload {
   }
 
   auto bare_trainer(torch::optim::Optimizer& used, std::int64_t steps) {
-    const auto step = [this](const torch::Tensor& batch) {
-      return tt::StepResult{loss(batch), {.samples = batch_size}};
-    };
-    return tt::Trainer{model, used, batches, step, {.max_steps = steps}};
+    auto step = [this](const torch::Tensor& batch) { return tt::StepResult{loss(batch), {.samples = batch_size}}; };
+    return tt::Trainer{model, used, batches, std::move(step), {.max_steps = steps}};  // It must own the step.
   }
 
   void by_trainer(torch::optim::Optimizer& used, std::int64_t steps, const tt::MfuOptions& mfu,
