@@ -92,4 +92,24 @@ inline void check_one_warning(const Strings& warnings, const std::string& part) 
   CHECK_THAT(warnings[0], ContainsSubstring(part));
 }
 
+/// Calls `prepare` on a new toy for each of two attempts. The first ends at step 2, and `check` gets the second.
+template <class State>
+void across_a_resume(const std::function<void(Toy&, State&)>& prepare, const std::function<void(Toy&, State&)>& check) {
+  const TempDir folder;
+  for (const std::int64_t steps : {2, 4}) {
+    State state{};
+    Toy toy{{.output_dir = folder.path(), .max_steps = steps, .save_steps = 2, .resume_from_checkpoint = true}};
+    prepare(toy, state);
+    toy.trainer.train();
+    CHECK(toy.warnings == Strings{});
+    if (steps == 4) check(toy, state);
+  }
+}
+
+inline void after_step(Toy& toy, std::int64_t step, const std::function<void()>& action) {
+  toy.trainer.on_step_end([=](tt::Context& ctx) {
+    if (ctx.state.global_step == step) action();
+  });
+}
+
 }  // namespace resume
