@@ -113,7 +113,8 @@ TEST_CASE("A file of the library's own is read as UTF-8 alone") {
   const support::TempDir folder;
   const auto stored = [&](std::string_view bytes) {
     support::write_file(folder / "a.json", bytes);
-    return detail::read_json("test", folder / "a.json");
+    return detail::parse_json("test", (folder / "a.json").string(), detail::read_stored_text("test", folder / "a.json"),
+                              {.lenient = true});
   };
   CHECK(stored("\xEF\xBB\xBF\"é\"\r\n") == "é");
   check_refused([&] { stored("\"caf\xE9\""); }, {"a.json:1", "UTF-8"});

@@ -2,7 +2,6 @@
 
 // JSON that loses nothing: neither non-finite numbers, nor the aggregates of a window that is still open.
 
-#include <algorithm>
 #include <cmath>
 #include <cstdint>
 #include <string>
@@ -14,6 +13,7 @@
 #include "torchtally/detail/figures/logs_access.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/stored_json.hpp"
+#include "torchtally/detail/support/text_encoding.hpp"
 
 namespace torchtally::detail {
 
@@ -43,11 +43,6 @@ inline bool unwrap_non_finite(nlohmann::json& json) {
 /// Nor does JSON have bytes, or texts that are not UTF-8.
 inline constexpr const char* binary_tag = "$binary";
 inline constexpr const char* raw_text_tag = "$raw_text";
-
-inline bool is_utf8(const std::string& text) {
-  const auto is_ascii = [](char byte) { return static_cast<unsigned char>(byte) < 0x80; };
-  return std::ranges::all_of(text, is_ascii) || nlohmann::json::parse(dump(text)) == text;
-}
 
 /// Makes a state of the user's fit to be written as text and read back the same, or throws an InputError.
 inline void wrap_state(nlohmann::json& state) {

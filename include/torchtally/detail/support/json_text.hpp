@@ -199,11 +199,4 @@ Json parse_json(std::string_view component, std::string_view source, std::string
        1 + std::ranges::count_if(line, begins_character), builder.problem());
 }
 
-/// Reads a JSON file that the library wrote.
-template <class Json = nlohmann::json>
-Json read_json(std::string_view component, const std::filesystem::path& path,
-               std::size_t max_bytes = default_max_text_bytes) {
-  return parse_json<Json>(component, path.string(), read_stored_text(component, path, max_bytes), {.lenient = true});
-}
-
 }  // namespace torchtally::detail
