@@ -77,7 +77,7 @@ class Device {
   /// Lowers DeviceMemory::peak to what is allocated at this moment.
   virtual void reset_peak_memory() {}
 
-  /// Measures the best FLOP/s that matrix products reach here.
+  /// Measures the most FLOP/s that matrix products could reach here.
   virtual std::optional<double> measure_peak_flops(Precision /*precision*/) { return std::nullopt; }
   /// A new counter, or null if operators cannot be counted.
   virtual std::unique_ptr<OperatorCounter> make_operator_counter() { return nullptr; }

@@ -92,6 +92,7 @@ class MfuMeter {
       run_.steady += *flops;
     } else if (*flops > 0) {
       peak_for(run_.products, ctx);  // Any measuring happens now, before the steady times begin.
+      run_.peaks.slow_precision(precisions_used(), ctx);
     }
     run_.past_first_step = true;
     // With a formula, the counter was there only to see the precision.
@@ -186,12 +187,14 @@ class MfuMeter {
     run_.counter.reset();
   }
 
+  /// What the products ran in; where none was counted, the options' word for it.
+  [[nodiscard]] FlopsByPrecision precisions_used() const {
+    return sum(run_.products) == 0 && options_.dtype ? all_in(*options_.dtype) : run_.products;
+  }
+
   std::optional<double> peak_for(FlopsByPrecision mix, const Context& ctx) {
     if (options_.peak_flops) return options_.peak_flops;
-    if (options_.dtype) {
-      mix = {};
-      mix.at(static_cast<std::size_t>(*options_.dtype)) = 1;
-    }
+    if (options_.dtype) mix = all_in(*options_.dtype);
     if (sum(mix) > 0) return run_.peaks.peak_for(mix, ctx);
     ctx.warn("[Mfu] MFU is absent: no product was seen, so the precision is unknown; set dtype or peak_flops");
     return std::nullopt;
@@ -230,11 +233,22 @@ class MfuMeter {
     write("train_mfu", run_.steady, times.wall, {});
   }
 
+  void write_precision(Context& ctx) {
+    const FlopsByPrecision mix = precisions_used();
+    if (sum(mix) == 0) return;
+    ctx.logs["flops_precision"] = names_of(mix);
+    const std::optional<Precision> slow = run_.peaks.slow_precision(mix, ctx);
+    if (!slow) return;
+    ctx.logs["slow_precision"] = to_string(*slow);
+    if (!options_.peak_flops) ctx.logs["peak_flops_fp32"] = run_.peaks.fp32_peak(ctx);
+  }
+
   void write_summary(Context& ctx) {
     const auto times = ctx.steady_times();
     if (times) write_rates(ctx, *times, {});
     ctx.logs["device_name"] = ctx.device.name();
     ctx.logs["device_count"] = ctx.group.size();
+    if (run_.past_first_step || sum(run_.products) > 0) write_precision(ctx);
     if (run_.incomplete || run_.source.empty()) return;
     ctx.logs["total_flops"] = total();
     ctx.logs["flops_source"] = run_.source;

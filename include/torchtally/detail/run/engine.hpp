@@ -48,6 +48,7 @@ class Engine {
     });
     parts.registered->sealed = true;
     parts.hooks.start();
+    parts.contention.start();
     parts.timeline->start(step());
     parts.requests.restart_save_timer();
     parts.feed->start(parts.ledger().total(), step());
@@ -335,6 +336,7 @@ class Engine {
   TrainOutput make_summary() {
     gather(RecordKind::summary);
     TrainOutput summary = settled_figures_of(parts);
+    summary.metrics["cpu_contention"] = parts.contention.so_far();
     summary.stop_reason = parts.requests.stop_reason(step());
     fire_on_record(Hook::log, RecordKind::summary, summary.metrics);
     fire_on_record(Hook::train_end, RecordKind::summary, summary.metrics);

@@ -23,6 +23,7 @@
 #include "torchtally/detail/run/window.hpp"
 #include "torchtally/detail/support/environment.hpp"
 #include "torchtally/detail/support/warnings.hpp"
+#include "torchtally/detail/time/contention.hpp"
 #include "torchtally/detail/time/timeline.hpp"
 
 namespace torchtally::detail {
@@ -30,7 +31,10 @@ namespace torchtally::detail {
 /// The collaborators of one run, wired together, and the way from a Context to them. The Engine says when each acts.
 struct RunParts final : RunServices {
   RunParts(TrainingArguments arguments, const Environment& given, Registrations& registrations)
-      : args(std::move(arguments)), environment(with_defaults(given)), registered(&registrations) {
+      : args(std::move(arguments)),
+        environment(with_defaults(given)),
+        registered(&registrations),
+        contention(!given.clock) {
     state.max_steps = args.max_steps;
   }
   RunParts(const RunParts&) = delete;
@@ -54,6 +58,7 @@ struct RunParts final : RunServices {
   Requests requests{args, environment.clock};
   Epochs epochs{args.steps_per_epoch};
   Window window;
+  ContentionWatch contention;
   std::shared_ptr<JobFlops> flops = std::make_shared<JobFlops>();
   std::unique_ptr<Peers> peers = make_peers();
   Checkpoint current_checkpoint;

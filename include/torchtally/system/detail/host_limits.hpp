@@ -1,15 +1,14 @@
 #pragma once
 
 #include <algorithm>
-#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
 
+#include "torchtally/detail/support/cpus.hpp"
 #include "torchtally/detail/support/kernel_text.hpp"
 #include "torchtally/detail/support/os/kernel_files.hpp"
 #include "torchtally/detail/support/os/process.hpp"
-#include "torchtally/detail/support/os/variables.hpp"
 #include "torchtally/system/detail/cgroup.hpp"
 
 namespace torchtally::detail {
@@ -27,10 +26,7 @@ struct HostLimits {
       const auto bytes = static_cast<std::int64_t>(limit->amount);
       limits.memory_bytes = std::min(limits.memory_bytes.value_or(bytes), bytes);
     }
-    // Where OpenMP binds its threads, the main one has a single core, which says nothing of the others.
-    const bool is_bound = std::ranges::any_of(
-        std::array{"OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"}, has_environment_variable);
-    if (const auto cores = platform::allowed_cores().size(); cores > 0 && !is_bound)
+    if (const auto cores = platform::allowed_cores().size(); cores > 0 && !openmp_binds_threads())
       limits.cores = static_cast<double>(cores);
     if (const auto quota = cpu_limit(Cgroup{root, "cpu"}))
       limits.cores = std::min(limits.cores.value_or(quota->amount), quota->amount);

@@ -15,6 +15,7 @@
 #include <utility>
 
 #include "torchtally/core/device.hpp"
+#include "torchtally/system/detail/cpu_peak.hpp"
 #include "torchtally/system/detail/gpu_identity.hpp"
 #include "torchtally/system/detail/host_limits.hpp"
 #include "torchtally/torch/detail/flops/flop_counting.hpp"
@@ -103,6 +104,10 @@ class TorchDevice final : public Device {
 
   std::optional<double> measure_peak_flops(Precision precision) override {
     if (device_.is_meta()) return std::nullopt;
+    if (device_.is_cpu()) {
+      const bool uses_onednn = at::hasMKLDNN() && at::globalContext().userEnabledMkldnn();
+      if (const auto peak = cpu_peak(precision, at::get_num_threads(), uses_onednn)) return peak;
+    }
     const std::scoped_lock lock{mutex_};
     const std::pair key{precision, is_accelerator() ? 0 : at::get_num_threads()};
     if (!peaks_.contains(key)) peaks_[key] = measure_product_peak(*this, device_, precision);

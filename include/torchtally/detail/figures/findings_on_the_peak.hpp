@@ -1,0 +1,53 @@
+#pragma once
+
+// The findings about what keeps a run from its device's peak, whatever the model.
+
+#include <algorithm>
+#include <optional>
+#include <string>
+
+#include "torchtally/detail/figures/findings_on_time.hpp"
+
+namespace torchtally::detail::findings {
+
+inline void cpu_contention(const TrainOutput& output, Findings& found) {
+  const double share = output.metrics.number("cpu_contention").value_or(0);
+  const double gain = share * output.train_runtime;
+  if (!is_worth_it(gain, output)) return;
+  found.push_back({"cpu_contention", "Other programs take the run's CPU time",
+                   fmt::format("{} of the CPU time that the run wanted went to other processes or virtual machines.",
+                               format_percent(share)),
+                   gain,
+                   "Stop the other work, or give the run cores of its own. Ranks on one machine need a share each."});
+}
+
+/// What the products would save in fp32 if they ran at the peak. Slower products save more.
+inline std::optional<double> gain_of_fp32(const TrainOutput& output) {
+  const double peak = output.metrics.number("peak_flops").value_or(0);
+  const double in_fp32 = output.metrics.number("peak_flops_fp32").value_or(0);
+  if (peak <= 0 || in_fp32 <= peak) return std::nullopt;
+  const double flops =
+      output.metrics.number("total_flops").value_or(0) / output.metrics.number("device_count").value_or(1);
+  const double gain = std::min(flops / peak, model_seconds(output)) * (1 - (peak / in_fp32));
+  return is_worth_it(gain, output) ? std::optional{gain} : std::nullopt;
+}
+
+inline void slow_precision(const TrainOutput& output, Findings& found) {
+  const std::optional<std::string> precision = output.metrics.text("slow_precision");
+  if (!precision) return;
+  const std::optional<double> rate = output.metrics.number("flops_per_second");
+  const std::string evidence =
+      fmt::format("Products ran in {}{}", *precision, rate ? fmt::format(", at {}/s", format_flops(*rate)) : "");
+  if (*precision == "fp64") {
+    found.push_back({"slow_precision", "The model runs in fp64", evidence + ". Training seldom needs more than fp32.",
+                     gain_of_fp32(output), "Convert the model and its inputs to torch::kFloat."});
+    return;
+  }
+  // How much slower than fp32 depends on LibTorch's stand-in for the unit, so no gain can be told.
+  found.push_back({"slow_precision", fmt::format("The model runs in {} on a device that is slow in it", *precision),
+                   evidence + ". The device has no faster unit for that than for fp32, or the unit is switched off.",
+                   std::nullopt,
+                   "Train in fp32 on this device: turn mixed precision off, and keep the weights in fp32."});
+}
+
+}  // namespace torchtally::detail::findings
