@@ -10,7 +10,9 @@
 #include <system_error>
 #include <vector>
 
+#include "compare.hpp"
 #include "sync.hpp"
+#include "table.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/version.hpp"
@@ -52,7 +54,6 @@ struct ViewArguments {
   std::string file;
   bool as_json = false;
   double interval = 1;
-  tool::CompareArguments compare;
 };
 
 void describe_views(CLI::App& app, ViewArguments& arguments) {
@@ -70,14 +71,32 @@ void describe_views(CLI::App& app, ViewArguments& arguments) {
       ->add_option("--interval", arguments.interval, "Seconds between looks")
       ->check(CLI::Range(0.01, 3600.0))
       ->capture_default_str();
-  CLI::App* compare = app.add_subcommand("compare", "Set runs side by side. The first is the baseline.");
-  compare->add_option("DIR", arguments.compare.folders, "The runs' output folders")->required();
-  compare->add_option("--html", arguments.compare.html, "Also overlay their curves, by default in compare.html")
+}
+
+void describe_compare(CLI::App& app, tool::CompareArguments& arguments) {
+  CLI::App* command = app.add_subcommand("compare", "Set runs side by side. The first is the baseline.");
+  command->add_option("DIR", arguments.folders, "The runs' output folders")->required();
+  command->add_option("--against", arguments.against, "Repeats of a candidate; all of DIR then repeat the baseline")
+      ->type_name("DIR");
+  command->add_option("--html", arguments.html, "Also overlay their curves, by default in compare.html")
       ->type_name("[FILE]");
-  compare
-      ->add_option("--fail-if-slower", arguments.compare.fail_if_slower,
-                   "Exit with 1 if a run is slower by more, as 5%")
+  command
+      ->add_option("--fail-if-slower", arguments.fail_if_slower, "Exit with 1 if a run is surely slower by more, as 5%")
       ->type_name("PERCENT");
+}
+
+void describe_table(CLI::App& app, tool::TableArguments& arguments) {
+  CLI::App* command = app.add_subcommand("table", "List the runs of a sweep, one row each.");
+  command->add_option("DIR", arguments.folders, "The runs' output folders")->required();
+  command->add_option("--keys", arguments.keys, "More columns: keys of the logs, the arguments or the metadata")
+      ->delimiter(',')
+      ->allow_extra_args(false)
+      ->type_name("KEY,...");
+  CLI::Option* sort = command->add_option("--sort", arguments.sort, "Order by this key, the largest first");
+  sort->type_name("KEY");
+  command->add_flag("--ascending", arguments.is_ascending, "The smallest first")->needs(sort);
+  CLI::Option* csv = command->add_flag("--csv", arguments.as_csv, "As CSV, with every key");
+  command->add_flag("--json", arguments.as_json, "As a list of objects, with every key")->excludes(csv);
 }
 
 /// In reverse, as CLI11 wants them. A folder after --html is a run, and not the page's name.
@@ -102,7 +121,11 @@ int main(int argc, char** argv) {
     app.require_subcommand(1);
     tool::SyncArguments sync_arguments;
     ViewArguments view;
+    tool::CompareArguments compare_arguments;
+    tool::TableArguments table_arguments;
     describe_views(app, view);
+    describe_compare(app, compare_arguments);
+    describe_table(app, table_arguments);
     describe_sync(app, sync_arguments);
     try {
       app.parse(words_of(argc, argv));
@@ -112,7 +135,8 @@ int main(int argc, char** argv) {
     if (app.got_subcommand("report")) return tool::report(view.folder, view.file);
     if (app.got_subcommand("summary")) return tool::summary(view.folder, view.as_json);
     if (app.got_subcommand("watch")) return tool::watch(view.folder, view.interval);
-    if (app.got_subcommand("compare")) return tool::compare(view.compare);
+    if (app.got_subcommand("compare")) return tool::compare(compare_arguments);
+    if (app.got_subcommand("table")) return tool::table(table_arguments);
     return tool::sync(sync_arguments) ? 0 : 1;
   } catch (const torchtally::InputError& error) {
     fmt::print(stderr, "{}\n", error.what());

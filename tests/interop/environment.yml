@@ -8,5 +8,6 @@ dependencies:
   - transformers=5.9
   - lightning=2
   - accelerate=1
+  - pandas=2
   - psutil=7
   - pytest=9

@@ -1,14 +1,12 @@
 // report.html and the torchtally command, on folders in every state. tests/interop/ opens the page in a browser.
 
-#include <sys/wait.h>
-
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <future>
 
+#include "folders.hpp"
 #include "support/files.hpp"
-#include "support/paths.hpp"
 #include "support/scripted_run.hpp"
 #include "torchtally/report/detail/stored_run.hpp"
 #include "torchtally/report/html_report.hpp"
@@ -21,44 +19,7 @@ namespace tt = torchtally;
 namespace fs = std::filesystem;
 using Catch::Matchers::ContainsSubstring;
 using nlohmann::json;
-
-struct Folders {
-  struct Result {
-    int code;
-    std::string text;
-  };
-
-  [[nodiscard]] Result torchtally(const std::string& words) const {
-    const fs::path program = support::build_dir() / "bin/torchtally";
-    if (!fs::exists(program)) SKIP("the torchtally command was not built");
-    const std::string line = fmt::format("cd '{}' && '{}' {} >said 2>&1", dir.path().string(), program.string(), words);
-    const int status = std::system(line.c_str());  // NOLINT(bugprone-command-processor)
-    return {WEXITSTATUS(status), support::read_file(dir / "said")};
-  }
-
-  tt::Run& begin(const std::string& name, tt::TrainingArguments args = {}) {
-    args.output_dir = dir / name;
-    args.logging_steps = 1;
-    run.emplace(args, script.environment());
-    run->add_callback(tt::HtmlReport{});
-    run->begin();
-    return *run;
-  }
-
-  void steps(int count, double seconds = 1) {
-    for (int step = 0; step < count; ++step) script.step(*run, seconds, 2, {.tokens = 100});
-  }
-
-  [[nodiscard]] json page_of(const std::string& name) const {
-    const std::string html = support::read_file(dir / name / "report.html");
-    const std::size_t start = html.find('>', html.find("<script id=\"data\"")) + 1;
-    return json::parse(html.substr(start, html.find("</script>") - start)).at("runs").at(0);
-  }
-
-  support::TempDir dir;
-  support::Script script;
-  std::optional<tt::Run> run;
-};
+using support::Folders;
 
 TEST_CASE_METHOD(Folders, "a run writes its report however few steps it has, and however it ends") {
   const int count = GENERATE(0, 1, 5);
@@ -115,34 +76,12 @@ TEST_CASE_METHOD(Folders, "a damaged output or line is left out with a note, and
   CHECK(stored.output.input_tokens_per_second == 50);
 }
 
-TEST_CASE_METHOD(Folders, "compare shows what differs, and fails a run that is too slow") {
-  begin("old", {.max_grad_norm = 1});
-  steps(3, 0.92);
-  run->end();
-  begin("new", {.max_grad_norm = 2});
-  steps(3);
-  run->end();
-  const Result plain = torchtally("compare --html old new");
-  CHECK(plain.code == 0);
-  CHECK_THAT(plain.text, ContainsSubstring("100 (-8.0%)") && ContainsSubstring("max_grad_norm") &&
-                             !ContainsSubstring("warmup_steps"));
-  CHECK(fs::exists(dir / "compare.html"));
-  CHECK(torchtally("compare old new --fail-if-slower 5%").code == 1);
-  CHECK(torchtally("compare old new --fail-if-slower 10%").code == 0);
-  CHECK(torchtally("compare new old --fail-if-slower 0%").code == 0);
-  CHECK(torchtally("compare old new --fail-if-slower 0.05").code == 2);
-  begin("broken");
-  steps(3, 0.1);
-  run.reset();
-  CHECK(torchtally("compare old broken --fail-if-slower 5%").code == 1);
-}
-
 TEST_CASE_METHOD(Folders, "the command has the version of the headers") {
   CHECK(torchtally("--version").text == TORCHTALLY_VERSION "\n");
 }
 
 TEST_CASE_METHOD(Folders, "a folder that holds no run gets a clear message") {
-  const Result result = torchtally(GENERATE("report .", "summary .", "watch .", "compare . ."));
+  const Result result = torchtally(GENERATE("report .", "summary .", "watch .", "compare . .", "table ."));
   CHECK(result.code == 2);
   CHECK_THAT(result.text, ContainsSubstring("holds no run"));
 }
@@ -162,7 +101,8 @@ TEST_CASE_METHOD(Folders, "a user's text stays text on the page and in the termi
   const std::string html = support::read_file(dir / "a/report.html");
   CHECK(html.find("<img") == std::string::npos);
   CHECK_THAT(page_of("a").at("series").dump(), ContainsSubstring("</script><img"));
-  for (const char* words : {"summary a", "summary a --json", "compare a b"}) {
+  for (const char* words :
+       {"summary a", "summary a --json", "compare a b", "table a b", "table a --csv", "table a --json"}) {
     const std::string text = torchtally(words).text;
     CHECK_THAT(text, ContainsSubstring("<img") && !ContainsSubstring("\x1b"));
   }

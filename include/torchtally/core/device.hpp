@@ -60,6 +60,8 @@ class Device {
   [[nodiscard]] virtual std::string name() const { return "cpu"; }
   /// An NVIDIA GPU's id, as NVML spells it.
   [[nodiscard]] virtual std::optional<std::string> uuid() const { return std::nullopt; }
+  /// What runs the operators, such as "LibTorch 2.14.1". `torchtally compare` names a difference in it.
+  [[nodiscard]] virtual std::optional<std::string> library() const { return std::nullopt; }
   /// Whether the device works on while the host goes ahead.
   [[nodiscard]] virtual bool is_accelerator() const { return false; }
   /// For a CPU: the threads that one operator runs on.

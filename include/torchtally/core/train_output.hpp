@@ -8,12 +8,22 @@
 #include <string_view>
 #include <vector>
 
+#include "torchtally/core/arguments.hpp"
 #include "torchtally/core/finding.hpp"
 #include "torchtally/core/json.hpp"
 #include "torchtally/core/ledger.hpp"
 #include "torchtally/core/tracker.hpp"
 
 namespace torchtally {
+
+/// The train_runtime that a job is expected to have, in seconds.
+struct PredictedRuntime {
+  /// At the pace of the trial.
+  double seconds = 0;
+  /// At the pace of the trial's quicker and slower spells. A machine whose load changes later can still miss the range.
+  double low = 0;
+  double high = 0;
+};
 
 /// What a run did. A figure that could not be measured is absent. Times are in seconds. After a resume, the figures
 /// cover the whole run, and with several ranks they cover the whole job.
@@ -57,6 +67,12 @@ struct TrainOutput {
   std::vector<Finding> findings{};
   /// The checkpoints that were saved.
   std::int64_t checkpoints = 0;
+
+  /// Takes this run as a trial, and predicts the time of the same program with the arguments `job`. Only the job's
+  /// length and its schedule of evaluations and saves are read. Absent if the trial has too few steps for a steady
+  /// rate. Throws an InputError if the job evaluates or saves and the trial did not, or counts epochs of unknown
+  /// length.
+  [[nodiscard]] std::optional<PredictedRuntime> predict_runtime(const TrainingArguments& job) const;
 };
 
 /// An object of seconds, by phase and by named work.

@@ -5,11 +5,18 @@
 
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/figures/runtime_prediction.hpp"
 #include "torchtally/detail/figures/summary_text.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/time/phases.hpp"
 
 namespace torchtally {
+
+TORCHTALLY_INLINE std::optional<PredictedRuntime> TrainOutput::predict_runtime(const TrainingArguments& job) const {
+  validate(job);
+  if (!(metrics.number("steady_steps_per_second") > 0 && metrics.number("steady_steps") > 0)) return std::nullopt;
+  return detail::RuntimePrediction{*this, job}.result();
+}
 
 TORCHTALLY_INLINE void to_json(nlohmann::json& json, const TimeLedger& ledger) {
   json = nlohmann::json::object();

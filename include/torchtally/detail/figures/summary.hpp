@@ -75,7 +75,9 @@ inline TrainOutput summarize(const Tally& run, const TimeLedger& time, const Sec
   for (const auto& [work, seconds] : time.named) logs["time." + work] = seconds;
   for (const auto& [part, seconds] : step_parts) logs["step_time." + part] = seconds;
   logs["lost_time"] = lost_time;
-  logs["goodput"] = per_second(std::optional{time.step + time.named_total()}, runtime + lost_time.value_or(0));
+  // The time of a step that never ended did no good.
+  const auto useful = run.steps > 0 ? std::optional{time.step + time.named_total()} : std::nullopt;
+  logs["goodput"] = per_second(useful, runtime + lost_time.value_or(0));
   return output;
 }
 

@@ -14,6 +14,7 @@
 
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/figures/steady_figures.hpp"
 #include "torchtally/detail/support/units.hpp"
 
 namespace torchtally::detail {
@@ -31,6 +32,14 @@ inline std::string wrapped(std::string_view text, std::string_view first_indent,
     text.remove_prefix(std::min(end + 1, text.size()));
   }
   return lines;
+}
+
+/// Such as "+-1.2%, after 3 settling steps".
+inline std::string steadiness_text(const Logs& summary) {
+  const auto margin = summary.number("steady_rate_margin");
+  const double settling = summary.number("settling_steps").value_or(1);
+  return fmt::format("{}after {:.0f} settling step{}", margin ? fmt::format("+-{:.1f}%, ", *margin * 100) : "",
+                     settling, settling == 1 ? "" : "s");
 }
 
 inline std::string figures_text(const TrainOutput& output) {
@@ -66,9 +75,15 @@ inline std::string figures_text(const TrainOutput& output) {
     logged("best_eval_loss", format_number, at);
   }
   if (!row("input_tokens_per_second", output.input_tokens_per_second, format_count,
-           note("num_input_tokens_seen", format_count, " tokens"))) {
-    row("train_samples_per_second", output.train_samples_per_second, format_count);
+           "over the whole runtime; " + note("num_input_tokens_seen", format_count, " tokens"))) {
+    row("train_samples_per_second", output.train_samples_per_second, format_count, "over the whole runtime");
   }
+  for (const char* key : steady_rate_keys) {
+    if (logged(key, format_count, steadiness_text(logs))) break;
+  }
+  logged("step_time_p50", format_duration,
+         fmt::format("p95 {}, max {}", note("step_time_p95", format_duration, ""),
+                     note("step_time_max", format_duration, "")));
   if (logs.number("padding_fraction") > 0) logged("padding_fraction", format_percent);
   const std::string source = logs.text("peak_flops_source").value_or("");
   logged("mfu", format_percent,

@@ -8,8 +8,10 @@
 #include <string_view>
 #include <thread>
 
+#include "torchtally/core/device.hpp"
 #include "torchtally/detail/support/kernel_text.hpp"
 #include "torchtally/detail/support/os/kernel_files.hpp"
+#include "torchtally/version.hpp"
 
 namespace torchtally::detail {
 
@@ -24,11 +26,12 @@ inline std::string host_name() {
 }
 
 /// Where a run takes place, for people to read. What this system does not tell is left out.
-inline nlohmann::json describe_machine(const std::string& device, int ranks) {
-  nlohmann::json machine{{"device", device}, {"ranks", ranks}};
+inline nlohmann::json describe_machine(const Device& device, int ranks) {
+  nlohmann::json machine{{"device", device.name()}, {"ranks", ranks}, {"torchtally", TORCHTALLY_VERSION}};
   const auto add = [&](const char* name, std::string_view text) {
     if (!text.empty()) machine[name] = text;
   };
+  add("library", device.library().value_or(""));
   add("host", host_name());
   add("kernel", kernel_text::first_line(start_of_kernel_file("/proc/sys/kernel/osrelease")));
   add("cpu", kernel_text::text_field(start_of_kernel_file("/proc/cpuinfo"), "model name"));

@@ -49,6 +49,7 @@ class Engine {
     parts.registered->sealed = true;
     parts.hooks.start();
     parts.timeline->start(step());
+    parts.steady.start(parts.window.tallies.run.counts);
     parts.requests.restart_save_timer();
     parts.feed->start(parts.ledger().total(), step());
     parts.folder.start(parts.registered->metadata, parts.ledger().total());
@@ -130,6 +131,7 @@ class Engine {
       const bool record_is_due = request_what_is_due(IntervalStrategy::steps);
       fire(Hook::step_end);
       decide(record_is_due);
+      parts.steady.add_step(parts.window.tallies.run.counts);
     });
   }
 
@@ -322,6 +324,7 @@ class Engine {
 
   void log_window() {
     const TimeScope scope = parts.time(Phase::callbacks);
+    parts.window.keep_aggregates();
     gather(RecordKind::train);
     parts.requests.own().should_log = false;
     parts.timeline->settle();
@@ -333,8 +336,11 @@ class Engine {
   }
 
   TrainOutput make_summary() {
-    gather(RecordKind::summary);
-    TrainOutput summary = settled_figures_of(parts);
+    TrainOutput summary;
+    parts.window.while_it_spans_the_run([&] {
+      gather(RecordKind::summary);
+      summary = settled_figures_of(parts);
+    });
     summary.stop_reason = parts.requests.stop_reason(step());
     fire_on_record(Hook::log, RecordKind::summary, summary.metrics);
     fire_on_record(Hook::train_end, RecordKind::summary, summary.metrics);

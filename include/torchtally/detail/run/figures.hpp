@@ -23,6 +23,7 @@ inline TrainOutput totals_of(const RunParts& run) {
     result.metrics["first_step_time"] = steady->first_step;
     result.metrics["first_data_time"] = steady->first_data;
   }
+  run.steady.write(result.metrics);
   result.metrics["cpu_threads"] = run.environment.device->threads();
   result.metrics["cpu_cores"] = run.environment.device->cores();
   return result;
@@ -31,9 +32,10 @@ inline TrainOutput totals_of(const RunParts& run) {
 /// The summary as it stands, before any callback has added to it.
 inline TrainOutput settled_figures_of(RunParts& run) {
   run.timeline->settle();
+  run.steady.take_times();
   run.window.tallies.read_losses();
   TrainOutput result = totals_of(run);
-  add_all(result.metrics, run.window.unlogged(result.time));
+  add_all(result.metrics, run.window.for_the_summary(result.time));
   return result;
 }
 

@@ -35,7 +35,7 @@ class Outcome {
     if (is_open_) return;
     is_open_ = true;
     const Group& group = *parts_->environment.group;
-    const auto machine = [&] { return describe_machine(parts_->environment.device->name(), group.size()); };
+    const auto machine = [&] { return describe_machine(*parts_->environment.device, group.size()); };
     const auto trackers = group.rank() == 0 ? parts_->registered->trackers : std::vector<std::shared_ptr<Tracker>>{};
     parts_->feed->publisher().open(parts_->folder.open(trackers, machine, parts_->state.max_steps));
   }

@@ -20,6 +20,7 @@
 #include "torchtally/detail/run/hook_caller.hpp"
 #include "torchtally/detail/run/peers.hpp"
 #include "torchtally/detail/run/requests.hpp"
+#include "torchtally/detail/run/steady_meter.hpp"
 #include "torchtally/detail/run/window.hpp"
 #include "torchtally/detail/support/environment.hpp"
 #include "torchtally/detail/support/warnings.hpp"
@@ -54,6 +55,7 @@ struct RunParts final : RunServices {
   Requests requests{args, environment.clock};
   Epochs epochs{args.steps_per_epoch};
   Window window;
+  SteadyMeter steady{*timeline};
   std::shared_ptr<JobFlops> flops = std::make_shared<JobFlops>();
   std::unique_ptr<Peers> peers = make_peers();
   Checkpoint current_checkpoint;

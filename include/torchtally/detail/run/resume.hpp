@@ -34,7 +34,8 @@ inline nlohmann::json state_of(RunParts& run) {
                            .lost_time = run.folder.lost_time().value_or(0),
                            .run_id = run.folder.run_id(),
                            .loss_share = run.peers->loss_share(),
-                           .branch = run.folder.branch()});
+                           .branch = run.folder.branch(),
+                           .earlier_logs = window.earlier});
 }
 
 inline void restore(RunParts& run, const nlohmann::json& json, const std::filesystem::path& checkpoint) {
@@ -51,6 +52,7 @@ inline void restore(RunParts& run, const nlohmann::json& json, const std::filesy
   window.start = saved.window_start;
   window.evaluation_start = saved.time.evaluate;
   window.records = saved.records;
+  window.earlier = std::move(saved.earlier_logs);
   add_missing(window.logs, saved.window_logs);
   run.peers->restore(saved.loss_share);
 

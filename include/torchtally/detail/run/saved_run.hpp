@@ -52,6 +52,8 @@ struct SavedRun {
   std::string run_id{};
   LossShare loss_share{};
   Branch branch{};
+  /// The aggregates of the windows before this one. A state of torchtally 0.1.0 has none.
+  std::optional<Logs> earlier_logs{};
 };
 
 namespace saved_run {
@@ -107,6 +109,7 @@ inline nlohmann::json write(const SavedRun& saved) {
     }
   });
   json["window"]["logs"] = logs_to_json(saved.window_logs);
+  if (saved.earlier_logs) json["totals"]["logs"] = logs_to_json(*saved.earlier_logs);
   json["time"]["by_callback"] = saved.callback_times;
   if (saved.loss_share.steps > 0) json["loss_share"] = saved.loss_share;
   if (saved.branch.is_known()) json["branch"] = saved.branch.to_json();
@@ -149,6 +152,8 @@ inline void read_fields(const Stored<nlohmann::json>& stored, SavedRun& saved) {
   });
   saved.callback_times = stored["time/by_callback"].value_or(SecondsByName{});
   saved.window_logs = stored["window/logs"].read_with(logs_from_json);
+  if (stored["totals/logs"].is_present()) saved.earlier_logs = stored["totals/logs"].read_with(logs_from_json);
+  if (!saved.earlier_logs && saved.run.steps == saved.window.steps) saved.earlier_logs.emplace();
   saved.loss_share = stored["loss_share"].value_or(LossShare{});
   stored["run_id"].require(saved.run_id.empty() || is_run_id(saved.run_id), "24 hexadecimal digits");
   saved.run.first_nonfinite_step = stored["totals/first_nonfinite_step"].as<std::optional<std::int64_t>>();
@@ -192,9 +197,11 @@ inline SavedRun read_for_rank(const nlohmann::json& states, std::size_t rank, st
   if (states.size() == ranks) return own;
   own.loss_share = {.steps = own.loss_share.steps};
   own.window_logs.clear();
+  if (own.earlier_logs) own.earlier_logs->clear();
   for (std::size_t earlier = 0; rank == 0 && earlier < states.size(); ++earlier) {
     const SavedRun other = read(states[earlier]);
     own.loss_share.merge(other.loss_share);
+    if (own.earlier_logs && other.earlier_logs) merge_aggregates(*own.earlier_logs, *other.earlier_logs);
     if (earlier == 0) {
       own.window_logs = other.window_logs;
     } else {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -10,6 +11,7 @@
 #include "torchtally/detail/figures/logs_access.hpp"
 #include "torchtally/detail/figures/summary.hpp"
 #include "torchtally/detail/figures/tally.hpp"
+#include "torchtally/detail/ranks/rank_figures.hpp"
 
 namespace torchtally::detail {
 
@@ -28,6 +30,8 @@ struct Window {
   StepTallies tallies;
   /// ctx.logs.
   Logs logs;
+  /// This rank's means, sums, maxima and rates of all earlier windows. Absent if a resumed state did not have them.
+  std::optional<Logs> earlier = Logs{};
   /// The working time at the last train record, and the evaluation time at the last eval record.
   double start = 0;
   double evaluation_start = 0;
@@ -47,6 +51,25 @@ struct Window {
   void forget_records_of_step() {
     records.train_records = 0;
     records.eval_records = 0;
+  }
+
+  /// Before a train record is gathered, since what on_gather adds is a state and not a part of the run's total.
+  void keep_aggregates() {
+    // A program that makes up new keys as it goes must not fill the memory with them.
+    constexpr std::size_t most_keys = 100'000;
+    if (earlier) merge_aggregates(*earlier, logs);
+    if (earlier && earlier->size() > most_keys) earlier.reset();
+  }
+
+  /// For the length of `action`, `logs` has the aggregates of the whole run, so that the ranks can combine them.
+  template <class Action>
+  void while_it_spans_the_run(const Action& action) {
+    Logs own = logs;
+    std::optional<Logs> kept = earlier;
+    if (earlier) merge_aggregates(logs, std::exchange(*earlier, {}));
+    action();
+    logs = std::move(own);
+    earlier = std::move(kept);
   }
 
   /// Makes a train record of these steps, and opens the next window.
@@ -73,10 +96,11 @@ struct Window {
     return draft;
   }
 
-  /// What was written and is in no record yet, as plain values.
-  [[nodiscard]] Logs unlogged(const TimeLedger& ledger) const {
+  /// As plain values: the aggregates of the whole run, and what else was written and is in no record yet.
+  [[nodiscard]] Logs for_the_summary(const TimeLedger& ledger) const {
     Logs copy = holds_a_record ? Logs{} : logs;
-    LogsAccess::resolve(copy, ledger.working() - start);
+    if (earlier) merge_aggregates(copy, *earlier);
+    LogsAccess::resolve(copy, ledger.working() - (earlier ? 0 : start));
     return copy;
   }
 };

@@ -20,6 +20,12 @@ class Timeline final : public ScopeStack {
  public:
   using ScopeId = std::uint64_t;
 
+  /// From the end of one step to the end of the next. Wall time leaves out the measuring of the peak.
+  struct StepSeconds {
+    double working = 0;
+    double wall = 0;
+  };
+
   Timeline(const Environment& environment, std::shared_ptr<Warnings> warnings)
       : stopwatch_(environment, std::move(warnings), Book{this}) {}
   Timeline(const Timeline&) = delete;
@@ -30,6 +36,7 @@ class Timeline final : public ScopeStack {
   void start(std::int64_t steps_done) {
     steps_booked_ = steps_done;
     at_start_ = sums();
+    at_last_step_ = step_clock();
     stopwatch_.start();
     running_ = true;
   }
@@ -108,6 +115,13 @@ class Timeline final : public ScopeStack {
                        .first_data = after_first_step_->data - at_start_.data};
   }
 
+  /// The steps that have been booked, oldest first. Whoever reads them removes them.
+  [[nodiscard]] std::vector<StepSeconds>& untaken_steps() { return untaken_steps_; }
+  /// 0 once another step has begun, as that time is then part of that step.
+  [[nodiscard]] double working_since_last_step() const {
+    return before_open_step_ ? 0 : accounts_.working() - at_last_step_.working;
+  }
+
  private:
   enum class Moment : std::uint8_t { none, step_began, step_ended };
   struct Lap {
@@ -135,6 +149,10 @@ class Timeline final : public ScopeStack {
   [[nodiscard]] Sums sums() const {
     return {accounts_.seconds(Accounts::of(Phase::step)) + work_in_steps_, accounts_.working(), accounts_.total(),
             accounts_.seconds(Accounts::of(Phase::data))};
+  }
+
+  [[nodiscard]] StepSeconds step_clock() const {
+    return {accounts_.working(), accounts_.total() - accounts_.seconds(measuring_)};
   }
 
   /// From 1; 0 for a scope that is not open.
@@ -169,6 +187,9 @@ class Timeline final : public ScopeStack {
       ++steps_booked_;
       before_open_step_.reset();
       if (!after_first_step_) after_first_step_ = sums();
+      const StepSeconds now = step_clock();
+      untaken_steps_.push_back({now.working - at_last_step_.working, now.wall - at_last_step_.wall});
+      at_last_step_ = now;
     }
   }
 
@@ -200,6 +221,7 @@ class Timeline final : public ScopeStack {
   }
 
   Accounts accounts_;
+  Account measuring_ = accounts_.of_callback(peak_measurement_account);
   std::vector<Scope> scopes_;
   Account current_ = Accounts::gap;
   ScopeId last_id_ = 0;
@@ -215,6 +237,8 @@ class Timeline final : public ScopeStack {
   std::optional<Sums> before_open_step_;
   std::optional<Sums> after_first_step_;
   std::optional<double> second_step_began_;
+  StepSeconds at_last_step_;
+  std::vector<StepSeconds> untaken_steps_;
   Stopwatch<Lap, Book> stopwatch_;
 };
 

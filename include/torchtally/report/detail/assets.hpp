@@ -973,6 +973,7 @@ function chartSections(runs) {
 // Lays out the page of one run, or of a comparison. ../page.hpp makes its data.
 
 const tones = {finished: 'good', running: 'live', killed: 'warn', failed: 'bad', died: 'bad'};
+const verdictTones = {ok: 'good', inconclusive: 'warn', FAILED: 'bad'};
 const phaseColors = new Map([
   ['step', 0],
   ['data', 1],
@@ -1078,15 +1079,16 @@ function runPage(run) {
   ];
 }
 
-function comparisonPage({title, runs, figures, differences, verdicts}) {
-  const name = (run, position) => html('span', swatch(position), run.name);
+function comparisonPage({title, runs, baseline, headings, figures, differences, verdicts}) {
+  // A group of repeats has no one colour.
+  const name = (heading, position) => html('span', headings.length === runs.length && swatch(position), heading);
   const sideBySide = rows => {
     const body = table(rows);
     body.prepend(
       html(
         'tr',
         html('th'),
-        runs.map((run, position) => html('th', name(run, position))),
+        headings.map((heading, position) => html('th', name(heading, position))),
       ),
     );
     return html('div.card.scrolls', body);
@@ -1094,10 +1096,10 @@ function comparisonPage({title, runs, figures, differences, verdicts}) {
   const findings = runs.flatMap(run => run.findings.map(finding => findingCard(finding, run.name)));
   const ledgers = runs.flatMap(run => (run.time.length > 0 ? [ledgerCard(run, html('h3', run.name))] : []));
   return [
-    html('header.stack', html('h1', title), html('p.muted', `Changes are from the baseline, ${runs[0].name}.`)),
+    html('header.stack', html('h1', title), html('p.muted', `Changes are from ${baseline}, with 95% intervals.`)),
     html(
       'div.stack',
-      verdicts.map(([passes, text]) => notice(passes ? 'good' : 'bad', text)),
+      verdicts.map(([result, text]) => notice(verdictTones[result], text)),
       sideBySide(figures),
       runs.map(run => run.notes.map(note => notice('', `${run.name}: ${note}`))),
     ),

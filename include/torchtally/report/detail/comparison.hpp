@@ -1,91 +1,126 @@
 #pragma once
 
-// Runs side by side. The first is the baseline.
+// Groups of runs side by side. The first is the baseline. Each row is a name, and a cell for each group.
+
+#include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
-#include <map>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "torchtally/report/detail/main_figures.hpp"
+#include "torchtally/report/detail/run_group.hpp"
 #include "torchtally/report/detail/run_page.hpp"
+#include "torchtally/report/detail/run_settings.hpp"
+#include "torchtally/report/detail/speed_verdict.hpp"
 
 namespace torchtally::detail {
 
-/// Each row is a name, and a cell for each run.
-inline TextRows compared_figures(std::span<const StoredRun> runs) {
-  TextRows rows{{"status"}, {"global_step"}};
-  for (const StoredRun& run : runs) {
-    rows[0].emplace_back(run.status());
-    rows[1].push_back(format_whole(run.output.global_step));
-  }
-  const auto add = [&](const char* key, std::string (*format)(double),
-                       std::optional<RecordKind> last_of = std::nullopt) {
-    const auto value_in = [&](const StoredRun& run) {
-      return last_of ? last_value(run, *last_of, key) : run.output.metrics.number(key);
-    };
-    if (std::none_of(runs.begin(), runs.end(), [&](const StoredRun& run) { return value_in(run).has_value(); })) return;
-    std::vector<std::string>& row = rows.emplace_back(1, key);
-    for (const StoredRun& run : runs) {
-      const auto value = value_in(run);
-      std::string& cell = row.emplace_back(value ? format(*value) : "-");
-      const double base = value_in(runs.front()).value_or(0);
-      const double change = value && &run != runs.data() ? (*value - base) / std::abs(base) : NAN;
-      if (std::isfinite(change)) cell += fmt::format(" ({:+.1f}%)", change * 100);
+/// Each cell lists the different texts that the runs of its group have.
+template <class TextOfRun>
+std::vector<std::string> row_of_texts(std::string name, std::span<const RunGroup> groups, const TextOfRun& text_of) {
+  std::vector<std::string> row{std::move(name)};
+  for (const RunGroup& group : groups) {
+    std::vector<std::string> texts;
+    for (const StoredRun& run : group.runs) {
+      if (std::string text{text_of(run)}; std::ranges::count(texts, text) == 0) texts.push_back(std::move(text));
     }
-  };
-  add("training_loss", format_number);
-  add("eval_loss", format_number, RecordKind::eval);
-  add("train_runtime", format_duration);
-  for (const char* key : {"input_tokens_per_second", "train_samples_per_second", "train_steps_per_second"})
-    add(key, format_count);
-  for (const char* key : {"mfu", "goodput"}) add(key, format_percent);
-  for (const char* key : {"gpu_memory_peak_gib", "cpu_memory_peak_gib"}) add(key, format_gib);
-  add("model_load_time", format_duration);
-  return rows;
+    row.push_back(fmt::format("{}", fmt::join(texts, ", ")));
+  }
+  return row;
 }
 
-/// The arguments, metadata and facts of the machine that are not the same in all runs.
-inline TextRows differing_settings(std::span<const StoredRun> runs) {
-  std::map<std::string, std::vector<std::string>> values;
-  for (std::size_t i = 0; i < runs.size(); ++i) {
-    const RunManifest manifest = runs[i].manifest.value_or(RunManifest{});
-    TextRows own;
-    add_settings(own, "", manifest.parameters);
-    add_settings(own, "metadata", manifest.metadata);
-    add_settings(own, "machine", manifest.machine);
-    for (const auto& row : own) values.try_emplace(row[0], runs.size(), "-").first->second[i] = row[1];
+/// Such as " (-8.0%, -9.1% to -6.9%)". A difference in time is given only with its interval.
+inline std::string change_text(const MainFigure& figure, const RunGroup& baseline, const RunGroup& group) {
+  if (!baseline.can_be_judged() || !group.can_be_judged()) return "";
+  if (figure.kind == MainFigure::Kind::steady_rate) {
+    const SpeedComparison speeds{baseline.summaries(), group.summaries()};
+    if (speeds.key() == nullptr || std::string_view{speeds.key()} != figure.key) return "";
+    const SpeedDifference difference = speeds.in_working_time();
+    if (!difference.margin) return "";
+    return fmt::format(" ({}, {})", signed_percent(std::expm1(difference.estimate)), interval_text(difference));
   }
-  values.erase("output_dir");
+  const std::vector<double> before = values_of(baseline.summaries(), figure.key);
+  const std::vector<double> after = values_of(group.summaries(), figure.key);
+  if (before.empty() || after.empty() || mean_of(before) == 0) return "";
+  const double size = std::abs(mean_of(before));
+  const double change = (mean_of(after) - mean_of(before)) / size;
+  if (const auto margin = margin_between(before, after)) {
+    return fmt::format(" ({}, {} to {})", signed_percent(change), signed_percent(change - (*margin / size)),
+                       signed_percent(change + (*margin / size)));
+  }
+  return figure.kind == MainFigure::Kind::untimed ? fmt::format(" ({})", signed_percent(change)) : "";
+}
+
+/// The mean over the runs that have the figure.
+inline std::optional<double> mean_figure(const RunGroup& group, const char* key) {
+  std::vector<double> values;
+  for (const StoredRun& run : group.runs) {
+    if (const auto value = run.output.metrics.number(key)) values.push_back(*value);
+  }
+  return values.empty() ? std::nullopt : std::optional{mean_of(values)};
+}
+
+inline TextRows compared_figures(std::span<const RunGroup> groups) {
   TextRows rows;
-  for (auto& [name, cells] : values) {
-    if (std::count(cells.begin(), cells.end(), cells.front()) == std::ssize(cells)) continue;
-    cells.insert(cells.begin(), name);
-    rows.push_back(std::move(cells));
+  if (std::ranges::any_of(groups, [](const RunGroup& group) { return group.runs.size() > 1; }))
+    rows.push_back(row_of_texts("runs", groups, [](const StoredRun& run) { return run.name; }));
+  rows.push_back(row_of_texts("status", groups, [](const StoredRun& run) { return run.status(); }));
+  rows.push_back(
+      row_of_texts("global_step", groups, [](const StoredRun& run) { return format_whole(run.output.global_step); }));
+  for (const MainFigure& figure : main_figures) {
+    if (std::ranges::none_of(groups, [&](const auto& group) { return mean_figure(group, figure.key).has_value(); }))
+      continue;
+    std::vector<std::string>& row = rows.emplace_back(1, figure.key);
+    for (const RunGroup& group : groups) {
+      const auto value = mean_figure(group, figure.key);
+      row.push_back(value ? figure.format(*value) : "-");
+      if (&group != groups.data()) row.back() += change_text(figure, groups.front(), group);
+    }
+    if (std::string_view{figure.key} != "peak_flops") continue;
+    rows.push_back(row_of_texts("peak_flops_precision", groups, [](const StoredRun& run) {
+      return run.output.metrics.text("peak_flops_precision").value_or("-");
+    }));
   }
   return rows;
 }
 
-/// Whether a run passes, and why. It is judged by wall time, on the finest rate that both runs have.
-inline std::pair<bool, std::string> speed_verdict(const StoredRun& baseline, const StoredRun& run, double most_slower) {
-  for (const StoredRun* each : {&baseline, &run}) {
-    if (each->output.status != RunStatus::failed && (each->output.status || each->is_alive)) continue;
-    return {false, fmt::format("{} cannot be judged: {} {}", run.name, each->name, each->status())};
+/// What is not the same in all runs, be it between the groups or within one.
+inline TextRows differing_settings(std::span<const RunGroup> groups) {
+  std::vector<nlohmann::json> settings;
+  for (const RunGroup& group : groups) {
+    for (const StoredRun& run : group.runs) settings.push_back(settings_of(run));
   }
-  for (const char* key : {"input_tokens_per_second", "train_samples_per_second", "train_steps_per_second"}) {
-    const auto base = baseline.output.metrics.number(key);
-    const auto rate = run.output.metrics.number(key);
-    if (!(base > 0) || !rate) continue;
-    const double slower = 1 - *rate / *base;
-    return {slower <= most_slower + 1e-12,
-            fmt::format("{} is {} {} than {} in {}; it may be {} slower", run.name, format_percent(std::abs(slower)),
-                        slower > 0 ? "slower" : "faster", baseline.name, key, format_percent(most_slower))};
+  TextRows rows;
+  for (const std::string& name : names_that_differ(settings)) {
+    auto next = settings.begin();
+    rows.push_back(
+        row_of_texts(name, groups, [&](const StoredRun& /*run*/) { return setting_text(member_of(*next++, name)); }));
   }
-  return {false, fmt::format("{} cannot be judged: it and {} have no rate in common", run.name, baseline.name)};
+  return rows;
+}
+
+/// The group with the highest steady rate, among two or more that worked and have one. Null if all are as fast.
+inline const RunGroup* fastest_of(std::span<const RunGroup> groups) {
+  const RunGroup* fastest = nullptr;
+  bool is_ahead = false;
+  for (const RunGroup& group : groups) {
+    if (!group.can_be_judged()) continue;
+    const SpeedComparison speeds{(fastest != nullptr ? *fastest : group).summaries(), group.summaries()};
+    if (speeds.key() == nullptr) continue;
+    const double lead = speeds.in_working_time().estimate;
+    constexpr double tie = 1e-9;
+    if (fastest != nullptr && std::abs(lead) > tie) is_ahead = true;
+    if (fastest == nullptr || lead > tie) fastest = &group;
+  }
+  return is_ahead ? fastest : nullptr;
 }
 
 }  // namespace torchtally::detail

@@ -53,7 +53,7 @@ inline TextRows headline_figures(const StoredRun& run) {
     return value ? before + format(*value) + after : std::string{};
   };
   TextRows tiles;
-  const auto add = [&](const char* name, std::optional<double> value, Format format, const std::string& more) {
+  const auto add = [&](const std::string& name, std::optional<double> value, Format format, const std::string& more) {
     if (value) tiles.push_back({name, format(*value), more});
     return value.has_value();
   };
@@ -69,12 +69,19 @@ inline TextRows headline_figures(const StoredRun& run) {
   }
   add("Runtime", output.train_runtime, format_duration, steps_of(run));
   if (output.global_step > 0) {
-    const std::string steps = detail("", number("train_steps_per_second"), format_count, " steps/s");
-    if (!add("Tokens/s", output.input_tokens_per_second, format_count,
-             detail("", number("num_input_tokens_seen"), format_count, " tokens")) &&
-        !add("Samples/s", output.train_samples_per_second, format_count, steps)) {
-      add("Steps/s", number("train_steps_per_second"), format_count, "");
+    const auto add_rate = [&](const std::string& name, const char* steady_key, const char* overall_key) {
+      const auto overall = number(overall_key);
+      return add("Steady " + name, number(steady_key), format_count,
+                 detail("", overall, format_count, " over the whole run")) ||
+             add("Overall " + name, overall, format_count, "over the whole run");
+    };
+    if (!add_rate("tokens/s", "steady_tokens_per_second", "input_tokens_per_second") &&
+        !add_rate("samples/s", "steady_samples_per_second", "train_samples_per_second")) {
+      add_rate("steps/s", "steady_steps_per_second", "train_steps_per_second");
     }
+    add("Median step", number("step_time_p50"), format_duration,
+        detail("p95 ", number("step_time_p95"), format_duration, "") +
+            detail(", max ", number("step_time_max"), format_duration, ""));
     if (!add("MFU", number("mfu"), format_percent, detail("of ", number("peak_flops"), format_flops, "/s"))) {
       add("MFU", number("train_mfu"), format_percent, "");
     }

@@ -5,6 +5,7 @@
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
+#include <torch/version.h>
 
 #include <map>
 #include <memory>
@@ -68,6 +69,7 @@ class TorchDevice final : public Device {
   [[nodiscard]] std::optional<std::string> uuid() const override {
     return identity_ && !identity_->uuid.empty() ? std::optional{identity_->uuid} : std::nullopt;
   }
+  [[nodiscard]] std::optional<std::string> library() const override { return "LibTorch " TORCH_VERSION; }
   [[nodiscard]] bool is_accelerator() const override { return !device_.is_cpu() && !device_.is_meta(); }
 
   [[nodiscard]] std::optional<int> threads() const override {

@@ -1,0 +1,145 @@
+#pragma once
+
+// How much two sets of runs differ in speed, and how sure that is. docs/comparing.md has the method in words.
+
+#include <algorithm>
+#include <cmath>
+#include <cstddef>
+#include <optional>
+#include <span>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/logs.hpp"
+#include "torchtally/detail/figures/statistics.hpp"
+#include "torchtally/detail/figures/steady_figures.hpp"
+
+namespace torchtally::detail {
+
+/// The summaries of runs that repeat each other. There is at least one.
+using Repeats = std::vector<const Logs*>;
+
+/// Empty unless every run has a finite number under the key.
+inline std::vector<double> values_of(const Repeats& runs, const char* key) {
+  std::vector<double> values;
+  for (const Logs* run : runs) {
+    const auto value = run->number(key);
+    if (!value || !std::isfinite(*value)) return {};
+    values.push_back(*value);
+  }
+  return values;
+}
+
+/// Half of the 95% interval of the difference between two means, by the scatter of each side. It needs a repeat.
+inline std::optional<double> margin_between(std::span<const double> one, std::span<const double> other) {
+  const std::size_t degrees = one.size() + other.size() - 2;
+  if (degrees == 0) return std::nullopt;
+  const double variance = (squares_about_the_mean(one) + squares_about_the_mean(other)) / static_cast<double>(degrees);
+  const double weight = (1 / static_cast<double>(one.size())) + (1 / static_cast<double>(other.size()));
+  // Student's factor for a single repeat is 12.7, with which three runs could show far less than two.
+  return errors_in_an_interval(std::max<std::size_t>(degrees, 2)) * std::sqrt(variance * weight);
+}
+
+/// The logarithm of one rate over another, with its 95% interval.
+struct SpeedDifference {
+  double estimate = 0;
+  /// Absent where nothing tells the noise.
+  std::optional<double> margin{};
+  /// Whether the margin comes from the scatter between runs, which longer runs would not lessen.
+  bool is_between_runs = false;
+  /// How much higher, or if negative lower, the estimate might have been had others left the CPU alone.
+  double contention = 0;
+
+  [[nodiscard]] double low() const { return estimate - margin.value_or(0) + std::min(contention, 0.0); }
+  [[nodiscard]] double high() const { return estimate + margin.value_or(0) + std::max(contention, 0.0); }
+};
+
+class SpeedComparison {
+ public:
+  SpeedComparison(Repeats baseline, Repeats candidate)
+      : baseline_(std::move(baseline)), candidate_(std::move(candidate)) {
+    const auto* key = std::ranges::find_if(steady_rate_keys, [this](const char* each) {
+      return std::ranges::all_of(baseline_, [&](const Logs* run) { return has_rate(*run, each); }) &&
+             std::ranges::all_of(candidate_, [&](const Logs* run) { return has_rate(*run, each); });
+    });
+    if (key != steady_rate_keys.end()) key_ = *key;
+  }
+
+  /// The finest steady rate that all runs have. If there is none, it is null, and nothing else may be asked.
+  [[nodiscard]] const char* key() const { return key_; }
+
+  [[nodiscard]] SpeedDifference in_working_time() const { return difference(0, 0); }
+
+  /// With evaluations, saves and callbacks, at the least that the candidate could be slower by. A run holds too few of
+  /// them to show their noise, so each side's may be off by a factor of two.
+  [[nodiscard]] SpeedDifference in_wall_time() const {
+    SpeedDifference result = difference(1, 1);
+    const bool has_repeats = baseline_.size() > 1 && candidate_.size() > 1;
+    if (result.margin && !has_repeats) *result.margin += difference(2, 0.5).estimate - result.estimate;
+    return result;
+  }
+
+ private:
+  static bool has_rate(const Logs& run, const char* key) {
+    const auto rate = run.number(key);
+    return rate > 0 && std::isfinite(*rate);
+  }
+
+  /// `pauses` weighs the wall time that is not working time.
+  [[nodiscard]] std::vector<double> log_rates(const Repeats& runs, double pauses) const {
+    std::vector<double> rates;
+    for (const Logs* run : runs) {
+      const auto figure = [&](const char* key) { return run->number(key).value_or(0); };
+      const double wall_over_working =
+          figure("steady_runtime") * figure("steady_steps_per_second") / std::max(figure("steady_steps"), 1.0);
+      rates.push_back(std::log(figure(key_) / (1 + (pauses * std::max(0.0, wall_over_working - 1)))));
+    }
+    return rates;
+  }
+
+  /// The squared margin of one of the runs, on average.
+  static std::optional<double> noise_within(const Repeats& runs) {
+    std::vector<double> squares;
+    for (const Logs* run : runs) {
+      if (const auto margin = run->number("steady_rate_margin"); margin >= 0) squares.push_back(*margin * *margin);
+    }
+    return squares.empty() ? std::nullopt : std::optional{mean_of(squares)};
+  }
+
+  /// A side that does not tell its noise is taken to be as noisy as the other.
+  [[nodiscard]] std::optional<double> margin_within() const {
+    const auto of_baseline = noise_within(baseline_);
+    const auto of_candidate = noise_within(candidate_);
+    if (!of_baseline && !of_candidate) return std::nullopt;
+    return std::sqrt((of_baseline.value_or(of_candidate.value_or(0)) / static_cast<double>(baseline_.size())) +
+                     (of_candidate.value_or(of_baseline.value_or(0)) / static_cast<double>(candidate_.size())));
+  }
+
+  /// The logarithm of how much faster the runs could have been. Threads wait for each other, so a run can lose more
+  /// than the CPU time that was taken from it.
+  static double lost_to_others(const Repeats& runs) {
+    std::vector<double> losses;
+    for (const Logs* run : runs) {
+      const double taken = run->number("cpu_contention").value_or(0);
+      losses.push_back(taken > 0 ? -2 * std::log(1 - std::min(taken, 0.99)) : 0);
+    }
+    return mean_of(losses);
+  }
+
+  [[nodiscard]] SpeedDifference difference(double baseline_pauses, double candidate_pauses) const {
+    const std::vector<double> before = log_rates(baseline_, baseline_pauses);
+    const std::vector<double> after = log_rates(candidate_, candidate_pauses);
+    const auto within = margin_within();
+    const auto between = margin_between(before, after);
+    return {.estimate = mean_of(after) - mean_of(before),
+            .margin = std::max(within, between),
+            .is_between_runs = between > within,
+            .contention = lost_to_others(candidate_) - lost_to_others(baseline_)};
+  }
+
+  Repeats baseline_;
+  Repeats candidate_;
+  const char* key_ = nullptr;
+};
+
+}  // namespace torchtally::detail
