@@ -189,4 +189,10 @@ TEST_CASE("contention is a finding where it costs enough") {
   CHECK(found[0].gain_seconds.value() == Approx(60));
 }
 
+TEST_CASE("contention after a resume promises nothing for the earlier attempts") {
+  tt::TrainOutput output{.global_step = 100, .train_runtime = 100};
+  output.metrics = {{"cpu_contention", 0.6}, {"settling_steps", 5}, {"steady_steps", 45}};
+  CHECK(tt::diagnose(output).at(0).gain_seconds.value() == Approx(30));
+}
+
 }  // namespace contention_tests

@@ -10,9 +10,17 @@
 
 namespace torchtally::detail::findings {
 
+/// After a resume, train_runtime also holds the steps of earlier attempts.
+inline double runtime_of_this_attempt(const TrainOutput& output) {
+  const std::optional<double> steady = output.metrics.number("steady_steps");
+  if (!steady) return output.train_runtime;
+  const double steps = *steady + output.metrics.number("settling_steps").value_or(0);
+  return output.train_runtime * std::min(1.0, steps / static_cast<double>(output.global_step));
+}
+
 inline void cpu_contention(const TrainOutput& output, Findings& found) {
   const double share = output.metrics.number("cpu_contention").value_or(0);
-  const double gain = share * output.train_runtime;
+  const double gain = share * runtime_of_this_attempt(output);
   if (!is_worth_it(gain, output)) return;
   found.push_back({"cpu_contention", "Other programs take the run's CPU time",
                    fmt::format("{} of the CPU time that the run wanted went to other processes or virtual machines.",

@@ -39,10 +39,8 @@ inline constexpr std::int64_t burst_rounds = 8192;
   }
 #define TORCHTALLY_ON_EACH(numbers, instruction) ".irp n," numbers "\n" instruction "\n.endr\n"
 #define TORCHTALLY_ON_ALL(instruction) TORCHTALLY_ON_EACH("0,1,2,3,4,5,6,7,8,9,10,11,12,13,14,15", instruction)
-#define TORCHTALLY_IN_TURN(first, second)                                      \
-  TORCHTALLY_ON_EACH("0,1,2,3", first)                                         \
-  TORCHTALLY_ON_EACH("4,5,6,7", second) TORCHTALLY_ON_EACH("8,9,10,11", first) \
-      TORCHTALLY_ON_EACH("12,13,14,15", second)
+#define TORCHTALLY_IN_TURN(first, second) \
+  TORCHTALLY_ON_EACH("0,1,2,3,4,5,6,7", first) TORCHTALLY_ON_EACH("8,9,10,11,12,13,14,15", second)
 #define TORCHTALLY_TWO(kind) " {%%|}" kind "\\n, {%%|}" kind "\\n"
 #define TORCHTALLY_THREE(kind) TORCHTALLY_TWO(kind) ", {%%|}" kind "\\n"
 #define TORCHTALLY_AVX_BURST(round) TORCHTALLY_BURST("vzeroall", round, "vzeroupper")
