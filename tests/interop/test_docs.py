@@ -98,3 +98,20 @@ def test_finetune_logs_documented_keys(pages, program, source_dir, tmp_path):
     command = [program("finetune"), "--config", data / "config.json", "--output-dir", tmp_path]
     subprocess.run([*mpirun, *command, *(f"--set={each}" for each in settings)], check=True)
     check_keys_are_documented(pages, set().union(*records_in(tmp_path)))
+
+
+def test_the_sweep_survives_running_out_of_memory_and_the_pandas_recipe_reads_it(
+    pages, program, source_dir, tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", str(program("torchtally").parent), prepend=":")
+    printed = subprocess.run([program("sweep"), "runs"], check=True, capture_output=True, text=True).stdout
+    assert (printed.count("out of memory at step 1"), printed.count("the job would take")) == (2, 6)
+    check_keys_are_documented(pages, set().union(*records_in(tmp_path / "runs/bf16-64")))
+
+    results = {}
+    exec(re.search(r"```python\n(.*?)```", pages[source_dir / "docs/comparing.md"], re.DOTALL)[1], results)
+    summary = records_in(tmp_path / "runs/bf16-64")[-1]
+    assert results["speeds"].shape == (3, 2)
+    assert results["speeds"][True][64] == pytest.approx(summary["steady_samples_per_second"])
+    assert results["losses"]["bf16-64"][40] == pytest.approx(summary["training_loss"])

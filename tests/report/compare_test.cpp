@@ -38,7 +38,8 @@ struct Runs : support::Folders {
   /// Leaves the summary with the keys that torchtally 0.1.0 wrote.
   void make_old(const std::string& name) const {
     edit(name + "/train_output.json", [](json& output) {
-      for (const auto& item : json(output.at("metrics")).items()) {
+      const json all = output.at("metrics");
+      for (const auto& item : all.items()) {
         for (const char* start : {"steady_", "settling_", "step_time_"}) {
           if (item.key().starts_with(start)) output.at("metrics").erase(item.key());
         }

@@ -28,7 +28,7 @@ struct Sweep : support::Folders {
       }
       for (int step = 1; step <= 10; ++step) {
         run->logs().add_mean("acc", step);
-        run->logs()["scale"] = rows == 16 ? NAN : -step * rows;
+        run->logs()["scale"] = rows == 16 ? std::nan("") : -step * rows;
         script.step(*run, 1, 2, {.samples = rows});
       }
       run->log_evaluation({{"eval_loss", 1.0 / rows}});

@@ -51,11 +51,13 @@ inline std::size_t settling_stretches(std::span<const Stretch> all) {
   const Slowness by_work{warm, finest_unit_of(sum_of(warm))};
   std::size_t settling = 1;
   double evidence = 0;
-  double most_evidence = 1e-6;
+  double most_evidence = 0;
+  // One step in ten is slow by chance, but seldom by this much.
+  constexpr double least_gain = 0.5;
   for (std::size_t next = 1; next < half; ++next) {
     evidence += std::min(by_step.of(all[next]), by_work.of(all[next]));
-    if (evidence <= most_evidence) continue;
-    most_evidence = evidence + 1e-6;
+    if (evidence < most_evidence + least_gain) continue;
+    most_evidence = evidence;
     settling = next + 1;
   }
   return settling;
