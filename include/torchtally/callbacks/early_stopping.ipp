@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <optional>
 #include <string>
 #include <utility>
@@ -10,6 +9,7 @@
 #include "torchtally/callbacks/early_stopping.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/stop.hpp"
@@ -19,7 +19,7 @@ namespace torchtally {
 
 TORCHTALLY_INLINE EarlyStopping::EarlyStopping(EarlyStoppingOptions options) : options_(std::move(options)) {
   if (options_.patience < 1) detail::fail("EarlyStopping", "patience must be at least 1, got {}", options_.patience);
-  if (!std::isfinite(options_.threshold) || options_.threshold < 0) {
+  if (!detail::is_finite(options_.threshold) || options_.threshold < 0) {
     detail::fail("EarlyStopping", "threshold must be a finite number, at least 0, got {}", options_.threshold);
   }
 }
@@ -81,7 +81,7 @@ TORCHTALLY_INLINE void EarlyStopping::note_keys(const Logs& logs) {
 }
 
 TORCHTALLY_INLINE bool EarlyStopping::improves(double value) const {
-  if (!progress_.best) return !std::isnan(value);
+  if (!progress_.best) return !detail::is_nan(value);
   return (greater_is_better_ ? value - *progress_.best : *progress_.best - value) > options_.threshold;
 }
 

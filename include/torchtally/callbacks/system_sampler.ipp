@@ -1,7 +1,6 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <exception>
 #include <functional>
 #include <memory>
@@ -14,6 +13,7 @@
 #include "torchtally/callbacks/system_sampler.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/system/detail/gpu_reader.hpp"
 #include "torchtally/system/detail/nvml.hpp"
 #include "torchtally/system/detail/sample_statistics.hpp"
@@ -92,7 +92,7 @@ TORCHTALLY_INLINE SystemSampler::SystemSampler(SystemSamplerOptions options, det
 
 TORCHTALLY_INLINE void SystemSampler::set_options(SystemSamplerOptions options) {
   constexpr double shortest_period = 0.01;
-  if (!std::isfinite(options.period) || options.period < shortest_period) {
+  if (!detail::is_finite(options.period) || options.period < shortest_period) {
     detail::fail("SystemSampler", "period must be a finite number of seconds, at least {}, got {}", shortest_period,
                  options.period);
   }

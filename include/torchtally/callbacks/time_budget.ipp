@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <chrono>
-#include <cmath>
-#include <limits>
 #include <string>
 
 #include "torchtally/callbacks/detail/interruption.hpp"
 #include "torchtally/callbacks/time_budget.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally {
 
@@ -22,13 +21,13 @@ TORCHTALLY_INLINE TimeBudget::TimeBudget(TimeBudgetOptions options) : options_(o
     detail::fail("TimeBudget", "deadline must be a moment in Unix seconds, got {}; for a duration, use seconds",
                  *options.deadline);
   }
-  if (!std::isfinite(options.margin) || options.margin < 0) {
+  if (!detail::is_finite(options.margin) || options.margin < 0) {
     detail::fail("TimeBudget", "margin must be a finite number of seconds, at least 0, got {}", options.margin);
   }
 }
 
 TORCHTALLY_INLINE void TimeBudget::on_train_begin(Context& ctx) {
-  constexpr double never = std::numeric_limits<double>::infinity();
+  const double never = detail::infinity();
   const std::chrono::duration<double> unix_time = std::chrono::system_clock::now().time_since_epoch();
   last_ = ctx.now();
   end_ = last_ + std::min(options_.seconds.value_or(never), options_.deadline.value_or(never) - unix_time.count());

@@ -19,6 +19,7 @@
 #include "torchtally/callbacks/watchdog.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/support/os/process.hpp"
 #include "torchtally/detail/support/stderr_queue.hpp"
@@ -98,7 +99,7 @@ class WatchdogThread {
 
 TORCHTALLY_INLINE Watchdog::Watchdog(WatchdogOptions options) : options_(std::move(options)) {
   constexpr double shortest_timeout = 0.01;
-  if (!std::isfinite(options_.timeout) || options_.timeout < shortest_timeout) {
+  if (!detail::is_finite(options_.timeout) || options_.timeout < shortest_timeout) {
     detail::fail("Watchdog", "timeout must be a finite number of seconds, at least {}, got {}", shortest_timeout,
                  options_.timeout);
   }

@@ -1,10 +1,9 @@
 #pragma once
 
-#include <cmath>
-
 #include "torchtally/core/arguments.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally {
 
@@ -13,15 +12,15 @@ TORCHTALLY_INLINE void validate(const TrainingArguments& args) {
     if (value && *value < least)
       detail::fail("TrainingArguments", "{} must be at least {}, got {}", name, least, *value);
   };
-  if (!std::isfinite(args.num_train_epochs) || args.num_train_epochs <= 0) {
+  if (!detail::is_finite(args.num_train_epochs) || args.num_train_epochs <= 0) {
     detail::fail("TrainingArguments", "num_train_epochs must be a finite number above 0, got {}",
                  args.num_train_epochs);
   }
-  if (std::isnan(args.max_grad_norm) || args.max_grad_norm < 0) {
+  if (detail::is_nan(args.max_grad_norm) || args.max_grad_norm < 0) {
     detail::fail("TrainingArguments", "max_grad_norm must be above 0, or 0 for no clipping, got {}",
                  args.max_grad_norm);
   }
-  if (std::isnan(args.tracker_close_timeout) || args.tracker_close_timeout < 0) {
+  if (detail::is_nan(args.tracker_close_timeout) || args.tracker_close_timeout < 0) {
     detail::fail("TrainingArguments", "tracker_close_timeout must be at least 0, got {}", args.tracker_close_timeout);
   }
   if (args.save_seconds && !(*args.save_seconds > 0)) {

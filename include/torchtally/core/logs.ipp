@@ -2,13 +2,13 @@
 
 #include <algorithm>
 #include <bit>
-#include <cmath>
 #include <functional>
 #include <iterator>
 
 #include "torchtally/core/logs.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally {
 
@@ -75,7 +75,7 @@ TORCHTALLY_INLINE void Logs::clear() {
 }
 
 TORCHTALLY_INLINE void Logs::add(Kind kind, std::string_view key, detail::Scalar scalar, double weight) {
-  if (!std::isfinite(weight) || weight < 0) {
+  if (!detail::is_finite(weight) || weight < 0) {
     detail::fail("Logs", "the weight of '{}' must be finite and at least 0, got {}", printable(key), weight);
   }
   Value& value = value_for(key);

@@ -4,10 +4,10 @@
 #include <ATen/autocast_mode.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/torch/detail/update/gradients.hpp"
 #include "torchtally/torch/mixed_precision.hpp"
 
@@ -56,7 +56,7 @@ TORCHTALLY_INLINE bool GradScaler::unscale(const torch::optim::Optimizer& optimi
   const detail::Gradients gradients{optimizer};
   if (gradients.empty()) return true;
   gradients.scale(1 / loss_scale());
-  const bool finite = std::isfinite(gradients.norm().item<double>());
+  const bool finite = detail::is_finite(gradients.norm().item<double>());
   adapt(finite);
   return finite;
 }

@@ -4,7 +4,6 @@
 
 #include <cerrno>
 #include <charconv>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -19,6 +18,7 @@
 #include "torchtally/detail/delivery/growing_file.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/folder/before_the_save.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/json.hpp"
@@ -29,7 +29,7 @@
 namespace torchtally::detail::csv {
 
 inline std::string number(double value) {
-  return std::isfinite(value) ? fmt::format("{}", value) : std::string{non_finite_name(value)};
+  return is_finite(value) ? fmt::format("{}", value) : std::string{non_finite_name(value)};
 }
 
 inline std::string value_cell(const Value& value) {

@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <cmath>
 #include <filesystem>
 #include <nlohmann/json.hpp>
 #include <set>
@@ -14,6 +13,7 @@
 #include "torchtally/detail/delivery/growing_file.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/trackers/detail/series.hpp"
@@ -42,8 +42,8 @@ inline std::string label_value(std::string_view text) {
 }
 
 inline std::string number(double value) {
-  if (std::isnan(value)) return "NaN";
-  if (std::isinf(value)) return value > 0 ? "+Inf" : "-Inf";
+  if (is_nan(value)) return "NaN";
+  if (is_infinite(value)) return value > 0 ? "+Inf" : "-Inf";
   return fmt::format("{}", value);
 }
 

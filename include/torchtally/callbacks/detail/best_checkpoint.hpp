@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -14,6 +13,7 @@
 #include <vector>
 
 #include "torchtally/core/callback.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/arguments.hpp"
 
 namespace torchtally::detail {
@@ -138,7 +138,7 @@ class BestCheckpoint final : public Callback {
 
     [[nodiscard]] bool prefers(const Evaluation& one, const std::optional<Evaluation>& other) const {
       const Figure* own = figure_of(one);
-      if (own == nullptr || std::isnan(own->second)) return false;
+      if (own == nullptr || is_nan(own->second)) return false;
       const Figure* bar = other ? figure_of(*other) : nullptr;
       return bar == nullptr || (rises ? own->second > bar->second : own->second < bar->second);
     }

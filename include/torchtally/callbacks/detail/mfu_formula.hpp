@@ -7,6 +7,7 @@
 #include "torchtally/callbacks/mfu_options.hpp"
 #include "torchtally/core/counts.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally::detail {
 
@@ -16,8 +17,7 @@ inline bool has_formula(const MfuOptions& options) {
 
 inline void validate(const MfuOptions& options) {
   const auto require_positive = [](std::string_view name, const std::optional<double>& value) {
-    if (value && !(std::isfinite(*value) && *value > 0))
-      fail("Mfu", "{} must be finite and above 0, got {}", name, *value);
+    if (value && !(is_finite(*value) && *value > 0)) fail("Mfu", "{} must be finite and above 0, got {}", name, *value);
   };
   require_positive("num_params", options.num_params);
   require_positive("sequence_length", options.sequence_length);

@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cmath>
 #include <cstddef>
 #include <exception>
 #include <memory>
@@ -17,6 +16,7 @@
 #include "torchtally/callbacks/detail/mfu_peaks.hpp"
 #include "torchtally/callbacks/mfu_options.hpp"
 #include "torchtally/core/context.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/detail/ranks/job_flops.hpp"
@@ -159,12 +159,12 @@ class MfuMeter {
 
   [[nodiscard]] std::optional<double> total() const {
     const double of_the_job = run_.job ? run_.job->total : 0;
-    return run_.total && !std::isnan(of_the_job) ? std::optional{*run_.total + of_the_job} : std::nullopt;
+    return run_.total && !is_nan(of_the_job) ? std::optional{*run_.total + of_the_job} : std::nullopt;
   }
 
   void follow_the_job(const Context& ctx) {
     if (!run_.job) return;
-    if (std::isnan(run_.job->total)) give_up(ctx, "another rank has no Mfu, or could not count its work");
+    if (is_nan(run_.job->total)) give_up(ctx, "another rank has no Mfu, or could not count its work");
     run_.steady = run_.job->total - run_.job->first_step.value_or(0);
   }
 

@@ -1,14 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
-#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/words.hpp"
 
 namespace torchtally::detail {
@@ -24,9 +23,8 @@ class RuleCondition {
     const std::string number = in_lower_case(without_blanks(text.substr(end)));
     const bool is_equality = comparison_ == "==" || comparison_ == "!=";
     const bool is_order = comparison_ == "<" || comparison_ == "<=" || comparison_ == ">" || comparison_ == ">=";
-    const auto threshold = is_equality && (number == "nan" || number == ".nan")
-                               ? std::optional{std::numeric_limits<double>::quiet_NaN()}
-                               : number_in<double>(number);
+    const auto threshold = is_equality && (number == "nan" || number == ".nan") ? std::optional{not_a_number()}
+                                                                                : number_in<double>(number);
     if (key_.empty() || !(is_equality || is_order) || !threshold) {
       fail("Rules", R"(when must be a key, one of < <= > >= == != and a number, such as "loss > 20", got "{}")",
            printable(text.substr(0, 200)));
@@ -38,10 +36,10 @@ class RuleCondition {
 
   /// Empty where a NaN leaves the answer open.
   [[nodiscard]] std::optional<bool> holds_for(double value) const {
-    const bool equal = value == threshold_ || (std::isnan(value) && std::isnan(threshold_));
+    const bool equal = value == threshold_ || (is_nan(value) && is_nan(threshold_));
     if (comparison_ == "==") return equal;
     if (comparison_ == "!=") return !equal;
-    if (std::isnan(value)) return std::nullopt;
+    if (is_nan(value)) return std::nullopt;
     if (equal) return comparison_.ends_with('=');
     return comparison_.starts_with('<') == (value < threshold_);
   }

@@ -4,7 +4,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <limits>
 #include <set>
 #include <string>
 #include <string_view>
@@ -12,6 +11,7 @@
 #include <vector>
 
 #include "torchtally/core/record.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally::detail {
 
@@ -105,7 +105,7 @@ class PackedRecords {
       values_.push_back(*whole);
       return Type::whole;
     }
-    values_.push_back(std::bit_cast<std::int64_t>(value.number().value_or(std::numeric_limits<double>::quiet_NaN())));
+    values_.push_back(std::bit_cast<std::int64_t>(value.number().value_or(not_a_number())));
     return Type::real;
   }
 

@@ -1,16 +1,14 @@
 #pragma once
 
-#include <cmath>
-#include <limits>
 #include <utility>
 
 #include "torchtally/detail/face/aggregate.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally::detail {
 
-TORCHTALLY_INLINE Aggregate::Aggregate(Kind kind)
-    : Aggregate(kind, kind == Kind::max ? -std::numeric_limits<double>::infinity() : 0, 0) {}
+TORCHTALLY_INLINE Aggregate::Aggregate(Kind kind) : Aggregate(kind, kind == Kind::max ? -infinity() : 0, 0) {}
 
 TORCHTALLY_INLINE Aggregate::Aggregate(Kind kind, double total, double weight)
     : kind_(kind), weight_(weight), total_(total) {}
@@ -55,7 +53,7 @@ TORCHTALLY_INLINE std::optional<double> Aggregate::result(double seconds) const 
 TORCHTALLY_INLINE void Aggregate::fold(double value, double weight) const {
   if (kind_ != Kind::max) {
     total_ += value * weight;
-  } else if (value > total_ || std::isnan(value)) {
+  } else if (value > total_ || is_nan(value)) {
     total_ = value;
   }
 }

@@ -1,11 +1,11 @@
 #pragma once
 
-#include <cmath>
 #include <limits>
 #include <optional>
 
 #include "torchtally/core/counts.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally::detail {
 
@@ -39,7 +39,7 @@ inline void add_counts(Counts& total, const Counts& more) {
 inline void check_counts(const Counts& counts) {
   for_each_count(
       [](const char* name, const auto& count) {
-        if (count && (*count < 0 || !std::isfinite(static_cast<double>(*count)))) {
+        if (count && (*count < 0 || !is_finite(static_cast<double>(*count)))) {
           fail("Counts", "{} must be finite and at least 0, got {}", name, *count);
         }
       },

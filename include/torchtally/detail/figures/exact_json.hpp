@@ -2,7 +2,6 @@
 
 // JSON that loses nothing: neither non-finite numbers, nor the aggregates of a window that is still open.
 
-#include <cmath>
 #include <cstdint>
 #include <string>
 #include <utility>
@@ -10,6 +9,7 @@
 
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/stored_json.hpp"
@@ -29,7 +29,7 @@ void change_leaves(nlohmann::json& json, const Change& change, int depth = 0) { 
 }
 
 inline bool wrap_non_finite(nlohmann::json& json) {
-  if (!json.is_number_float() || std::isfinite(json.get<double>())) return false;
+  if (!json.is_number_float() || is_finite(json.get<double>())) return false;
   json = {{non_finite_tag, non_finite_name(json.get<double>())}};
   return true;
 }

@@ -11,6 +11,7 @@
 #include <string_view>
 #include <vector>
 
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/findings_on_time.hpp"
 
 namespace torchtally::detail::findings {
@@ -123,7 +124,7 @@ inline void unsteady_loss(const TrainOutput& output, Findings& found) {
   std::string first;
   for (const Record& record : output.log_history) {
     const auto loss = record.kind == RecordKind::train ? record.logs.number("loss") : std::nullopt;
-    if (!loss || !std::isfinite(*loss)) continue;
+    if (!loss || !is_finite(*loss)) continue;
     const auto before = std::span<const double>{losses}.last(std::min(losses.size(), most));
     const auto level = before.size() >= fewest ? level_before_spike(before, *loss, losses.front()) : std::nullopt;
     if (level && spikes++ == 0) {

@@ -14,6 +14,7 @@
 
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/units.hpp"
 
 namespace torchtally::detail {
@@ -100,7 +101,7 @@ inline std::string ledger_text(const TimeLedger& ledger) {
                              {'c', "callbacks", ledger.callbacks},
                              {'.', "other", ledger.other}});
   const double total = ledger.total();
-  if (!(total > 0) || !std::isfinite(total)) return "";
+  if (!(total > 0) || !is_finite(total)) return "";
   constexpr double cells = 60;
   std::string bar;
   std::string legend;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <utility>
@@ -9,6 +8,7 @@
 #include "torchtally/core/counts.hpp"
 #include "torchtally/core/logs.hpp"
 #include "torchtally/detail/face/aggregate.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 
 namespace torchtally::detail {
@@ -37,8 +37,8 @@ struct Tally {
 
   void add_loss(double loss, std::int64_t step) {
     ++steps_with_loss;
-    if (!std::isfinite(loss)) ++nonfinite_steps;
-    if (!std::isfinite(loss) && !first_nonfinite_step) first_nonfinite_step = step;
+    if (!is_finite(loss)) ++nonfinite_steps;
+    if (!is_finite(loss) && !first_nonfinite_step) first_nonfinite_step = step;
     loss_sum += loss;
   }
 

@@ -6,7 +6,6 @@
 #include <exception>
 #include <filesystem>
 #include <functional>
-#include <limits>
 #include <map>
 #include <memory>
 #include <optional>
@@ -18,6 +17,7 @@
 #include "torchtally/core/json.hpp"
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/delivery/destination.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/folder/claim.hpp"
 #include "torchtally/detail/folder/continuation.hpp"
 #include "torchtally/detail/folder/lock.hpp"
@@ -180,7 +180,7 @@ class RunFolder {
   void continue_earlier_attempt(FolderContents found, const std::function<void(const Record&)>& restore) {
     if (!origin_) {  // It starts over, so every record is superseded.
       info_.resumed_step = 0;
-      info_.resume_point = {.time = -std::numeric_limits<double>::infinity(), .train_records = 0, .eval_records = 0};
+      info_.resume_point = {.time = -infinity(), .train_records = 0, .eval_records = 0};
     }
     continuation_.emplace(path_, std::move(found), info_.resumed_step.value_or(0), info_.resume_point, restore);
     if (const auto lost = continuation_->lost_time(lost_time_.value_or(0))) lost_time_ = lost;

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "torchtally/core/state.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"
 #include "torchtally/detail/figures/tally.hpp"
@@ -105,7 +106,7 @@ struct LossShare {
   std::int64_t first_nonfinite_step = 0;
 
   void add(double part, std::int64_t step) {
-    if (!std::isfinite(part)) {
+    if (!is_finite(part)) {
       note_nonfinite(step);
       if (nonfinite.empty() || nonfinite.back().second != steps) nonfinite.emplace_back(steps, steps);
       ++nonfinite.back().second;

@@ -3,7 +3,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <limits>
 #include <memory>
 #include <optional>
 #include <stdexcept>
@@ -14,6 +13,7 @@
 #include "torchtally/core/arguments.hpp"
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
 #include "torchtally/detail/ranks/job_flops.hpp"
@@ -130,7 +130,7 @@ class Ranks {
     sums[StepSums::moment] = moment();
     if (!has_step_) return sums;
     sums.set_step(*tallies_);
-    sums[StepSums::model_flops] = flops_->step.value_or(std::numeric_limits<double>::quiet_NaN());
+    sums[StepSums::model_flops] = flops_->step.value_or(not_a_number());
     return sums;
   }
 

@@ -1,11 +1,11 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <optional>
 
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally::detail {
 
@@ -31,8 +31,7 @@ class Epochs {
 
   /// The loop's own figure, for after the next step or the end of the epoch.
   void announce(double epoch) {
-    if (!std::isfinite(epoch) || epoch < 0)
-      fail("Run", "set_epoch() needs a finite number of at least 0, got {}", epoch);
+    if (!is_finite(epoch) || epoch < 0) fail("Run", "set_epoch() needs a finite number of at least 0, got {}", epoch);
     announced_ = epoch;
   }
 

@@ -3,34 +3,33 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstdint>
 #include <iterator>
-#include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
 
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally::detail {
 
 /// JSON has no non-finite numbers, so these strings stand for them.
 inline std::string_view non_finite_name(double number) {
-  if (std::isnan(number)) return "NaN";
+  if (is_nan(number)) return "NaN";
   return number > 0 ? "Infinity" : "-Infinity";
 }
 
 inline std::optional<double> non_finite_named(std::string_view name) {
-  if (name == "NaN") return std::numeric_limits<double>::quiet_NaN();
-  if (name == "Infinity") return std::numeric_limits<double>::infinity();
-  if (name == "-Infinity") return -std::numeric_limits<double>::infinity();
+  if (name == "NaN") return not_a_number();
+  if (name == "Infinity") return infinity();
+  if (name == "-Infinity") return -infinity();
   return std::nullopt;
 }
 
 inline nlohmann::json number_to_json(double number) {
-  return std::isfinite(number) ? nlohmann::json(number) : nlohmann::json(non_finite_name(number));
+  return is_finite(number) ? nlohmann::json(number) : nlohmann::json(non_finite_name(number));
 }
 
 /// Bytes that are not UTF-8 become U+FFFD, where a plain dump() would throw.
@@ -67,7 +66,7 @@ inline void append_json_string(std::string& out, std::string_view text) {
 }
 
 inline void append_json_number(std::string& out, double number) {
-  if (!std::isfinite(number)) {
+  if (!is_finite(number)) {
     append_json_string(out, non_finite_name(number));
     return;
   }

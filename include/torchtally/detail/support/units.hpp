@@ -11,6 +11,7 @@
 #include <string>
 #include <string_view>
 
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/json.hpp"
 
 namespace torchtally::detail {
@@ -27,7 +28,7 @@ inline std::string three_digits(double number) {
 /// `units` are `base` apart, and begin with that of `number`.
 template <std::size_t Count>
 std::string in_suitable_unit(double number, double base, const std::array<std::string_view, Count>& units) {
-  if (!std::isfinite(number)) return std::string{non_finite_name(number)};
+  if (!is_finite(number)) return std::string{non_finite_name(number)};
   std::size_t unit = 0;
   for (; unit + 1 < Count && std::abs(number) >= 999.5; ++unit) number /= base;
   const bool is_whole = unit == 0 && number == std::floor(number);
@@ -36,7 +37,7 @@ std::string in_suitable_unit(double number, double base, const std::array<std::s
 
 /// 0.0001235, 2.346, 12346 or NaN: for a loss, or a number of unknown meaning.
 inline std::string format_number(double number) {
-  if (!std::isfinite(number)) return std::string{non_finite_name(number)};
+  if (!is_finite(number)) return std::string{non_finite_name(number)};
   const double size = std::abs(number);
   return size >= 999.95 && size < 1e7 ? fmt::format("{:.0f}", number) : fmt::format("{:.4g}", number);
 }
@@ -67,14 +68,14 @@ inline std::string format_gib(double gib) { return format_bytes(gib * 0x1p30); }
 
 /// 41.3% for 0.413. What is not nothing never reads as 0.
 inline std::string format_percent(double fraction) {
-  if (!std::isfinite(fraction)) return std::string{non_finite_name(fraction)};
+  if (!is_finite(fraction)) return std::string{non_finite_name(fraction)};
   if (fraction > 0 && fraction < 0.0005) return "<0.1%";
   return fmt::format("{:.{}f}%", fraction * 100, fraction == 0 || fraction >= 0.9995 ? 0 : 1);
 }
 
 /// 250 us, 12.3 ms, 1.23 s, 4m 05s, 3h 20m or 2d 04h
 inline std::string format_duration(double seconds) {
-  if (!std::isfinite(seconds)) return std::string{non_finite_name(seconds)};
+  if (!is_finite(seconds)) return std::string{non_finite_name(seconds)};
   if (seconds < 0) return "-" + format_duration(-seconds);
   if (seconds == 0) return "0 s";
   if (seconds < 59.95) return in_suitable_unit<4>(seconds * 1e9, 1000, {" ns", " us", " ms", " s"});

@@ -14,6 +14,8 @@
 #include <utility>
 #include <vector>
 
+#include "torchtally/detail/face/non_finite.hpp"
+
 // Single words and numbers, as people type them. Nothing here depends on the locale.
 namespace torchtally::detail {
 
@@ -47,7 +49,7 @@ std::optional<Number> number_in(std::string_view text) {
   Number number{};
   const char* const end = digits.data() + digits.size();
   const auto [stop, error] = std::from_chars(digits.data(), end, number);
-  if (error != std::errc{} || stop != end || std::isnan(static_cast<double>(number))) return std::nullopt;
+  if (error != std::errc{} || stop != end || is_nan(static_cast<double>(number))) return std::nullopt;
   return number;
 }
 
@@ -55,7 +57,7 @@ std::optional<Number> number_in(std::string_view text) {
 template <class Json>
 std::optional<double> real_from(const Json& value) {
   if (value.is_string()) return number_in<double>(value.template get_ref<const std::string&>());
-  if (!value.is_number() || std::isnan(value.template get<double>())) return std::nullopt;
+  if (!value.is_number() || is_nan(value.template get<double>())) return std::nullopt;
   return value.template get<double>();
 }
 

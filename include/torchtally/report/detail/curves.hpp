@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -13,6 +12,7 @@
 
 #include "torchtally/core/logs.hpp"
 #include "torchtally/core/record.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally::detail {
 
@@ -34,7 +34,7 @@ struct CurvePoint {
   double nonfinite = 0;
 
   static CurvePoint of(std::int64_t step, double time, double value) {
-    return {step, step, time, 1, std::isfinite(value) ? 1 : 0, value, value, value, step, step, value};
+    return {step, step, time, 1, is_finite(value) ? 1 : 0, value, value, value, step, step, value};
   }
 
   [[nodiscard]] bool has_nonfinite() const { return finite < records; }

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <algorithm>
-#include <cmath>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "torchtally/core/logs.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/system/detail/sample.hpp"
 
 namespace torchtally::detail {
@@ -21,7 +21,7 @@ class SampleStatistics {
     for (const auto& [key, value] : sample.values) {
       auto series = std::ranges::find(series_, key, &Series::key);
       if (series == series_.end()) series = series_.insert(series, {.key = key, .peak = value});
-      if (std::isnan(value) || value > series->peak) series->peak = value;
+      if (is_nan(value) || value > series->peak) series->peak = value;
       if (seconds > 0) series->integral += value * seconds;
       series->seconds += seconds;
     }
@@ -48,7 +48,7 @@ class SampleStatistics {
       }
       if (more.is_running_total()) {
         series->peak += more.peak;
-      } else if (std::isnan(more.peak) || more.peak > series->peak) {
+      } else if (is_nan(more.peak) || more.peak > series->peak) {
         series->peak = more.peak;
       }
       series->integral += more.integral;

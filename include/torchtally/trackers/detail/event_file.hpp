@@ -9,6 +9,7 @@
 #include <string>
 #include <string_view>
 
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/formats/crc32c.hpp"
 #include "torchtally/trackers/detail/bytes.hpp"
 #include "torchtally/trackers/detail/text.hpp"
@@ -77,7 +78,7 @@ inline std::string summary_event(double time, std::int64_t step, const Message& 
 
 inline void add_scalar(Message& summary, std::string_view tag, double value) {
   const bool too_large = std::abs(value) > std::numeric_limits<float>::max();
-  const double held = too_large ? std::copysign(std::numeric_limits<double>::infinity(), value) : value;
+  const double held = too_large ? std::copysign(infinity(), value) : value;
   summary.message(1, Message{}.text(1, tag).float32(2, static_cast<float>(held)));
 }
 

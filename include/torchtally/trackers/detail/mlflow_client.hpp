@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -13,6 +12,7 @@
 #include <vector>
 
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/trackers/detail/http.hpp"
 #include "torchtally/trackers/detail/text.hpp"
@@ -150,7 +150,7 @@ class Client {
 
   std::string note_refusal(const Point& point, const HttpReply& reply, std::set<std::size_t>& refused) const {
     // Older servers ignore a point that they already have, unless it is NaN: that fails in their database.
-    if (std::isnan(point.value) && reply.body.find("IntegrityError") != std::string::npos) return {};
+    if (is_nan(point.value) && reply.body.find("IntegrityError") != std::string::npos) return {};
     refused.insert(point.record);
     return fmt::format("[{}] {} refused {}: {}", http_.server().component, http_.server().url, printable(point.key),
                        quoted_reply(http_.server(), reply.body));

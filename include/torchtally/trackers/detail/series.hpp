@@ -12,6 +12,7 @@
 #include <system_error>
 
 #include "torchtally/core/tracker.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/folder/own_files.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/file.hpp"
@@ -31,7 +32,7 @@ inline std::string series_name(RecordKind kind, std::string_view key) {
 /// Unix milliseconds. It is the same whenever a record is sent, which lets a server recognise it.
 inline std::int64_t timestamp_of(const RunInfo& run, const Record& record) {
   constexpr double century = 100 * 365.25 * 24 * 3600;
-  const double seconds = std::isfinite(record.time) ? std::clamp(record.time, -century, century) : 0;
+  const double seconds = is_finite(record.time) ? std::clamp(record.time, -century, century) : 0;
   return std::max<std::int64_t>(unix_milliseconds(run.start_time) + std::llround(seconds * 1000), 0);
 }
 

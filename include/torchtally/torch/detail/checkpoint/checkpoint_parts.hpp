@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cmath>
 #include <cstddef>
 #include <filesystem>
 #include <functional>
@@ -17,6 +16,7 @@
 #include "torchtally/core/json.hpp"
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/exact_json.hpp"
 #include "torchtally/detail/folder/secrets.hpp"
 #include "torchtally/torch/detail/checkpoint/callback_tensors.hpp"
@@ -229,7 +229,7 @@ class CheckpointParts {
       const at::Tensor plain = weight.detach();
       if (plain.is_complex() || plain.element_size() == 1) return !plain.isnan().any().item<bool>();
       const auto [least, most] = plain.aminmax();  // One pass, and no copy.
-      return std::isfinite(least.item<double>()) && std::isfinite(most.item<double>());
+      return is_finite(least.item<double>()) && is_finite(most.item<double>());
     });
   }
 

@@ -7,7 +7,6 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
-#include <cmath>
 #include <cstdint>
 #include <exception>
 #include <functional>
@@ -24,6 +23,7 @@
 #include "torchtally/core/device.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/torch/detail/flops/flop_sink.hpp"
 #include "torchtally/torch/detail/flops/formulas.hpp"
 
@@ -261,7 +261,7 @@ class FlopTap::Kernel final : public c10::OperatorKernel {
       if (const auto users = instance().users_count(name_)) {
         const Inside inside;
         const double flops = (*users)(args);
-        return std::isfinite(flops) && flops >= 0 ? std::optional{flops} : std::nullopt;
+        return is_finite(flops) && flops >= 0 ? std::optional{flops} : std::nullopt;
       }
       return formula_ != nullptr ? std::optional{formula_->count(args)} : std::nullopt;
     } catch (const std::exception&) {

@@ -3,7 +3,6 @@
 #include <torch/csrc/autograd/autograd.h>
 #include <torch/optim/optimizer.h>
 
-#include <cmath>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -15,6 +14,7 @@
 #include "torchtally/core/run.hpp"
 #include "torchtally/core/schedule.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/torch/adamw.hpp"
 #include "torchtally/torch/detail/face/tensor_scalar.hpp"
 #include "torchtally/torch/detail/ranks/gradient_reducer.hpp"
@@ -32,7 +32,7 @@ class Updater {
   Updater(Run& run, torch::optim::Optimizer& optimizer, Schedule schedule)
       : run_(&run), optimizer_(&optimizer), schedule_(schedule), check_(run) {
     try {
-      for (const auto& group : optimizer.param_groups()) has_rate_ = !std::isnan(group.options().get_lr());
+      for (const auto& group : optimizer.param_groups()) has_rate_ = !is_nan(group.options().get_lr());
     } catch (const c10::Error&) {
       has_rate_ = false;
       if (schedule.changes_the_rate())
