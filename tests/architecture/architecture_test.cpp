@@ -215,6 +215,18 @@ TEST_CASE("architecture: the examples use nothing from detail") {
   }
 }
 
+TEST_CASE("architecture: NaN and infinity are made and found only in ways that hold under -ffast-math") {
+  for (const auto& [path, file] : library()) {
+    if (path == "report/detail/assets.hpp") continue;  // JavaScript.
+    for (const std::string& line : file.code) {
+      for (const char* folded : {"std::isfinite", "std::isnan", "std::isinf", "std::fpclassify", "std::nan",
+                                 "quiet_NaN", ">::infinity", " NAN", "INFINITY", "HUGE_VAL"}) {
+        if (holds(line, folded)) FAIL_CHECK(path << " needs detail/face/non_finite.hpp for: " << line);
+      }
+    }
+  }
+}
+
 TEST_CASE("architecture: every macro begins with TORCHTALLY_") {
   for (const auto& [path, file] : library()) {
     for (const std::string& line : file.code) {

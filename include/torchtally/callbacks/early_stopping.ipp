@@ -82,7 +82,7 @@ TORCHTALLY_INLINE void EarlyStopping::note_keys(const Logs& logs) {
 
 TORCHTALLY_INLINE bool EarlyStopping::improves(double value) const {
   if (!progress_.best) return !detail::is_nan(value);
-  return (greater_is_better_ ? value - *progress_.best : *progress_.best - value) > options_.threshold;
+  return detail::is_above(greater_is_better_ ? value - *progress_.best : *progress_.best - value, options_.threshold);
 }
 
 }  // namespace torchtally

@@ -12,6 +12,7 @@
 #include "torchtally/callbacks/progress_bar.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/os/process.hpp"
 #include "torchtally/detail/support/units.hpp"
 
@@ -37,7 +38,7 @@ struct ProgressBar::ThisRun {
 
 TORCHTALLY_INLINE ProgressBar::ProgressBar(const ProgressBarOptions& options)
     : options_(options), pace_(std::in_place), run_(std::in_place) {
-  if (!(options.plain_interval >= 0)) {
+  if (!detail::is_at_least(options.plain_interval, 0)) {
     detail::fail("ProgressBar", "plain_interval must be at least 0, got {}", options.plain_interval);
   }
   if (options.stream == nullptr) detail::fail("ProgressBar", "expected a stream, got a null pointer");

@@ -14,6 +14,7 @@
 
 #include "torchtally/callbacks/detail/rule_condition.hpp"
 #include "torchtally/callbacks/rules.hpp"
+#include "torchtally/detail/face/any_number.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/support/json.hpp"
@@ -59,7 +60,8 @@ struct Rules::Watch {
 
   void act(double value, Context& ctx) {
     const auto event = [&] {
-      return fmt::format("{}: {} was {:.6g} at step {}", label, condition.key(), value, ctx.state.global_step);
+      return fmt::format("{}: {} was {:.6g} at step {}", label, condition.key(), detail::AnyNumber{value},
+                         ctx.state.global_step);
     };
     switch (rule.then) {
       case RuleAction::stop:

@@ -14,10 +14,10 @@ namespace torchtally {
 
 TORCHTALLY_INLINE TimeBudget::TimeBudget(TimeBudgetOptions options) : options_(options) {
   if (!options.seconds && !options.deadline) detail::fail("TimeBudget", "it needs seconds or a deadline");
-  if (options.seconds && !(*options.seconds > 0)) {
+  if (options.seconds && !detail::is_above(*options.seconds, 0)) {
     detail::fail("TimeBudget", "seconds must be above 0, got {}", *options.seconds);
   }
-  if (options.deadline && !(*options.deadline >= 1e9 && *options.deadline < 1e11)) {
+  if (options.deadline && !(detail::is_at_least(*options.deadline, 1e9) && *options.deadline < 1e11)) {
     detail::fail("TimeBudget", "deadline must be a moment in Unix seconds, got {}; for a duration, use seconds",
                  *options.deadline);
   }

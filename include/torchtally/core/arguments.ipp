@@ -23,7 +23,7 @@ TORCHTALLY_INLINE void validate(const TrainingArguments& args) {
   if (detail::is_nan(args.tracker_close_timeout) || args.tracker_close_timeout < 0) {
     detail::fail("TrainingArguments", "tracker_close_timeout must be at least 0, got {}", args.tracker_close_timeout);
   }
-  if (args.save_seconds && !(*args.save_seconds > 0)) {
+  if (args.save_seconds && !detail::is_above(*args.save_seconds, 0)) {
     detail::fail("TrainingArguments", "save_seconds must be above 0, got {}", *args.save_seconds);
   }
   if (args.bf16 && args.fp16) detail::fail("TrainingArguments", "bf16 and fp16 are both set; choose one");

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "torchtally/core/record.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally {
 
@@ -11,7 +12,7 @@ namespace torchtally {
 /// and a resumed run then makes those records again. The default keeps every record of the step.
 struct ResumePoint {
   /// The runtime at the save, in seconds.
-  double time = std::numeric_limits<double>::infinity();
+  double time = detail::stored_infinity;
   /// How many train records and eval records the step had at the save.
   std::int64_t train_records = std::numeric_limits<std::int32_t>::max();
   std::int64_t eval_records = std::numeric_limits<std::int32_t>::max();

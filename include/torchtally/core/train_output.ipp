@@ -4,6 +4,7 @@
 #include <cstddef>
 
 #include "torchtally/core/train_output.hpp"
+#include "torchtally/detail/face/any_number.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/figures/summary_text.hpp"
 #include "torchtally/detail/support/json.hpp"
@@ -50,7 +51,7 @@ TORCHTALLY_INLINE std::string to_display(const Value& value) {
   if (const auto text = value.text()) return printable(*text);
   if (const auto whole = value.integer()) return std::to_string(*whole);
   const auto number = value.number();
-  return number ? fmt::format("{:.6g}", *number) : "absent";
+  return number ? fmt::format("{:.6g}", AnyNumber{*number}) : "absent";
 }
 
 /// One aligned line a figure.

@@ -4,6 +4,7 @@
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/torch/adamw.hpp"
 #include "torchtally/torch/detail/update/fused_adamw.hpp"
 #include "torchtally/torch/detail/update/gradients.hpp"
@@ -21,7 +22,7 @@ TORCHTALLY_INLINE at::Tensor AdamW::step(LossClosure closure) {
 }
 
 TORCHTALLY_INLINE at::Tensor AdamW::step_clipped(double max_norm) {
-  if (!(max_norm > 0)) detail::fail("AdamW", "max_norm must be above 0, got {}", max_norm);
+  if (!detail::is_above(max_norm, 0)) detail::fail("AdamW", "max_norm must be above 0, got {}", max_norm);
   const detail::Gradients gradients{*this};
   if (gradients.empty()) return at::zeros({});
   const at::Tensor norm = gradients.norm();
@@ -38,7 +39,7 @@ TORCHTALLY_INLINE void AdamW::step_scaled(const at::Tensor& divisor, const at::T
   const bool skip_is_on_host = skip.defined() && skip.is_cpu();
   if (skip_is_on_host && skip.item<bool>()) return;
   const at::Tensor skip_on_device = skip_is_on_host ? at::Tensor{} : skip;
-  const bool changes_nothing = divisor.defined() && divisor.is_cpu() && divisor.item<double>() == 1;
+  const bool changes_nothing = divisor.defined() && divisor.is_cpu() && detail::is_within(divisor.item<double>(), 1, 1);
   const at::AutoDispatchBelowADInplaceOrView only_arithmetic;
   ++passes_;
   for (auto& group : param_groups()) {

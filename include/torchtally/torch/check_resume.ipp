@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "torchtally/detail/face/any_number.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/figures/summary_text.hpp"
@@ -178,7 +179,7 @@ TORCHTALLY_INLINE std::string detail::to_display(const ResumeCheck& check) {
   for (std::size_t i = 0; i < std::min(most, check.differences.size()); ++i) {
     const auto& [name, step, amount] = check.differences[i];
     text += fmt::format("  {} differs from step {}{}\n", printable(name), step,
-                        amount ? fmt::format(", by {:.3g}", *amount) : "");
+                        amount ? fmt::format(", by {:.3g}", AnyNumber{*amount}) : "");
   }
   if (check.differences.size() > most) text += fmt::format("  and {} more\n", check.differences.size() - most);
   text += wrapped(check.advice, "", "");

@@ -8,6 +8,7 @@
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/torch/detail/kernels/cpu_loops.hpp"
 #include "torchtally/torch/dropout.hpp"
 
@@ -50,7 +51,7 @@ struct SeededDropout : torch::autograd::Function<SeededDropout> {
 }  // namespace detail
 
 TORCHTALLY_INLINE at::Tensor dropout(const at::Tensor& input, double p, bool train) {
-  if (!(p >= 0 && p <= 1)) detail::fail("dropout", "expected a probability from 0 to 1, got {}", p);
+  if (!detail::is_within(p, 0, 1)) detail::fail("dropout", "expected a probability from 0 to 1, got {}", p);
   if (!train || p == 0 || p == 1 || !detail::is_cpu_float(input)) return at::dropout(input, p, train);
   return detail::SeededDropout::apply(input, p, at::empty({}, at::kLong).random_().item<std::int64_t>());
 }

@@ -41,7 +41,7 @@ TORCHTALLY_INLINE Autocast::~Autocast() {
 
 TORCHTALLY_INLINE GradScaler::GradScaler(const GradScalerOptions& options)
     : interval_(options.growth_interval), scale_(options.init_scale) {
-  if (!(scale_ >= least && scale_ <= most)) {
+  if (!detail::is_within(scale_, least, most)) {
     detail::fail("GradScaler", "init_scale must be from {} to {}, got {}", least, most, scale_);
   }
   if (interval_ < 1) detail::fail("GradScaler", "growth_interval must be at least 1, got {}", interval_);
@@ -67,7 +67,8 @@ TORCHTALLY_INLINE at::Tensor GradScaler::step(AdamW& optimizer, double max_norm)
   const at::Tensor scale = loss_scale_on(gradients.device());
   const at::Tensor norm = gradients.norm() / scale;
   const at::Tensor finite = norm.isfinite();
-  optimizer.step_scaled(max_norm > 0 ? scale * detail::clipping_divisor(norm, max_norm) : scale, ~finite);
+  optimizer.step_scaled(detail::is_above(max_norm, 0) ? scale * detail::clipping_divisor(norm, max_norm) : scale,
+                        ~finite);
   adapt(finite, at::ones_like(finite));
   return norm;
 }

@@ -140,7 +140,7 @@ class BestCheckpoint final : public Callback {
       const Figure* own = figure_of(one);
       if (own == nullptr || is_nan(own->second)) return false;
       const Figure* bar = other ? figure_of(*other) : nullptr;
-      return bar == nullptr || (rises ? own->second > bar->second : own->second < bar->second);
+      return bar == nullptr || (rises ? is_above(own->second, bar->second) : is_above(bar->second, own->second));
     }
 
     std::string metric;

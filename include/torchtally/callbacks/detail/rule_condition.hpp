@@ -36,7 +36,7 @@ class RuleCondition {
 
   /// Empty where a NaN leaves the answer open.
   [[nodiscard]] std::optional<bool> holds_for(double value) const {
-    const bool equal = value == threshold_ || (is_nan(value) && is_nan(threshold_));
+    const bool equal = is_nan(threshold_) ? is_nan(value) : is_within(value, threshold_, threshold_);
     if (comparison_ == "==") return equal;
     if (comparison_ == "!=") return !equal;
     if (is_nan(value)) return std::nullopt;

@@ -53,7 +53,7 @@ TORCHTALLY_INLINE std::optional<double> Aggregate::result(double seconds) const 
 TORCHTALLY_INLINE void Aggregate::fold(double value, double weight) const {
   if (kind_ != Kind::max) {
     total_ += value * weight;
-  } else if (value > total_ || is_nan(value)) {
+  } else if (is_above(value, total_) || is_nan(value)) {
     total_ = value;
   }
 }

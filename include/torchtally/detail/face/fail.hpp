@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "torchtally/core/error.hpp"
+#include "torchtally/detail/face/any_number.hpp"
 
 namespace torchtally::detail {
 
@@ -17,8 +18,9 @@ std::string with_component(std::string_view component, const std::string& messag
 
 /// Throws an Error whose message opens with the component's name in brackets.
 template <class Error = InputError, class... Args>
-[[noreturn]] void fail(std::string_view component, fmt::format_string<Args...> message, Args&&... args) {
-  throw Error(with_component(component, fmt::format(message, std::forward<Args>(args)...)));
+[[noreturn]] void fail(std::string_view component, fmt::format_string<Formatted<Args>...> message, Args&&... args) {
+  throw Error(
+      with_component(component, fmt::format(message, static_cast<Formatted<Args>>(std::forward<Args>(args))...)));
 }
 
 std::string message_of(const std::exception_ptr& error);

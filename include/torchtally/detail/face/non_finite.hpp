@@ -24,6 +24,16 @@ inline bool is_finite(double number) { return magnitude_bits(number) < infinity_
 inline bool is_infinite(double number) { return magnitude_bits(number) == infinity_bits; }
 inline bool is_nan(double number) { return magnitude_bits(number) > infinity_bits; }
 
+/// Comparisons for where NaN may arrive. Each is false for it.
+inline bool is_above(double number, double bound) { return !is_nan(number) && !is_nan(bound) && number > bound; }
+inline bool is_at_least(double number, double bound) { return !is_nan(number) && !is_nan(bound) && number >= bound; }
+inline bool is_within(double number, double least, double most) {
+  return is_at_least(number, least) && is_at_least(most, number);
+}
+
+/// Only for a field's constant default. Code that compares with it must take infinity().
+inline constexpr double stored_infinity = std::bit_cast<double>(infinity_bits);
+
 inline double infinity() { return std::bit_cast<double>(concealed(infinity_bits)); }
 inline double not_a_number() { return std::bit_cast<double>(concealed(infinity_bits | (std::uint64_t{1} << 51U))); }
 

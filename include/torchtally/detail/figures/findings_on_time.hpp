@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "torchtally/core/train_output.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/detail/time/phases.hpp"
 
@@ -100,7 +101,7 @@ inline void straggler(const TrainOutput& output, Findings& found) {
   const double score = output.metrics.number("straggler_score").value_or(1);
   const double waited = output.metrics.number("rank_wait_time").value_or(0);
   const double gain = (output.time.working() + output.time.callbacks) * (1 - 1 / score);
-  if (!(score >= 1.2) || !is_worth_it(gain, output)) return;
+  if (!is_at_least(score, 1.2) || !is_worth_it(gain, output)) return;
   found.push_back(
       {"straggler", fmt::format("Rank {} holds the others back", output.metrics.number("straggler_rank").value_or(0)),
        fmt::format("Its own work took {:.2f} times as long as the others', and a rank waited {} on average.", score,

@@ -13,6 +13,7 @@
 #include <string_view>
 
 #include "torchtally/core/record.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/folder/plain_line.hpp"
 #include "torchtally/detail/support/json.hpp"
 
@@ -77,7 +78,7 @@ class LineParser {
   bool boolean(bool value) { return log(value ? 1 : 0); }
   bool number_integer(std::int64_t value) { return number(value); }
   bool number_unsigned(std::uint64_t value) { return number(value); }
-  bool number_float(double value, std::string_view /*text*/) { return number(value); }
+  bool number_float(double value, std::string_view /*text*/) { return is_finite(value) && number(value); }
 
   bool string(std::string_view text) {
     if (is_at("kind")) {

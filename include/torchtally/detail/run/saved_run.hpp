@@ -15,6 +15,7 @@
 #include "torchtally/core/resume_point.hpp"
 #include "torchtally/core/state.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/detail/figures/exact_json.hpp"
 #include "torchtally/detail/figures/tally.hpp"
@@ -120,7 +121,7 @@ inline nlohmann::json write(const SavedRun& saved) {
 inline void check_times(const SavedRun& saved) {
   const auto check = [](std::string_view place, double seconds) {
     constexpr double thirty_years = 1e9;
-    if (seconds >= 0 && seconds <= thirty_years) return;
+    if (is_within(seconds, 0, thirty_years)) return;
     fail("Run", "the saved state is damaged at {}: expected 0 to {} seconds, got {}", place, thirty_years, seconds);
   };
   for (const auto& entry : saved.time.named) check("/time/named", entry.second);

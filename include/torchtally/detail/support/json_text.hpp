@@ -15,6 +15,7 @@
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/text_file.hpp"
 
 namespace torchtally::detail {
@@ -67,7 +68,9 @@ class JsonBuilder {
   bool boolean(bool value) { return add(value); }
   bool number_integer(std::int64_t value) { return add(value); }
   bool number_unsigned(std::uint64_t value) { return add(value); }
-  bool number_float(double value, const std::string& /*text*/) { return add(value); }
+  bool number_float(double value, const std::string& /*text*/) {
+    return is_finite(value) ? add(value) : refuse("a number is too large");
+  }
   bool string(std::string& value) { return add(std::move(value)); }
   bool binary(Json::binary_t& value) { return add(std::move(value)); }
   bool start_object(std::size_t /*size*/) { return open(Json::object()); }

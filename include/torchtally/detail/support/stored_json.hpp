@@ -19,6 +19,7 @@
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/json_text.hpp"
 #include "torchtally/detail/support/text_file.hpp"
@@ -163,6 +164,12 @@ inline bool nests_deeper_than(int levels, std::string_view text) {
   return depth > levels;
 }
 
+/// Under -ffast-math, nlohmann's parser takes 1e999 for infinity instead of refusing it.
+inline bool holds_non_finite(const nlohmann::json& json) {
+  if (json.is_structured()) return std::any_of(json.begin(), json.end(), holds_non_finite);
+  return json.is_number_float() && !is_finite(json.get<double>());
+}
+
 /// A file that only a run writes. A file that is not JSON, or nests too deep to be copied safely, is a DamagedField.
 /// Unlike parse_json(), this takes a repeated key, as dump() can mend two broken keys into the same text.
 inline nlohmann::json read_stored_json(const std::filesystem::path& path) {
@@ -172,7 +179,9 @@ inline nlohmann::json read_stored_json(const std::filesystem::path& path) {
     throw DamagedField{fmt::format("it nests deeper than the limit of {} levels", deepest)};
   }
   try {
-    return nlohmann::json::parse(text);
+    nlohmann::json json = nlohmann::json::parse(text);
+    if (holds_non_finite(json)) throw DamagedField{"a number is too large"};
+    return json;
   } catch (const nlohmann::json::parse_error& error) {  // Its own message quotes the text, which may be a secret.
     throw DamagedField{fmt::format("it is not valid JSON at byte {}", error.byte)};
   } catch (const nlohmann::json::exception& error) {

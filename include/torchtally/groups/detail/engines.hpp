@@ -6,6 +6,7 @@
 
 #include "torchtally/core/group.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/ranks/launch.hpp"
 
 namespace torchtally::detail {
@@ -42,7 +43,7 @@ inline EngineChoice choose_engines(const Launch& launch, const Engines& linked, 
 }
 
 inline void check_timeout(std::string_view component, double timeout) {
-  if (!(timeout > 0 && timeout <= 1e6))
+  if (!(is_above(timeout, 0) && timeout <= 1e6))
     fail(component, "the timeout must be above 0 and at most 1e6 s, got {}", timeout);
 }
 

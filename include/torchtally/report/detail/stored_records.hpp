@@ -14,6 +14,7 @@
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/record.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/folder/metrics_reader.hpp"
 #include "torchtally/detail/folder/progress.hpp"
 #include "torchtally/detail/support/units.hpp"
@@ -82,7 +83,7 @@ class LossMean {
     const double full_steps = static_cast<double>(record.step) - record.logs.number("empty_steps").value_or(0);
     const double weight = full_steps - full_steps_;
     full_steps_ = full_steps;
-    if (!loss || !(weight > 0)) return;
+    if (!loss || !is_above(weight, 0)) return;
     sum_ += *loss * weight;
     weight_ += weight;
   }

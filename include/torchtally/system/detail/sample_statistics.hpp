@@ -21,7 +21,7 @@ class SampleStatistics {
     for (const auto& [key, value] : sample.values) {
       auto series = std::ranges::find(series_, key, &Series::key);
       if (series == series_.end()) series = series_.insert(series, {.key = key, .peak = value});
-      if (is_nan(value) || value > series->peak) series->peak = value;
+      if (is_nan(value) || is_above(value, series->peak)) series->peak = value;
       if (seconds > 0) series->integral += value * seconds;
       series->seconds += seconds;
     }
@@ -48,7 +48,7 @@ class SampleStatistics {
       }
       if (more.is_running_total()) {
         series->peak += more.peak;
-      } else if (is_nan(more.peak) || more.peak > series->peak) {
+      } else if (is_nan(more.peak) || is_above(more.peak, series->peak)) {
         series->peak = more.peak;
       }
       series->integral += more.integral;

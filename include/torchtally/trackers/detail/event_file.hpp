@@ -77,7 +77,7 @@ inline std::string summary_event(double time, std::int64_t step, const Message& 
 }
 
 inline void add_scalar(Message& summary, std::string_view tag, double value) {
-  const bool too_large = std::abs(value) > std::numeric_limits<float>::max();
+  const bool too_large = is_above(std::abs(value), std::numeric_limits<float>::max());
   const double held = too_large ? std::copysign(infinity(), value) : value;
   summary.message(1, Message{}.text(1, tag).float32(2, static_cast<float>(held)));
 }

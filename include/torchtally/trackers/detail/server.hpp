@@ -9,6 +9,7 @@
 
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
 #include "torchtally/trackers/detail/bytes.hpp"
 #include "torchtally/trackers/detail/curl.hpp"
@@ -64,7 +65,7 @@ inline void use_address(Server& server, const std::string& address, std::string_
 
 inline void validate(const Server& server) {
   constexpr double day = 86400;
-  if (!(server.timeout > 0 && server.timeout <= day)) {
+  if (!(is_above(server.timeout, 0) && server.timeout <= day)) {
     fail(server.component, "timeout must be above 0 and at most {} seconds, got {}", day, server.timeout);
   }
   for (const auto& path : {server.server_cert_path, server.client_cert_path}) {

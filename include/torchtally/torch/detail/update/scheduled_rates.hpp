@@ -10,6 +10,8 @@
 #include <string>
 #include <vector>
 
+#include "torchtally/detail/face/non_finite.hpp"
+
 namespace torchtally::detail {
 
 /// Multiplies the user's learning rates by a schedule's factor, though both have to share one number in the optimizer.
@@ -92,7 +94,7 @@ class ScheduledRates {
   /// never takes the rate above what it was.
   static bool is_a_multiple(double now, const Rate& before) {
     const double ratio = now / before.shown;
-    if (!(ratio > 0 && ratio < 1e6)) return false;
+    if (!(is_above(ratio, 0) && ratio < 1e6)) return false;
     if (before.shown < 1e-20 * before.own) return true;
     return !is_typed(now) && (ratio <= 1 || is_typed(ratio));
   }

@@ -226,7 +226,7 @@ class Updater {
   static void clip(const Gradients& gradients, const at::Tensor& norm, double most) {
     if (!norm.is_cpu()) {
       gradients.scale((most / (norm + clipping_epsilon)).clamp_max(1));
-    } else if (const double factor = most / (norm.item<double>() + clipping_epsilon); !(factor >= 1)) {
+    } else if (const double factor = most / (norm.item<double>() + clipping_epsilon); !is_at_least(factor, 1)) {
       gradients.scale(factor);
     }
   }
