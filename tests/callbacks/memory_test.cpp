@@ -146,7 +146,9 @@ TEST_CASE("saving a memory callback's state leaves the high-water mark as it is"
   run.add_callback(memory);
   run.begin();
   device->spike_to(10 * gib);
-  CHECK(memory->save_state() == nlohmann::json{{"peak_bytes", 10 * gib}, {"window_peak_bytes", 10 * gib}});
+  CHECK(memory->save_state() ==
+        nlohmann::json{
+            {"peak_bytes", 10 * gib}, {"window_peak_bytes", 10 * gib}, {"start_bytes", 0}, {"rise_bytes", 10 * gib}});
   CHECK(device->figures.peak == 10 * gib);
   CHECK(run.end().metrics.number("gpu_memory_peak_gib") == 10);
 }

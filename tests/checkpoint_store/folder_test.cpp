@@ -239,7 +239,7 @@ TEST_CASE("Available memory is the least that the host, any cgroup and ulimit le
   write_file(root / "proc/self/mountinfo", "1 0 0:1 / /cg rw - cgroup2 cgroup2 rw\n");
   write_file(root / "cg/job/task/memory.max", "50000\n");
   write_file(root / "cg/job/task/memory.current", "30000\n");
-  write_file(root / "cg/job/task/memory.stat", "inactive_file 20000\n");
+  write_file(root / "cg/job/task/memory.stat", "inactive_file 5000\nactive_file 15000\nshmem 7000\n");
   CHECK(available() == 40'000);
   write_file(root / "cg/job/memory.max", "90000\n");  // A wider limit, which other tasks have nearly filled.
   write_file(root / "cg/job/memory.current", "85000\n");

@@ -113,13 +113,14 @@ TEST_CASE("the resident peak outlasts the memory, until it is reset") {
   CHECK(detail::read_resident_memory().value().peak_bytes < after.peak_bytes - most);
 }
 
-TEST_CASE("memory is a share of the container's limit, without idle page cache") {
+TEST_CASE("memory is a share of the container's limit, without the page cache, active or not") {
   const Host host;
   SECTION("v2") {
     host.mount_v2("/");
     host.write("sys/fs/cgroup/memory.max", gib(16) + "\n");
     host.write("sys/fs/cgroup/memory.current", gib(15) + "\n");
-    host.write("sys/fs/cgroup/memory.stat", "active_file 1\ninactive_file " + gib(3) + "\n");
+    host.write("sys/fs/cgroup/memory.stat", "file " + gib(9) + "\nshmem " + gib(7) + "\nactive_file " + gib(1) +
+                                                "\ninactive_file " + gib(1) + "\nslab_reclaimable " + gib(1));
   }
   SECTION("v2, with the limit on a job above the process's own group") {
     host.mount_v2("/slurm/job:7/task");
@@ -133,7 +134,9 @@ TEST_CASE("memory is a share of the container's limit, without idle page cache")
     host.mount_v1(GENERATE(false, true));
     host.write("sys/fs/cgroup/memory/memory.limit_in_bytes", gib(16));
     host.write("sys/fs/cgroup/memory/memory.usage_in_bytes", gib(15));
-    host.write("sys/fs/cgroup/memory/memory.stat", "inactive_file 0\ntotal_inactive_file " + gib(3));
+    host.write("sys/fs/cgroup/memory/memory.stat", "inactive_file 0\nactive_file 0\ntotal_cache " + gib(9) +
+                                                       "\ntotal_shmem " + gib(6) + "\ntotal_inactive_file " + gib(1) +
+                                                       "\ntotal_active_file " + gib(2));
   }
   SECTION("v1, with the limit above what is mounted") {
     host.mount_v1(false);

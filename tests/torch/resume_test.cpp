@@ -349,7 +349,8 @@ TEST_CASE("running out of memory is an error of its own, with the step and the f
   } catch (const tt::OutOfMemoryError& error) {
     CHECK(error.step == 3);
     CHECK(error.cpu_memory_gib > 0);
-    CHECK_THAT(error.what(), ContainsSubstring("step 3") && ContainsSubstring("resident"));
+    CHECK_THAT(error.what(),
+               ContainsSubstring("step 3") && ContainsSubstring("resident") && ContainsSubstring("the limit is"));
     CHECK_THROWS_AS(std::rethrow_if_nested(error), c10::Error);
   }
 }

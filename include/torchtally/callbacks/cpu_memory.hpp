@@ -16,8 +16,8 @@ class MemoryMeter;
 }  // namespace detail
 
 /// Logs this process's resident memory as `cpu_memory_gib`, and its peak since the last record as
-/// `cpu_memory_peak_gib`. The summary has the whole run's peak, split by use, and the memory limit. docs/metrics.md
-/// lists the keys.
+/// `cpu_memory_peak_gib`. The summary has the whole run's peak, split by use, the memory at the start and the rise over
+/// it, and the limit that applied. docs/metrics.md lists the keys.
 ///
 /// The peak is the kernel's own high-water mark, so no spike is missed. Each record restarts the mark, and with it
 /// what getrusage() reports as ru_maxrss. Where the system forbids that, a record has a peak only if it is the highest
@@ -27,9 +27,11 @@ class CpuMemory : public Callback {
   /// There are no options.
   CpuMemory();
 
-  /// Restarts the high-water mark, so that the run's peak leaves out what came before.
+  /// Returns malloc's free pages to the system and restarts the high-water mark, so that the run's figures leave out
+  /// what came before.
   void on_train_begin(Context& ctx) override;
   /// Samples resident memory at ever longer intervals, and warns once if it grows steadily, by 16 MiB or more.
+  /// The pages of mapped files do not count.
   void on_step_end(Context& ctx) override;
   /// With several ranks, writes each figure as that of the rank where it is highest.
   void on_gather(Context& ctx) override;
@@ -40,9 +42,10 @@ class CpuMemory : public Callback {
 
   /// Gives "CpuMemory".
   [[nodiscard]] std::string name() const override;
-  /// The peaks of the run and of the steps since the last record. The high-water mark is read, and not restarted.
+  /// The rise, and the peaks of the run and of the steps since the last record. The high-water mark is read, and not
+  /// restarted.
   [[nodiscard]] nlohmann::json save_state() const override;
-  /// The next run starts from these peaks.
+  /// The next run starts from these figures.
   void load_state(const nlohmann::json& state) override;
 
  private:

@@ -13,7 +13,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/support/os/process.hpp"
 #include "torchtally/detail/support/units.hpp"
-#include "torchtally/system/detail/host_limits.hpp"
+#include "torchtally/system/detail/memory_limit.hpp"
 #include "torchtally/system/detail/process_memory.hpp"
 
 namespace torchtally {
@@ -26,9 +26,7 @@ class ResidentMemoryGauge final : public MemoryGauge {
   [[nodiscard]] const void* identity(const Device& /*device*/) const override { return nullptr; }
 
   [[nodiscard]] std::optional<MemoryReading> read(Device& /*device*/) const override {
-    const auto resident = read_resident_memory();
-    if (!resident) return std::nullopt;
-    return MemoryReading{.current = resident->current_bytes, .peak = resident->peak_bytes};
+    return reading_of(read_resident_memory());
   }
 
   void explain_missing_reading(const Context& ctx) const override {
@@ -37,17 +35,25 @@ class ResidentMemoryGauge final : public MemoryGauge {
 
   [[nodiscard]] bool restart(Device& /*device*/) const override { return reset_resident_peak(); }
 
-  [[nodiscard]] SizeReader open_size_reader(const Context& run) const override {
-    const auto size = std::make_shared<platform::ResidentSize>();
-    run.hold_until_over(size);  // Not the callback, which may be kept long after its run.
-    return [held = std::weak_ptr{size}](const Context& ctx) {
+  /// A run would else reuse what malloc has kept of an earlier one, and seem to need nothing.
+  void drop_freed_memory() const override { platform::return_free_memory(); }
+
+  [[nodiscard]] Sampler open_sampler(const Context& run) const override {
+    const auto file = std::make_shared<ResidentMemoryFile>();
+    run.hold_until_over(file);  // Not the callback, which may be kept long after its run.
+    return [held = std::weak_ptr{file}](const Context& /*ctx*/) {
       const auto open = held.lock();
-      const auto resident = open ? open->bytes() : std::nullopt;
-      return resident ? std::optional{*resident - ctx.history_bytes()} : std::nullopt;
+      return reading_of(open ? open->read() : std::nullopt);
     };
   }
 
-  [[nodiscard]] std::optional<std::int64_t> limit() const override { return host_limits().memory_bytes; }
+  [[nodiscard]] std::int64_t own_bytes(const Context& ctx) const override { return ctx.history_bytes(); }
+
+  [[nodiscard]] LimitReader open_limit_reader() const override {
+    return [earlier = read_address_peak()](std::int64_t unreclaimable_peak) {
+      return tightest_memory_limit({.unreclaimable_peak = unreclaimable_peak, .earlier_address_peak = earlier});
+    };
+  }
 
   [[nodiscard]] ModelBytes share_of(const ModelFootprint& model) const override {
     return model.on_host ? model.on_host() : ModelBytes{};
@@ -55,6 +61,13 @@ class ResidentMemoryGauge final : public MemoryGauge {
 
   void write_current(Logs& logs, const MemoryReading& reading) const override {
     logs["cpu_memory_gib"] = to_gib(reading.current);
+  }
+
+ private:
+  static std::optional<MemoryReading> reading_of(const std::optional<ResidentMemory>& resident) {
+    if (!resident) return std::nullopt;
+    return MemoryReading{
+        .current = resident->current_bytes, .peak = resident->peak_bytes, .reclaimable = resident->file_bytes};
   }
 };
 

@@ -17,7 +17,7 @@ class MemoryMeter;
 
 /// Logs the figures of the accelerator's caching allocator: `gpu_memory_allocated_gib`, `gpu_memory_reserved_gib`, and
 /// the peak of allocated memory since the last record as `gpu_memory_peak_gib`. The summary has the whole run's peak,
-/// split by use. docs/metrics.md lists the keys.
+/// split by use, and the memory at the start and the rise over it. docs/metrics.md lists the keys.
 ///
 /// Each record restarts LibTorch's peak statistics. The callback never waits for the device, and writes nothing on a
 /// CPU.
@@ -39,9 +39,10 @@ class GpuMemory : public Callback {
 
   /// Gives "GpuMemory".
   [[nodiscard]] std::string name() const override;
-  /// The peaks of the run and of the steps since the last record. The high-water mark is read, and not restarted.
+  /// The rise, and the peaks of the run and of the steps since the last record. The high-water mark is read, and not
+  /// restarted.
   [[nodiscard]] nlohmann::json save_state() const override;
-  /// The next run starts from these peaks.
+  /// The next run starts from these figures.
   void load_state(const nlohmann::json& state) override;
 
  private:

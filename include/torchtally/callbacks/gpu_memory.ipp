@@ -33,11 +33,8 @@ class AllocatorGauge final : public MemoryGauge {
     return true;
   }
 
-  [[nodiscard]] SizeReader open_size_reader(const Context& /*run*/) const override {
-    return [](const Context& ctx) {
-      const auto memory = ctx.device.memory();
-      return memory ? std::optional{memory->allocated} : std::nullopt;
-    };
+  [[nodiscard]] Sampler open_sampler(const Context& /*run*/) const override {
+    return [this](const Context& ctx) { return read(ctx.device); };
   }
 
   [[nodiscard]] ModelBytes share_of(const ModelFootprint& model) const override {

@@ -19,6 +19,7 @@ struct ModelBytes {
 };
 
 /// Lets callbacks weigh the model. The Trainer attaches one; your own loop attaches tt::footprint(model, optimizer).
+/// Several that are attached add up, and hooks find their sum. One that you fill in yourself is added as it is.
 struct ModelFootprint {
   /// Weighs the tensors on every device.
   std::function<ModelBytes()> total{};

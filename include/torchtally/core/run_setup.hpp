@@ -63,13 +63,13 @@ class RunSetup {
   }
 
   /// Lets hooks reach an object as ctx.get<T>(). An lvalue is borrowed, and an rvalue is owned. A later object of the
-  /// same type replaces an earlier one.
+  /// same type replaces an earlier one, but ModelFootprints add up.
   template <class T>
   void attach(T&& object) {
     if constexpr (std::is_lvalue_reference_v<T>) {
-      registered_.attachments.borrow(typeid(std::remove_reference_t<T>*), std::addressof(object));
+      registered_.attachments.borrow(typeid(std::remove_reference_t<T>*), std::addressof(object), registered_.sealed);
     } else {
-      registered_.attachments.set(typeid(T*), std::make_shared<T>(std::forward<T>(object)));
+      registered_.attachments.set(typeid(T*), std::make_shared<T>(std::forward<T>(object)), registered_.sealed);
     }
   }
 

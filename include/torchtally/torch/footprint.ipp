@@ -2,12 +2,13 @@
 
 #include <ATen/ATen.h>
 
+#include <functional>
 #include <optional>
-#include <set>
 #include <type_traits>
 #include <utility>
 
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/figures/footprint_sum.hpp"
 #include "torchtally/torch/detail/update/optimizer_fields.hpp"
 #include "torchtally/torch/footprint.hpp"
 
@@ -30,7 +31,7 @@ inline std::optional<std::vector<at::Tensor>> state_tensors(const torch::optim::
 class ByteCounter {
  public:
   /// Without a device, tensors count wherever they are.
-  explicit ByteCounter(std::optional<c10::Device> device = std::nullopt) : device_(device) {}
+  ByteCounter(Weighing& weighing, std::optional<c10::Device> device) : weighing_(&weighing), device_(device) {}
 
   std::int64_t add(const std::vector<at::Tensor>& tensors) {
     std::int64_t bytes = 0;
@@ -38,46 +39,78 @@ class ByteCounter {
       if (!tensor.defined() || tensor.is_meta() || (device_ && tensor.device() != *device_)) continue;
       if (tensor.is_sparse()) {
         bytes += add({tensor._indices(), tensor._values()});
-      } else if (!tensor.has_storage() || seen_.emplace(tensor.const_data_ptr(), tensor.numel()).second) {
-        bytes += tensor.numel() * tensor.element_size();
+        continue;
       }
+      const void* place = tensor.has_storage() ? tensor.const_data_ptr() : tensor.unsafeGetTensorImpl();
+      if (weighing_->seen.emplace(place, tensor.numel()).second) bytes += tensor.numel() * tensor.element_size();
     }
     return bytes;
   }
 
  private:
+  Weighing* weighing_;
   std::optional<c10::Device> device_;
-  std::set<std::pair<const void*, std::int64_t>> seen_;
 };
 
 template <class Module>
-ModelBytes weigh(const Module& module, const torch::optim::Optimizer* optimizer, std::optional<c10::Device> device) {
-  ByteCounter counter{device};
+ModelBytes weigh(const Module& module, const torch::optim::Optimizer* optimizer, std::optional<c10::Device> device,
+                 Weighing& weighing) {
+  ByteCounter counter{weighing, device};
   const std::vector<at::Tensor> parameters = parameters_of(module);
   ModelBytes bytes{.parameters = counter.add(parameters), .buffers = counter.add(buffers_of(module))};
   for (const at::Tensor& parameter : parameters) {
     if (parameter.defined() && parameter.is_leaf()) bytes.gradients += counter.add({parameter.grad()});
   }
-  if (const auto state = optimizer != nullptr ? state_tensors(*optimizer) : std::nullopt) {
+  if (optimizer == nullptr) return bytes;
+  if (const auto state = state_tensors(*optimizer)) {
     bytes.optimizer_state = counter.add(*state);
+  } else {
+    weighing.lacks_a_state = true;
   }
   return bytes;
 }
 
 template <class Module>
+ModelBytes weigh_on_accelerator(const Module& module, const torch::optim::Optimizer* optimizer, Weighing& weighing) {
+  const c10::Device own = training_device(parameters_of(module));
+  if (own.is_cpu()) return {};
+  if (!weighing.accelerator) weighing.accelerator = own.index();
+  return weigh(module, optimizer, c10::Device{own.type(), static_cast<c10::DeviceIndex>(*weighing.accelerator)},
+               weighing);
+}
+
+/// Tells whether a module has been destroyed, which shows only if a holder or a shared_ptr owned it.
+template <class Module>
+std::function<bool()> watch_lifetime(const Module& module) {
+  if constexpr (requires { module.weak_from_this(); }) {
+    if (const auto owner = module.weak_from_this(); !owner.expired()) return [owner] { return owner.expired(); };
+  }
+  return [] { return false; };
+}
+
+template <class Module>
 ModelFootprint borrowing_footprint(const Module& module, const torch::optim::Optimizer* optimizer) {
-  return {.total = [&module, optimizer] { return weigh(module, optimizer, std::nullopt); },
-          .on_host = [&module, optimizer] { return weigh(module, optimizer, at::kCPU); },
-          .on_accelerator =
-              [&module, optimizer] {
-                const c10::Device device = training_device(parameters_of(module));
-                return device.is_cpu() ? ModelBytes{} : weigh(module, optimizer, device);
-              }};
+  // A set-up that serves one run after another still holds the footprints of their models.
+  const auto while_it_lives = [&](auto weigh_it) {
+    return Weigher{&module, [is_gone = watch_lifetime(module), weigh_it](Weighing& weighing) {
+                     return is_gone() ? ModelBytes{} : weigh_it(weighing);
+                   }};
+  };
+  const auto on = [&module, optimizer](std::optional<c10::Device> device) {
+    return [&module, optimizer, device](Weighing& weighing) { return weigh(module, optimizer, device, weighing); };
+  };
+  const auto on_accelerator = [&module, optimizer](Weighing& weighing) {
+    return weigh_on_accelerator(module, optimizer, weighing);
+  };
+  return {.total = while_it_lives(on(std::nullopt)),
+          .on_host = while_it_lives(on(at::kCPU)),
+          .on_accelerator = while_it_lives(on_accelerator)};
 }
 
 template <class Module>
 std::int64_t parameter_and_buffer_bytes(const Module& module) {
-  const ModelBytes bytes = weigh(module, nullptr, std::nullopt);
+  Weighing alone;
+  const ModelBytes bytes = weigh(module, nullptr, std::nullopt, alone);
   return bytes.parameters + bytes.buffers;
 }
 

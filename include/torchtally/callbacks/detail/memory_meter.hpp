@@ -15,18 +15,22 @@
 
 #include "torchtally/callbacks/detail/growth_watch.hpp"
 #include "torchtally/callbacks/detail/peak_watch.hpp"
+#include "torchtally/callbacks/detail/rise_watch.hpp"
 #include "torchtally/core/context.hpp"
 #include "torchtally/core/footprint.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/units.hpp"
+#include "torchtally/system/detail/memory_limit.hpp"
 
 namespace torchtally::detail {
 
 /// One kind of memory, and how to read it.
 class MemoryGauge {
  public:
-  /// Gives the bytes in use that should not grow from step to step.
-  using SizeReader = std::function<std::optional<std::int64_t>(const Context&)>;
+  /// As read(), for use within a step: it allocates nothing.
+  using Sampler = std::function<std::optional<MemoryReading>(const Context&)>;
+  /// Gives the limit that applies, for a run whose unreclaimable memory peaked at so many bytes.
+  using LimitReader = std::function<std::optional<MemoryLimit>(std::int64_t)>;
 
   virtual ~MemoryGauge() = default;
 
@@ -39,9 +43,14 @@ class MemoryGauge {
   virtual void explain_missing_reading(const Context& /*ctx*/) const {}
   /// False where the high-water mark cannot be restarted.
   [[nodiscard]] virtual bool restart(Device& device) const = 0;
-  /// The reader works until this run is over.
-  [[nodiscard]] virtual SizeReader open_size_reader(const Context& ctx) const = 0;
-  [[nodiscard]] virtual std::optional<std::int64_t> limit() const { return std::nullopt; }
+  /// Stops counting what earlier work has freed.
+  virtual void drop_freed_memory() const {}
+  /// The sampler works until this run is over.
+  [[nodiscard]] virtual Sampler open_sampler(const Context& ctx) const = 0;
+  /// What the library itself keeps in this memory, which grows from step to step and is no leak.
+  [[nodiscard]] virtual std::int64_t own_bytes(const Context& /*ctx*/) const { return 0; }
+  /// Call it as the run begins. Empty where no limit is known.
+  [[nodiscard]] virtual LimitReader open_limit_reader() const { return {}; }
   /// The part of the model that lives in this memory.
   [[nodiscard]] virtual ModelBytes share_of(const ModelFootprint& model) const = 0;
   virtual void write_current(Logs& logs, const MemoryReading& reading) const = 0;
@@ -56,23 +65,33 @@ class MemoryMeter {
   void begin(const Context& ctx, std::string name) {
     name_ = std::move(name);
     growth_ = {};
-    read_size_ = gauge_->open_size_reader(ctx);
+    sample_ = gauge_->open_sampler(ctx);
+    read_limit_ = gauge_->open_limit_reader();
     growth_per_step_.reset();
     peaks_ = std::exchange(loaded_peaks_, {});
+    earlier_rise_ = std::exchange(loaded_rise_, {});
+    rise_.reset();
     const auto device = std::make_shared<Device*>(&ctx.device);
     ctx.hold_until_over(device);
     device_ = device;
     watch_.emplace(gauge_->identity(ctx.device));
     guarded(ctx, [&] {
-      if (!take_window(ctx)) watch_.reset();
+      gauge_->drop_freed_memory();
+      if (const auto window = take_window(ctx)) {
+        rise_.emplace(window->reading);
+      } else {
+        watch_.reset();
+      }
     });
   }
 
   void watch_growth(const Context& ctx) {
     if (!growth_.wants_sample()) return;
     guarded(ctx, [&] {
-      const auto bytes = read_size_(ctx);
-      const auto growth = bytes ? growth_.add_sample(*bytes) : std::nullopt;
+      const auto reading = sample_(ctx);
+      if (!reading || !rise_) return;
+      rise_->see(*reading);
+      const auto growth = growth_.add_sample(reading->unreclaimable() - gauge_->own_bytes(ctx));
       if (!growth) return;
       growth_per_step_ = static_cast<std::int64_t>(*growth);
       ctx.warn(
@@ -96,16 +115,26 @@ class MemoryMeter {
   void log_failure(Context& ctx) { write(ctx, ctx.logs, /*whole_run=*/true); }
 
   [[nodiscard]] nlohmann::json save() const {
-    const Peaks peaks = peaks_.with(peak_since_last_record());
+    const auto open = open_window();
+    const Peaks peaks = peaks_.with(open ? open->peak : std::nullopt);
     if (!peaks.run) return nullptr;
     nlohmann::json state{{"peak_bytes", *peaks.run}};
     if (peaks.window) state["window_peak_bytes"] = *peaks.window;
+    std::optional<RiseWatch> so_far = rise_;
+    if (so_far && open) so_far->end_window(open->reading, open->peak);
+    if (const auto highest = so_far ? so_far->highest(earlier_rise_) : earlier_rise_) {
+      state["start_bytes"] = highest->start;
+      state["rise_bytes"] = highest->rise;
+    }
     return state;
   }
 
   void load(const nlohmann::json& state) {
     loaded_peaks_ = {.run = count_from_json(state.at("peak_bytes"))};
     if (state.contains("window_peak_bytes")) loaded_peaks_.window = count_from_json(state.at("window_peak_bytes"));
+    loaded_rise_.reset();
+    if (!state.contains("start_bytes")) return;  // torchtally 0.1.0 saved none.
+    loaded_rise_ = {count_from_json(state.at("start_bytes")), count_from_json(state.at("rise_bytes"))};
   }
 
  private:
@@ -136,12 +165,13 @@ class MemoryMeter {
   }
 
   /// Leaves the high-water mark as it is.
-  [[nodiscard]] std::optional<std::int64_t> peak_since_last_record() const {
+  [[nodiscard]] std::optional<PeakWatch::Window> open_window() const {
     const auto device = device_.lock();
     if (!device || !watch_) return std::nullopt;
     try {
       const auto reading = gauge_->read(**device);
-      return reading ? watch_->peek(*reading) : std::nullopt;
+      if (!reading) return std::nullopt;
+      return PeakWatch::Window{*reading, watch_->peek(*reading)};
     } catch (const std::exception&) {
       return std::nullopt;  // The next record warns, if the gauge still fails.
     }
@@ -150,8 +180,9 @@ class MemoryMeter {
   void write(const Context& ctx, Logs& logs, bool whole_run) {
     guarded(ctx, [&] {
       const auto window = take_window(ctx);
-      if (!window) return;
+      if (!window || !rise_) return;
       peaks_ = peaks_.with(window->peak);
+      rise_->end_window(window->reading, window->peak);
       gauge_->write_current(logs, window->reading);
       if (!whole_run) {
         write_bytes(logs, "peak", peaks_.window);
@@ -159,10 +190,24 @@ class MemoryMeter {
         return;
       }
       write_bytes(logs, "peak", peaks_.run);
-      write_bytes(logs, "limit", gauge_->limit());
+      write_rise(logs);
+      write_limit(logs);
       write_bytes(logs, "growth", growth_per_step_);
       if (const auto* model = ctx.find<const ModelFootprint>()) write_split(logs, gauge_->share_of(*model));
     });
+  }
+
+  void write_rise(Logs& logs) const {
+    const MemoryRise highest = rise_->highest(earlier_rise_);
+    write_bytes(logs, "start", highest.start);
+    if (peaks_.run) write_bytes(logs, "rise", highest.rise);
+  }
+
+  void write_limit(Logs& logs) const {
+    const auto limit = read_limit_ ? read_limit_(rise_->unreclaimable_peak()) : std::nullopt;
+    if (!limit) return;
+    write_bytes(logs, "limit", limit->bytes);
+    write_bytes(logs, "limit_used", limit->used);
   }
 
   void write_split(Logs& logs, const ModelBytes& bytes) const {
@@ -184,10 +229,14 @@ class MemoryMeter {
   std::weak_ptr<Device*> device_;   // For save(), which gets no Context. It expires when the run is over.
   std::optional<PeakWatch> watch_;  // Absent: nothing to read.
   GrowthWatch growth_;
-  MemoryGauge::SizeReader read_size_;
+  MemoryGauge::Sampler sample_;
+  MemoryGauge::LimitReader read_limit_;
   std::optional<std::int64_t> growth_per_step_;
   Peaks peaks_;
   Peaks loaded_peaks_;
+  std::optional<RiseWatch> rise_;
+  std::optional<MemoryRise> earlier_rise_;
+  std::optional<MemoryRise> loaded_rise_;
 };
 
 }  // namespace torchtally::detail

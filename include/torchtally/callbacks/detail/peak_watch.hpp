@@ -17,6 +17,10 @@ struct MemoryReading {
   std::int64_t peak = 0;
   /// What an allocator holds, whether in use or not.
   std::int64_t reserved = 0;
+  /// The part of `current` that the system can take back: the pages of mapped files.
+  std::int64_t reclaimable = 0;
+
+  [[nodiscard]] std::int64_t unreclaimable() const { return current - reclaimable; }
 };
 
 /// A gauge has one high-water mark in a process, and many runs may read and restart it. Each watch is told what the

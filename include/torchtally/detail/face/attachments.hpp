@@ -7,10 +7,12 @@
 namespace torchtally::detail {
 
 /// Objects by their type, one of each. The key is the type of a pointer to the object, which keeps const apart.
+/// ModelFootprints are the exception: several add up, and find() gives their sum.
 class Attachments {
  public:
-  void borrow(const std::type_info& pointer_type, const void* object);
-  void set(const std::type_info& pointer_type, std::shared_ptr<const void> object);
+  /// While `is_training`, a footprint replaces those of the same model, whose optimizers may be gone.
+  void borrow(const std::type_info& pointer_type, const void* object, bool is_training = false);
+  void set(const std::type_info& pointer_type, std::shared_ptr<const void> object, bool is_training = false);
   void add_all(const Attachments& other);
   /// Null if there is none.
   [[nodiscard]] void* find(const std::type_info& pointer_type) const;
@@ -19,9 +21,14 @@ class Attachments {
   struct Attached {
     const std::type_info* type;
     std::shared_ptr<const void> object;
+    const void* model = nullptr;  // Of a footprint.
   };
 
+  void add_footprint(Attached footprint, bool is_training);
+
   std::vector<Attached> objects_;
+  std::vector<Attached> footprints_;
+  std::shared_ptr<void> footprint_sum_;  // Null unless there are several.
 };
 
 }  // namespace torchtally::detail

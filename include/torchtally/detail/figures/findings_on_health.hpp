@@ -49,7 +49,7 @@ inline void throttled_gpus(const TrainOutput& output, Findings& found) {
     const double share = number("throttled_mean").value_or(0);
     // A healthy GPU meets its power limit too, but gives up little of its clock for it.
     const double slower = 1 - number("clock_mhz_mean").value_or(0) / number("clock_mhz_peak").value_or(1);
-    if (share < 0.2 || !(slower >= 0.1)) return;
+    if (share < 0.2 || !is_at_least(slower, 0.1)) return;
     const auto heat = number("temperature_celsius_peak");
     found.push_back({"gpu_throttling", fmt::format("GPU {} is throttled", gpu.substr(4, gpu.size() - 5)),
                      fmt::format("Power or heat held its clock down for {} of the time{}.", format_percent(share),
@@ -75,9 +75,15 @@ inline void memory_trouble(const TrainOutput& output, Findings& found) {
            "Look for a loss or an output that is kept with its graph; keep its item() or detach() instead."});
     }
     const double peak = logs.number(prefix + "peak_gib").value_or(0);
-    if (!(limit > 0) || peak < 0.9 * *limit) return false;
+    // The pages of mapped files count in the peak alone, and address space that is not resident in the use alone.
+    const double used = logs.number(prefix + "limit_used_gib").value_or(peak);
+    if (!is_above(limit.value_or(0), 0) || !is_at_least(used, 0.9 * *limit)) return false;
+    const std::string note =
+        peak > 0 && used > 1.01 * peak
+            ? fmt::format(" The limit is ulimit's, on address space; {} was resident.", format_gib(peak))
+            : "";
     found.push_back({"memory_limit", fmt::format("{} memory is near its limit", name),
-                     fmt::format("The peak was {} of {}.", format_gib(peak), format_gib(*limit)), std::nullopt,
+                     fmt::format("The peak was {} of {}.{}", format_gib(used), format_gib(*limit), note), std::nullopt,
                      "Use smaller micro-batches with more accumulation, or a lower precision."});
     return true;
   };

@@ -135,13 +135,16 @@ inline std::optional<CgroupLimit> memory_limit(const Cgroup& group) {
   return tightest_limit(group, [&](std::size_t level) { return memory_limit_at(group, level); });
 }
 
-/// In bytes, without the page cache that the kernel would drop first. Reading a data set fills any limit with that.
+/// In bytes, without the caches that the kernel can drop. Reading a data set fills any limit with those, and a second
+/// epoch makes them active. Shared memory and tmpfs cannot be dropped, and are on neither list of file pages.
 inline std::optional<double> memory_in_use(const Cgroup& group, std::size_t level) {
   const auto charged = group.number(level, group.is_v2() ? "memory.current" : "memory.usage_in_bytes");
-  const auto idle =
-      kernel_text::field(group.read(level, "memory.stat"), group.is_v2() ? "inactive_file" : "total_inactive_file");
   if (!charged) return std::nullopt;
-  return std::max(0.0, static_cast<double>(*charged) - static_cast<double>(idle.value_or(0)));
+  const std::string stat = group.read(level, "memory.stat");
+  const auto bytes = [&](const char* key) { return static_cast<double>(kernel_text::field(stat, key).value_or(0)); };
+  const double reclaimable = group.is_v2() ? bytes("inactive_file") + bytes("active_file") + bytes("slab_reclaimable")
+                                           : bytes("total_inactive_file") + bytes("total_active_file");
+  return std::max(0.0, static_cast<double>(*charged) - reclaimable);
 }
 
 /// In cores.

@@ -6,12 +6,14 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <optional>
 #include <string>
 #include <system_error>
 #include <utility>
 #include <vector>
 
 #include "torchtally/detail/formats/checkpoint_state.hpp"
+#include "torchtally/detail/support/units.hpp"
 #include "torchtally/system/detail/available_memory.hpp"
 #include "torchtally/torch/detail/checkpoint/packed_tensor.hpp"
 #include "torchtally/torch/detail/checkpoint/safetensors_tensors.hpp"
@@ -52,16 +54,22 @@ struct CheckpointContent {
     }
   }
 
-  /// Puts copies on the host in place of the tensors, so that training can go on. False where memory does not allow it.
-  bool snapshot() {
+  /// Puts copies on the host in place of the tensors, so that training can go on. Where memory does not allow it, gives
+  /// the reason instead.
+  [[nodiscard]] std::optional<std::string> snapshot() {
     std::vector<safetensors::NamedTensor> all;
     for (const auto& [file, tensors] : files) safetensors::append_tensors(tensors, all);
     const std::vector<std::size_t> first = safetensors::first_of_ties(all);
     std::int64_t bytes = 0;
     for (std::size_t i = 0; i < all.size(); ++i)
       bytes += first[i] == i ? static_cast<std::int64_t>(all[i].tensor.nbytes()) : 0;
+    const auto available = available_memory_bytes();
+    if (!available) return "this system does not tell how much memory is free for a copy of the tensors";
     // The other half is for the next steps, whose activations are not there now.
-    if (available_memory_bytes().value_or(0) / 2 < bytes) return false;
+    if (*available / 2 < bytes) {
+      return fmt::format("a copy of the tensors takes {}, which is over half of the {} of memory that is free",
+                         format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(*available)));
+    }
 
     std::size_t i = 0;
     for (auto& [file, tensors] : files) {
@@ -72,7 +80,7 @@ struct CheckpointContent {
         tensor = all[i++].tensor;
       }
     }
-    return true;
+    return std::nullopt;
   }
 
   void write_to(const std::filesystem::path& folder) const {

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <future>
 #include <memory>
+#include <optional>
 #include <set>
 #include <string>
 #include <utility>
@@ -23,7 +24,7 @@ class CheckpointWriter {
   /// Call wait() first. The write goes on in the background, if the arguments and the free memory allow. The
   /// checkpoints of the `needed` steps are not pruned.
   void start(Run& run, CheckpointContent content, const std::filesystem::path& folder, std::set<std::int64_t> needed) {
-    const bool in_background = run.args().save_in_background && content.snapshot();
+    const bool in_background = run.args().save_in_background && take_snapshot(run, content);
     checkpoints::Placement placement{services_of(run).branch(), run.state().global_step, content.is_finite};
     auto write = [content = std::move(content), placement = std::move(placement), folder, needed = std::move(needed),
                   guards = services_of(run).guards_of_a_save(), records_are_safe = run.records_barrier(),
@@ -56,7 +57,20 @@ class CheckpointWriter {
   }
 
  private:
+  bool take_snapshot(Run& run, CheckpointContent& content) {
+    const std::optional<std::string> obstacle = content.snapshot();
+    if (!obstacle) return true;
+    if (has_warned_) return false;  // The figures change, so each would be a new warning.
+    has_warned_ = true;
+    run.context().warn(
+        fmt::format("[Checkpoints] training waits for the save of step {}, and for any other that finds too little "
+                    "memory: {}; free some memory, or set save_in_background to false",
+                    run.state().global_step, *obstacle));
+    return false;
+  }
+
   std::future<void> writing_;
+  bool has_warned_ = false;
 };
 
 }  // namespace torchtally::detail

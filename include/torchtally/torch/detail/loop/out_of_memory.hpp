@@ -9,6 +9,7 @@
 
 #include "torchtally/core/context.hpp"
 #include "torchtally/detail/support/units.hpp"
+#include "torchtally/system/detail/memory_limit.hpp"
 #include "torchtally/system/detail/process_memory.hpp"
 #include "torchtally/torch/allocation_failure.hpp"
 
@@ -27,6 +28,7 @@ inline std::exception_ptr explain_current_exception(const Context& ctx, std::int
     resident = to_gib(memory->current_bytes);
     figures += fmt::format("; resident {:.3g} GiB, at most {:.3g}", *resident, to_gib(memory->peak_bytes));
   }
+  figures += memory_limit_clause();
   if (const auto memory = ctx.device.memory()) {
     allocated = to_gib(memory->allocated);
     reserved = to_gib(memory->reserved);
