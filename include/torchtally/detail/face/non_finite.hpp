@@ -28,7 +28,7 @@ inline bool is_nan(double number) { return magnitude_bits(number) > infinity_bit
 inline bool is_above(double number, double bound) { return !is_nan(number) && !is_nan(bound) && number > bound; }
 inline bool is_at_least(double number, double bound) { return !is_nan(number) && !is_nan(bound) && number >= bound; }
 inline bool is_within(double number, double least, double most) {
-  return is_at_least(number, least) && is_at_least(most, number);
+  return is_at_least(number, least) && !is_nan(most) && number <= most;
 }
 
 /// Only for a field's constant default. Code that compares with it must take infinity().
