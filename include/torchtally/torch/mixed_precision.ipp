@@ -4,10 +4,10 @@
 #include <ATen/autocast_mode.h>
 
 #include <algorithm>
-#include <cmath>
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/torch/detail/update/gradients.hpp"
 #include "torchtally/torch/mixed_precision.hpp"
 
@@ -41,7 +41,7 @@ TORCHTALLY_INLINE Autocast::~Autocast() {
 
 TORCHTALLY_INLINE GradScaler::GradScaler(const GradScalerOptions& options)
     : interval_(options.growth_interval), scale_(options.init_scale) {
-  if (!(scale_ >= least && scale_ <= most)) {
+  if (!detail::is_within(scale_, least, most)) {
     detail::fail("GradScaler", "init_scale must be from {} to {}, got {}", least, most, scale_);
   }
   if (interval_ < 1) detail::fail("GradScaler", "growth_interval must be at least 1, got {}", interval_);
@@ -56,7 +56,7 @@ TORCHTALLY_INLINE bool GradScaler::unscale(const torch::optim::Optimizer& optimi
   const detail::Gradients gradients{optimizer};
   if (gradients.empty()) return true;
   gradients.scale(1 / loss_scale());
-  const bool finite = std::isfinite(gradients.norm().item<double>());
+  const bool finite = detail::is_finite(gradients.norm().item<double>());
   adapt(finite);
   return finite;
 }
@@ -67,7 +67,8 @@ TORCHTALLY_INLINE at::Tensor GradScaler::step(AdamW& optimizer, double max_norm)
   const at::Tensor scale = loss_scale_on(gradients.device());
   const at::Tensor norm = gradients.norm() / scale;
   const at::Tensor finite = norm.isfinite();
-  optimizer.step_scaled(max_norm > 0 ? scale * detail::clipping_divisor(norm, max_norm) : scale, ~finite);
+  optimizer.step_scaled(detail::is_above(max_norm, 0) ? scale * detail::clipping_divisor(norm, max_norm) : scale,
+                        ~finite);
   adapt(finite, at::ones_like(finite));
   return norm;
 }
