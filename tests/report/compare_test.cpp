@@ -204,11 +204,12 @@ TEST_CASE_METHOD(Runs, "compare names other threads, batches, precisions, versio
     run->end();
   }
   const std::string text = squeezed(torchtally("compare 1 2").text);
-  CHECK_THAT(text, ContainsSubstring("flops_per_second 512 MFLOP/s 32.0 MFLOP/s"));
+  CHECK_THAT(text, ContainsSubstring("flops_per_second 512 MFLOP/s 32.0 MFLOP/s") &&
+                       ContainsSubstring("peak_flops_precision fp32 fp64"));
   const std::string settings = text.substr(text.find("Settings that differ"));
   for (const char* row :
        {"cpu_threads 1 2", "batch.samples_per_step 4 1", "batch.tokens_per_sample 128 32",
-        "machine.library LibTorch 2.11 LibTorch 2.12", "peak_flops_precision fp32 fp64", "max_grad_norm 1.0 2.0"}) {
+        "machine.library LibTorch 2.11 LibTorch 2.12", "flops_precision fp32 fp64", "max_grad_norm 1.0 2.0"}) {
     CHECK_THAT(settings, ContainsSubstring(row));
   }
   CHECK_THAT(settings, !ContainsSubstring("warmup_steps"));

@@ -43,6 +43,20 @@ inline std::string steadiness_text(const Logs& summary) {
                      settling, settling == 1 ? "" : "s");
 }
 
+/// Such as "312 TFLOP/s in bf16".
+inline std::string peak_text(const Logs& summary) {
+  const auto peak = summary.number("peak_flops");
+  const auto precision = summary.text("peak_flops_precision");
+  return (peak ? format_flops(*peak) + "/s" : "the peak") + (precision ? " in " + printable(*precision) : "");
+}
+
+/// `place` is "cpu" or "gpu".
+inline std::string rise_text(const Logs& summary, const std::string& place) {
+  const auto start = summary.number(place + "_memory_start_gib");
+  const auto rise = summary.number(place + "_memory_rise_gib");
+  return start && rise ? fmt::format("began at {}, rose by {}", format_gib(*start), format_gib(*rise)) : "";
+}
+
 inline std::string figures_text(const TrainOutput& output) {
   using Format = std::string (*)(double);
   const Logs& logs = output.metrics;
@@ -88,11 +102,12 @@ inline std::string figures_text(const TrainOutput& output) {
   if (logs.number("padding_fraction") > 0) logged("padding_fraction", format_percent);
   const std::string source = logs.text("peak_flops_source").value_or("");
   logged("mfu", format_percent,
-         fmt::format("of {} ({})", note("peak_flops", format_flops, "/s"),
-                     source == "table" ? "listed" : printable(source)));
+         fmt::format("of {} ({})", peak_text(logs), source == "table" ? "listed" : printable(source)));
+  const auto precision = logs.text("flops_precision");
+  logged("flops_per_second", format_flops, precision ? "in " + printable(*precision) : "");
   logged("total_flops", format_flops, printable(logs.text("flops_source").value_or("")));
-  logged("gpu_memory_peak_gib", format_gib);
-  logged("cpu_memory_peak_gib", format_gib);
+  logged("gpu_memory_peak_gib", format_gib, rise_text(logs, "gpu"));
+  logged("cpu_memory_peak_gib", format_gib, rise_text(logs, "cpu"));
   row("model_load_time", output.model_load_time, format_duration, note("model_load_bytes", format_bytes, ""));
   logged("energy_joules", format_count, note("tokens_per_joule", format_count, " tokens a joule"));
   logged("world_size", format_count, note("rank_wait_time", format_duration, " waiting for each other"));

@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "torchtally/detail/figures/summary_text.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/units.hpp"
@@ -82,16 +83,19 @@ inline TextRows headline_figures(const StoredRun& run) {
     add("Median step", number("step_time_p50"), format_duration,
         detail("p95 ", number("step_time_p95"), format_duration, "") +
             detail(", max ", number("step_time_max"), format_duration, ""));
-    if (!add("MFU", number("mfu"), format_percent, detail("of ", number("peak_flops"), format_flops, "/s"))) {
+    if (!add("MFU", number("mfu"), format_percent, "of " + peak_text(output.metrics))) {
       add("MFU", number("train_mfu"), format_percent, "");
     }
+    const auto precision = output.metrics.text("flops_precision");
+    add("Arithmetic", number("flops_per_second"), format_flops, precision ? "a second, in " + *precision : "a second");
     const auto lost = number("lost_time");
     add("Goodput", number("goodput"), format_percent,
         lost > 0 ? detail("", lost, format_duration, " lost to restarts") : "of the time in steps");
   }
   if (!add("Peak memory", number("gpu_memory_peak_gib"), format_gib,
            detail("GPU; host ", number("cpu_memory_peak_gib"), format_gib, ""))) {
-    add("Peak memory", number("cpu_memory_peak_gib"), format_gib, "host");
+    add("Peak memory", number("cpu_memory_peak_gib"), format_gib,
+        detail("host; rose by ", number("cpu_memory_rise_gib"), format_gib, ""));
   }
   add("Model load", output.model_load_time, format_duration, detail("", number("model_load_bytes"), format_bytes, ""));
   return tiles;

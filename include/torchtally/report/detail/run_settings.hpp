@@ -11,6 +11,7 @@
 #include <string>
 #include <vector>
 
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/report/detail/steady_from_records.hpp"
 #include "torchtally/report/detail/stored_run.hpp"
@@ -22,7 +23,7 @@ namespace torchtally::detail {
 inline nlohmann::json shape_of_work(const TrainOutput& output) {
   nlohmann::json shape = nlohmann::json::object();
   const auto add = [&](const char* name, std::optional<double> total, std::optional<double> count) {
-    if (!total || !(count > 0) || !std::isfinite(*total / *count)) return;
+    if (!total || !(count > 0) || !is_finite(*total / *count)) return;
     const double mean = std::round(*total / *count * 100) / 100;
     shape[name] = mean == std::round(mean) && mean < 0x1p62 ? nlohmann::json(std::llround(mean)) : nlohmann::json(mean);
   };
@@ -44,8 +45,12 @@ inline nlohmann::json settings_of(const StoredRun& run) {
     flatten_into(settings, run.manifest->metadata, "", "metadata.");
     flatten_into(settings, run.manifest->machine, "", "machine.");
   }
-  for (const char* key : {"cpu_threads", "cpu_cores", "peak_flops_precision", "peak_flops_source", "flops_source"}) {
+  for (const char* key : {"cpu_threads", "cpu_cores", "peak_flops_source", "flops_source"}) {
     if (const Value* value = run.output.metrics.find(key)) settings[key] = *value;
+  }
+  // A summary of torchtally 0.1.0 has only the second.
+  for (const char* key : {"flops_precision", "peak_flops_precision"}) {
+    if (const auto precision = run.output.metrics.text(key)) settings.emplace("flops_precision", *precision);
   }
   settings.erase("output_dir");
   settings.erase("run_name");

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "torchtally/core/logs.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/statistics.hpp"
 #include "torchtally/detail/figures/steady_figures.hpp"
 
@@ -24,7 +25,7 @@ inline std::vector<double> values_of(const Repeats& runs, const char* key) {
   std::vector<double> values;
   for (const Logs* run : runs) {
     const auto value = run->number(key);
-    if (!value || !std::isfinite(*value)) return {};
+    if (!value || !is_finite(*value)) return {};
     values.push_back(*value);
   }
   return values;
@@ -82,7 +83,7 @@ class SpeedComparison {
  private:
   static bool has_rate(const Logs& run, const char* key) {
     const auto rate = run.number(key);
-    return rate > 0 && std::isfinite(*rate);
+    return rate > 0 && is_finite(*rate);
   }
 
   /// `pauses` weighs the wall time that is not working time.
