@@ -148,8 +148,10 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
     }
   });
   return trainer.train();
+} catch (const tt::OutOfMemoryError&) {
+  throw;  // The Trainer and the load timer explain their own.
 } catch (...) {
-  // The Trainer explains its own; this is for a model or data too large to load.
+  // As for data too large to load.
   if (const auto cause = tt::allocation_failure(std::current_exception())) {
     throw tt::OutOfMemoryError{"[finetune] out of memory outside training: " + *cause, 0, {}, {}, {}};
   }

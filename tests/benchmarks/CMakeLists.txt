@@ -19,6 +19,7 @@ endforeach()
 
 if(TORCHTALLY_WITH_TORCH)
   target_link_libraries(checkpoint_benchmark PRIVATE finetune_gpt2)
+  target_link_libraries(load_time_benchmark PRIVATE finetune_gpt2)
 
   add_executable(trainer_benchmark_header_only EXCLUDE_FROM_ALL trainer_benchmark.cpp)
   target_link_libraries(trainer_benchmark_header_only PRIVATE torchtally::torchtally)

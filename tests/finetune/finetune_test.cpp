@@ -14,7 +14,9 @@ TEST_CASE_METHOD(Finetune, "finetune logs what Hugging Face's Trainer logs") {
   const json output = read_json(out / "train_output.json");
   CHECK(output.at("metrics").at("model_load_bytes") == 118'272);
   CHECK(output.at("model_load_time") > 0);
-  for (const char* key : {"predicted_load_time", "cpu_memory_peak_gib"}) CHECK(output.at("metrics").at(key) > 0);
+  for (const char* key : {"predicted_load_time", "model_load_read_time", "cpu_memory_peak_gib"}) {
+    CHECK(output.at("metrics").at(key) > 0);
+  }
   CHECK_THAT(support::read_file(dir / "stdout"), ContainsSubstring("train_runtime"));
   CHECK_THAT(support::read_file(dir / "stderr"), ContainsSubstring("step 20/20"));
   CHECK(fs::exists(out / "report.html"));

@@ -52,7 +52,7 @@ TEST_CASE_METHOD(Restarts, "a second finetune on one folder is refused") {
 TEST_CASE_METHOD(Finetune, "finetune has an exit code for running out of memory") {
   change_model_config({{"vocab_size", 100'000'000}, {"n_embd", 1'000'000}});
   CHECK(run({"from_scratch=true"}) == 4);
-  CHECK_THAT(support::read_file(dir / "stderr"), ContainsSubstring("out of memory"));
+  CHECK_THAT(support::read_file(dir / "stderr"), ContainsSubstring("finetune: [ModelLoadTimer] out of memory"));
 }
 
 TEST_CASE_METHOD(Finetune, "an output folder and a checkpoint of format 1 resume") {

@@ -2,12 +2,14 @@
 
 #include <concepts>
 #include <cstdint>
+#include <exception>
 #include <functional>
 #include <memory>
 #include <optional>
 #include <string>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "torchtally/callbacks/load_cost.hpp"
 #include "torchtally/core/callback.hpp"
@@ -43,9 +45,11 @@ class ModelLoadTimer : public Callback {
   /// A loader that throws is not counted, and a measure() inside the loader counts only as part of the outer load.
   ///
   /// The load's size is `bytes`, or else what load_safetensors read on this thread, or else the size of the model
-  /// returned. Throws an InputError if `bytes` is negative.
+  /// returned. Throws an InputError if `bytes` is negative. If the host or a device runs out of memory, it throws an
+  /// OutOfMemoryError whose step is 0, with the allocator's error nested inside. Any other error comes through
+  /// unchanged.
   template <std::invocable Loader>
-  std::invoke_result_t<Loader> measure(Loader&& loader, std::optional<std::int64_t> bytes = {}) const {
+  std::invoke_result_t<Loader> measure(Loader&& loader, std::optional<std::int64_t> bytes = {}) const try {
     using Result = std::invoke_result_t<Loader>;
     const std::shared_ptr<const Measurement> measurement = start(bytes);
     if constexpr (std::is_void_v<Result>) {
@@ -53,13 +57,16 @@ class ModelLoadTimer : public Callback {
       finish(*measurement, std::nullopt);
     } else {
       Result result = std::invoke(std::forward<Loader>(loader));
-      finish(*measurement, detail::weight_bytes_of(result));
+      finish(*measurement, detail::weights_in(result));
       if constexpr (std::is_rvalue_reference_v<Result>) {
         return std::move(result);
       } else {
         return result;
       }
     }
+  } catch (const std::exception& error) {
+    throw_if_out_of_memory(error);
+    throw;
   }
 
   /// The time of all loads together. Absent until a load has been measured.
@@ -71,13 +78,18 @@ class ModelLoadTimer : public Callback {
   /// The two terms behind predict(). Absent until a load of a known size above zero has been measured.
   [[nodiscard]] std::optional<LoadCost> cost() const;
 
-  /// The seconds that the same loader should take for so many bytes, with the page cache as warm as it was. Absent
-  /// when cost() is. Throws an InputError if `bytes` is negative.
+  /// The seconds that the same kind of load should take for another size, with the page cache as warm as it was.
+  /// `bytes` is counted as bytes() counts: after load_safetensors, the size of a file of the same type as the measured
+  /// one, and not the size of the model in memory. Absent when cost() is. Throws an InputError if `bytes` is negative.
   [[nodiscard]] std::optional<double> predict(std::int64_t bytes) const;
 
-  /// Writes `model_load_time` and `model_load_bytes` into the summary, and `predicted_load_time` if the run has a
-  /// ModelFootprint. Warns if nothing was measured.
+  /// Writes `model_load_time` into the summary, and its parts, its size and the sources of its bytes where they are
+  /// known. If the run has a ModelFootprint, it adds `predicted_load_time`: the time to build the run's model and load
+  /// all its weights from a file of the model's own type. Warns if nothing was measured.
   void on_log(Context& ctx) override;
+
+  /// Gives a failed run what was measured, but no prediction.
+  void on_exception(Context& ctx, std::exception_ptr error) override;
 
   /// Gives "ModelLoadTimer".
   [[nodiscard]] std::string name() const override;
@@ -87,7 +99,9 @@ class ModelLoadTimer : public Callback {
   class Measurement;
 
   [[nodiscard]] std::shared_ptr<const Measurement> start(std::optional<std::int64_t> bytes) const;
-  static void finish(const Measurement& measurement, std::optional<std::int64_t> model_bytes);
+  static void finish(const Measurement& measurement, const std::optional<std::vector<detail::Weight>>& returned);
+  static void throw_if_out_of_memory(const std::exception& error);
+  void write_measured(Logs& logs) const;
 
   std::shared_ptr<Loads> loads_;
 };

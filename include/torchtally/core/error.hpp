@@ -26,7 +26,7 @@ class OutOfMemoryError : public std::runtime_error {
   OutOfMemoryError(const std::string& message, std::int64_t at_step, std::optional<double> cpu_gib,
                    std::optional<double> gpu_allocated_gib, std::optional<double> gpu_reserved_gib);
 
-  /// The step that failed, counted from 1.
+  /// The step that failed, counted from 1. It is 0 outside training, as while a model is loaded.
   std::int64_t step;
   /// The resident memory of the process.
   std::optional<double> cpu_memory_gib;

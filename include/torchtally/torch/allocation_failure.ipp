@@ -5,6 +5,7 @@
 #include <new>
 #include <string_view>
 
+#include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/torch/allocation_failure.hpp"
 
@@ -23,6 +24,10 @@ TORCHTALLY_INLINE std::optional<std::string> allocation_failure(const std::excep
     const std::string_view message = failure.what_without_backtrace();
     return message.find("DefaultCPUAllocator: ") != std::string_view::npos ? std::optional<std::string>{message}
                                                                            : std::nullopt;
+  } catch (const OutOfMemoryError& failure) {
+    // ModelLoadTimer::measure() has wrapped it. An error from a step is the Trainer's, and is explained already.
+    const auto* wrapper = dynamic_cast<const std::nested_exception*>(&failure);
+    return failure.step == 0 && wrapper != nullptr ? allocation_failure(wrapper->nested_ptr()) : std::nullopt;
   } catch (...) {
     return std::nullopt;
   }

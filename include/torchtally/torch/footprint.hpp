@@ -22,12 +22,12 @@ c10::Device training_device(const std::vector<at::Tensor>& tensors);
 ModelFootprint footprint_of(const torch::nn::Module& module, const torch::optim::Optimizer* optimizer);
 ModelFootprint footprint_of(const torch::jit::Module& module, const torch::optim::Optimizer* optimizer);
 
-std::int64_t module_bytes(const torch::nn::Module& module);
-std::int64_t script_module_bytes(const torch::jit::Module& module);
+std::vector<Weight> module_weights(const torch::nn::Module& module);
+std::vector<Weight> script_module_weights(const torch::jit::Module& module);
 
 // Set here and not in the .ipp file, which a linker leaves out of a program that uses nothing else of it.
-inline const bool module_weigher_is_set = (module_weigher = module_bytes) != nullptr;
-inline const bool script_module_weigher_is_set = (script_module_weigher = script_module_bytes) != nullptr;
+inline const bool module_weigher_is_set = (module_weigher = module_weights) != nullptr;
+inline const bool script_module_weigher_is_set = (script_module_weigher = script_module_weights) != nullptr;
 
 }  // namespace detail
 

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/torch/detail/checkpoint/loaded_weight.hpp"
 #include "torchtally/torch/detail/update/optimizer_fields.hpp"
 #include "torchtally/torch/footprint.hpp"
 
@@ -76,9 +77,15 @@ ModelFootprint borrowing_footprint(const Module& module, const torch::optim::Opt
 }
 
 template <class Module>
-std::int64_t parameter_and_buffer_bytes(const Module& module) {
-  const ModelBytes bytes = weigh(module, nullptr, std::nullopt);
-  return bytes.parameters + bytes.buffers;
+std::vector<Weight> weigh_each(const Module& module) {
+  ByteCounter counter;
+  std::vector<Weight> weights;
+  for (const std::vector<at::Tensor>& tensors : {parameters_of(module), buffers_of(module)}) {
+    for (const at::Tensor& tensor : tensors) {
+      if (const std::int64_t bytes = counter.add({tensor}); bytes > 0) weights.push_back(weight_of(tensor, bytes));
+    }
+  }
+  return weights;
 }
 
 TORCHTALLY_INLINE c10::Device training_device(const std::vector<at::Tensor>& tensors) {
@@ -98,12 +105,10 @@ TORCHTALLY_INLINE ModelFootprint footprint_of(const torch::jit::Module& module,
   return borrowing_footprint(module, optimizer);
 }
 
-TORCHTALLY_INLINE std::int64_t module_bytes(const torch::nn::Module& module) {
-  return parameter_and_buffer_bytes(module);
-}
+TORCHTALLY_INLINE std::vector<Weight> module_weights(const torch::nn::Module& module) { return weigh_each(module); }
 
-TORCHTALLY_INLINE std::int64_t script_module_bytes(const torch::jit::Module& module) {
-  return parameter_and_buffer_bytes(module);
+TORCHTALLY_INLINE std::vector<Weight> script_module_weights(const torch::jit::Module& module) {
+  return weigh_each(module);
 }
 
 }  // namespace torchtally::detail

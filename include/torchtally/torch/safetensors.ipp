@@ -22,6 +22,9 @@
 #include "torchtally/detail/folder/loaded_files.hpp"
 #include "torchtally/detail/formats/safetensors_reader.hpp"
 #include "torchtally/detail/formats/safetensors_writer.hpp"
+#include "torchtally/detail/support/clock.hpp"
+#include "torchtally/detail/time/load_trace.hpp"
+#include "torchtally/torch/detail/checkpoint/loaded_weight.hpp"
 #include "torchtally/torch/detail/checkpoint/safetensors_tensors.hpp"
 #include "torchtally/torch/safetensors.hpp"
 
@@ -65,6 +68,7 @@ class LoadPlan {
   }
 
   LoadSafetensorsResult load() && {
+    LoadTrace::write([this](LoadNotes& notes) { note_the_plan(notes); });
     std::multimap<const Reader::Stored*, std::size_t> in_file_order;
     for (std::size_t i = 0; i < targets_.size(); ++i) {
       if (sources_[i] != nullptr) in_file_order.emplace(sources_[i], i);
@@ -78,6 +82,15 @@ class LoadPlan {
   }
 
  private:
+  void note_the_plan(LoadNotes& notes) const {
+    for (std::size_t i = 0; i < targets_.size(); ++i) {
+      const torch::Tensor& tensor = targets_[i].tensor;
+      if (first_[i] == i) notes.targets.push_back(weight_of(tensor, static_cast<std::int64_t>(tensor.nbytes())));
+    }
+    notes.opening_seconds += steady_seconds() - start_;
+    notes.comparing_seconds += comparing_seconds_;
+  }
+
   void match_names(const RenameTensor& rename) {
     for (const auto& stored : reader_.tensors()) {
       const auto name = renamed(rename, stored.name);
@@ -121,9 +134,13 @@ class LoadPlan {
     const Reader::Stored*& source = sources_[first_[position]];
     if (source == nullptr) {
       source = &stored;
-    } else if (!reader_.identical(*source, stored)) {
+      return;
+    }
+    const double start = steady_seconds();
+    if (!reader_.identical(*source, stored)) {
       refuse(path, "tensors '{}' and '{}' differ, but are one tensor in the model", source->name, stored.name);
     }
+    comparing_seconds_ += steady_seconds() - start;
   }
 
   void refuse_unmatched(const LoadSafetensorsOptions& options) const {
@@ -136,6 +153,8 @@ class LoadPlan {
     if (!faults.empty()) refuse(reader_.path(), "{}", fmt::join(faults, "; "));
   }
 
+  double start_ = steady_seconds();
+  double comparing_seconds_ = 0;
   Reader reader_;
   std::vector<NamedTensor> targets_;
   std::vector<const Reader::Stored*> sources_;
@@ -198,7 +217,10 @@ TORCHTALLY_INLINE void save(const Collected& weights, const std::filesystem::pat
 }  // namespace detail::safetensors
 
 TORCHTALLY_INLINE SafetensorsContent read_safetensors(const std::filesystem::path& path, torch::Device device) {
+  const double start = detail::steady_seconds();
   detail::safetensors::Reader reader{path};
+  const double opening = detail::steady_seconds() - start;
+  detail::LoadTrace::write([&](detail::LoadNotes& notes) { notes.opening_seconds += opening; });
   SafetensorsContent content{.metadata = reader.metadata()};
   for (const auto& stored : reader.tensors()) {
     content.tensors.emplace(stored.name, detail::safetensors::read_new(reader, stored, device));

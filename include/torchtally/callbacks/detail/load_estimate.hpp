@@ -52,16 +52,22 @@ inline double busy_seconds() {
   return (static_cast<double>(std::clock()) / CLOCKS_PER_SEC) + (static_cast<double>(queued_nanoseconds) * 1e-9);
 }
 
+/// What these tensors cost together however small they are.
+inline double cost_of_being_apart(std::span<const TensorLoad> tensors) {
+  if (tensors.empty()) return 0;
+  const double quickest = std::ranges::min(tensors, {}, &TensorLoad::seconds).seconds;
+  const double per_tensor = std::clamp(fit_line(tensors).value_or(LoadCost{}).fixed_seconds, 0.0, quickest);
+  return per_tensor * static_cast<double>(tensors.size());
+}
+
 /// The fixed part of one load, from its timings per tensor: what every tensor costs however small it is, and what the
 /// loader spent waiting outside its reads. What it spent computing there is mostly making weights, and grows with them.
 inline double fixed_part(double seconds, double busy, std::span<const TensorLoad> tensors) {
   if (tensors.empty()) return 0;
   double reading = 0;
   for (const TensorLoad& tensor : tensors) reading += tensor.seconds;
-  const double quickest = std::ranges::min(tensors, {}, &TensorLoad::seconds).seconds;
-  const double per_tensor = std::clamp(fit_line(tensors).value_or(LoadCost{}).fixed_seconds, 0.0, quickest);
   const double waiting = std::max(0.0, seconds - std::max(reading, busy));
-  return std::min(seconds, waiting + (per_tensor * static_cast<double>(tensors.size())));
+  return std::min(seconds, waiting + cost_of_being_apart(tensors));
 }
 
 /// Absent until a load of a known size above zero has been measured.

@@ -2,8 +2,10 @@
 
 #include <atomic>
 #include <cstdint>
+#include <functional>
 #include <optional>
 #include <type_traits>
+#include <vector>
 
 // What code without LibTorch can ask about models and accelerators. The torch layer sets the hooks at start-up. No
 // definition here depends on what else a file includes, so all files of a program agree.
@@ -17,8 +19,16 @@ struct Module;
 
 namespace torchtally::detail {
 
-inline std::atomic<std::int64_t (*)(const torch::nn::Module&)> module_weigher{nullptr};
-inline std::atomic<std::int64_t (*)(const torch::jit::Module&)> script_module_weigher{nullptr};
+/// A parameter or a buffer.
+struct Weight {
+  /// No other weight has the same for as long as this object lives.
+  const void* identity = nullptr;
+  std::int64_t bytes = 0;
+  std::function<bool()> is_alive{};
+};
+
+inline std::atomic<std::vector<Weight> (*)(const torch::nn::Module&)> module_weigher{nullptr};
+inline std::atomic<std::vector<Weight> (*)(const torch::jit::Module&)> script_module_weigher{nullptr};
 inline std::atomic<void (*)()> accelerator_waiter{nullptr};
 
 template <class T, class Module>
@@ -33,9 +43,9 @@ concept LeadsToModule = requires(const T& pointer) {
   { **pointer } -> AnyModule;
 };
 
-/// The bytes of a model's parameters and buffers. Absent for anything else, and in a program without the torch layer.
+/// A model's parameters and buffers. Absent for anything else, and in a program without the torch layer.
 template <class T>
-std::optional<std::int64_t> weight_bytes_of([[maybe_unused]] const T& value) {
+std::optional<std::vector<Weight>> weights_in([[maybe_unused]] const T& value) {
   if constexpr (KindOf<T, torch::nn::Module>) {
     if (const auto weigher = module_weigher.load()) return weigher(value);
   } else if constexpr (KindOf<T, torch::jit::Module>) {
@@ -44,7 +54,7 @@ std::optional<std::int64_t> weight_bytes_of([[maybe_unused]] const T& value) {
     if constexpr (requires { !value; }) {
       if (!value) return std::nullopt;  // A loader may answer with no model.
     }
-    return weight_bytes_of(*value);
+    return weights_in(*value);
   }
   return std::nullopt;
 }

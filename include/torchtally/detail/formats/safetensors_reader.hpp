@@ -18,6 +18,8 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/formats/safetensors_header.hpp"
 #include "torchtally/detail/support/file.hpp"
+#include "torchtally/detail/support/os/page_cache.hpp"
+#include "torchtally/detail/time/load_trace.hpp"
 
 namespace torchtally::detail::safetensors {
 
@@ -93,6 +95,23 @@ class Reader {
       }
     }
     file_->read(shard.data_offset + tensor.offset + offset, buffer);
+    LoadTrace::write([&](LoadNotes& notes) { notes.requested_bytes += std::ssize(buffer); });
+  }
+
+  /// For timing a read: fills the buffer with whatever the file holds around that place. Gives the number of bytes,
+  /// which is less than the buffer's only if the file's data is.
+  std::int64_t read_around(const Stored& tensor, std::int64_t offset, std::span<std::byte> buffer) {
+    const std::int64_t data_bytes = shards_[tensor.shard].data_bytes;
+    const std::int64_t bytes = std::min<std::int64_t>(std::ssize(buffer), data_bytes);
+    read(tensor, std::min(offset, data_bytes - bytes - tensor.offset), buffer.first(static_cast<std::size_t>(bytes)));
+    return bytes;
+  }
+
+  /// How much of the tensor was in the page cache before its file was opened. Known only under a LoadTrace.
+  [[nodiscard]] std::optional<std::int64_t> cached_bytes(const Stored& tensor) const {
+    const Shard& shard = shards_[tensor.shard];
+    if (!shard.cached) return std::nullopt;
+    return shard.cached->among(shard.data_offset + tensor.offset, tensor.bytes);
   }
 
   [[nodiscard]] bool identical(const Stored& first, const Stored& second) {
@@ -114,7 +133,17 @@ class Reader {
     std::filesystem::path path;
     std::filesystem::file_time_type written;
     std::int64_t data_offset;
+    std::int64_t data_bytes;
+    std::optional<platform::CachedPages> cached;
   };
+
+  static std::optional<platform::CachedPages> cached_pages_if_traced(const std::filesystem::path& path) {
+    if (!LoadTrace::is_on()) return std::nullopt;
+    std::error_code error;
+    const auto size = static_cast<std::int64_t>(std::filesystem::file_size(path, error));
+    if (error) return std::nullopt;
+    return platform::cached_pages(path, size);
+  }
 
   static File open_checked(const std::filesystem::path& path) {
     std::error_code ignored;
@@ -125,6 +154,7 @@ class Reader {
   }
 
   std::vector<Stored> add_shard(const std::filesystem::path& path) {
+    auto cached = cached_pages_if_traced(path);  // Before any read, as the kernel reads ahead.
     const File& file = file_.emplace(open_checked(path));
     const std::int64_t size = file.size();
     if (size < length_bytes)
@@ -146,7 +176,8 @@ class Reader {
     tensors.reserve(header.entries.size());
     for (Entry& entry : header.entries) tensors.push_back({std::move(entry), shards_.size()});
     std::error_code ignored;
-    shards_.push_back({path, std::filesystem::last_write_time(path, ignored), data_offset});
+    shards_.push_back(
+        {path, std::filesystem::last_write_time(path, ignored), data_offset, size - data_offset, std::move(cached)});
     return tensors;
   }
 

@@ -6,7 +6,6 @@
 
 #include <algorithm>
 #include <array>
-#include <chrono>
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
@@ -24,6 +23,7 @@
 #include "torchtally/detail/formats/crc32c.hpp"
 #include "torchtally/detail/formats/safetensors_header.hpp"
 #include "torchtally/detail/formats/safetensors_reader.hpp"
+#include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/time/load_trace.hpp"
 #include "torchtally/torch/detail/face/named_tensors.hpp"
@@ -116,25 +116,66 @@ void for_each_slice(const torch::Tensor& tensor, torch::ScalarType type, const V
   }
 }
 
+/// Fills a plain tensor from a file of another type.
+inline void read_and_convert(const torch::Tensor& target, torch::ScalarType type, Reader& reader,
+                             const Reader::Stored& stored, TensorLoad& load) {
+  std::int64_t offset = 0;
+  for_each_slice(target, type, [&](const torch::Tensor& slice, const torch::Tensor& buffer) {
+    // A plain read goes straight into the weight, whose memory may be untouched or out of the processor's caches. A
+    // read into the buffer says little about that, so a trace times some plain reads, which are then overwritten.
+    if (LoadTrace::wants_a_sample_of(static_cast<std::int64_t>(slice.nbytes()))) {
+      const double start = steady_seconds();
+      load.plain_bytes += reader.read_around(stored, offset, memory_of(slice));
+      load.plain_seconds += steady_seconds() - start;
+    }
+    reader.read(stored, offset, memory_of(buffer));
+    offset += static_cast<std::int64_t>(buffer.nbytes());
+    const double start = steady_seconds();
+    slice.copy_(buffer);
+    load.convert_seconds += steady_seconds() - start;
+  });
+}
+
+/// Fills a tensor on another device, or with gaps, which no file can be read straight into.
+inline void read_and_copy(const torch::Tensor& target, torch::ScalarType type, Reader& reader,
+                          const Reader::Stored& stored, TensorLoad& load) {
+  const double widening = static_cast<double>(target.element_size()) / static_cast<double>(c10::elementSize(type));
+  std::int64_t offset = 0;
+  for_each_slice(target, type, [&](const torch::Tensor& slice, const torch::Tensor& buffer) {
+    const double start = steady_seconds();
+    reader.read(stored, offset, memory_of(buffer));
+    offset += static_cast<std::int64_t>(buffer.nbytes());
+    const double after_reading = steady_seconds();
+    const torch::Tensor converted = buffer.to(target.scalar_type());  // On the host, as copy_ would.
+    const double after_converting = steady_seconds();
+    slice.copy_(converted);
+    if (type != target.scalar_type()) load.convert_seconds += after_converting - after_reading;
+    load.plain_seconds += (widening * (after_reading - start)) + (steady_seconds() - after_converting);
+  });
+  load.plain_bytes = load.model_bytes;
+}
+
 inline void read_into(const torch::Tensor& target, Reader& reader, const Reader::Stored& stored) {
-  const auto start = std::chrono::steady_clock::now();
+  const double start = steady_seconds();
   const c10::InferenceMode as_it_was_made{target.is_inference()};
   const torch::NoGradGuard no_grad;
   const auto type = scalar_type_of(stored, reader.path_of(stored));
+  TensorLoad load{.bytes = stored.bytes,
+                  .model_bytes = static_cast<std::int64_t>(target.nbytes()),
+                  .cached_bytes = reader.cached_bytes(stored)};
   if (is_plain(target, type)) {
     reader.read(stored, 0, memory_of(target));
     // Autograd must learn of the write, as it does of copy_.
     if (!target.is_inference()) target.unsafeGetTensorImpl()->bump_version();
+    load.plain_bytes = stored.bytes;
+    load.plain_seconds = steady_seconds() - start;
+  } else if (is_plain(target, target.scalar_type())) {
+    read_and_convert(target, type, reader, stored, load);
   } else {
-    std::int64_t offset = 0;
-    for_each_slice(target, type, [&](const torch::Tensor& slice, const torch::Tensor& buffer) {
-      reader.read(stored, offset, memory_of(buffer));
-      offset += static_cast<std::int64_t>(buffer.nbytes());
-      slice.copy_(buffer);
-    });
+    read_and_copy(target, type, reader, stored, load);
   }
-  const std::chrono::duration<double> elapsed = std::chrono::steady_clock::now() - start;
-  LoadTrace::note({.bytes = stored.bytes, .seconds = elapsed.count()});
+  load.seconds = steady_seconds() - start;
+  LoadTrace::note(load);
 }
 
 inline torch::Tensor read_new(Reader& reader, const Reader::Stored& stored, torch::Device device) {
