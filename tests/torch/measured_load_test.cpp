@@ -75,7 +75,7 @@ TEST_CASE("building an fp32 model is not counted twice for a bf16 file and an ad
   tt::save_safetensors(Tensors{{"lora", torch::ones({10})}}, dir / "adapter");
   double now = 0;
   const tt::ModelLoadTimer timer{{.clock = [&] { return now; }}};
-  const auto model = timer.measure([&] {
+  auto model = timer.measure([&] {
     now += 1e6;  // The real reads vanish beside this.
     return torch::nn::Linear{10, 10};
   });

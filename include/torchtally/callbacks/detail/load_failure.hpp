@@ -22,8 +22,8 @@ inline std::optional<std::string> allocator_message(const std::exception& error)
   if (dynamic_cast<const std::bad_alloc*>(&error) != nullptr) return error.what();
   const std::string type = type_name(typeid(error));
   if (!type.starts_with("c10::")) return std::nullopt;
-  const std::string_view with_backtrace = error.what();
-  const std::string message{with_backtrace.substr(0, with_backtrace.find("\nException raised from "))};
+  const std::string_view text = error.what();
+  std::string message{text.substr(0, text.find('\n'))};  // A backtrace follows the first line.
   if (type == "c10::OutOfMemoryError" || message.find("DefaultCPUAllocator: ") != std::string::npos) return message;
   return std::nullopt;
 }
