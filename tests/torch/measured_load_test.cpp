@@ -63,7 +63,7 @@ TEST_CASE("a measured load converts to the same values, and times plain reads on
   for (const auto& [name, tensor] : saved) CHECK(model.at(name).equal(tensor.to(in_model)));
   REQUIRE(trace.loads().size() == 3);
   for (const auto& load : trace.loads()) {
-    CHECK(load.model_bytes * c10::elementSize(in_file) == load.bytes * c10::elementSize(in_model));
+    CHECK(load.model_bytes == (in_model == torch::kFloat ? 2 * load.bytes : load.bytes / 2));
     CHECK((load.plain_bytes > 0) == (load.bytes > 0));
     CHECK((load.convert_seconds > 0) == (load.bytes > 0));
   }
