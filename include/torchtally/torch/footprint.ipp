@@ -9,6 +9,7 @@
 
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/figures/footprint_sum.hpp"
+#include "torchtally/torch/detail/checkpoint/loaded_weight.hpp"
 #include "torchtally/torch/detail/update/optimizer_fields.hpp"
 #include "torchtally/torch/footprint.hpp"
 
@@ -108,10 +109,16 @@ ModelFootprint borrowing_footprint(const Module& module, const torch::optim::Opt
 }
 
 template <class Module>
-std::int64_t parameter_and_buffer_bytes(const Module& module) {
+std::vector<Weight> weigh_each(const Module& module) {
   Weighing alone;
-  const ModelBytes bytes = weigh(module, nullptr, std::nullopt, alone);
-  return bytes.parameters + bytes.buffers;
+  ByteCounter counter{alone, std::nullopt};
+  std::vector<Weight> weights;
+  for (const std::vector<at::Tensor>& tensors : {parameters_of(module), buffers_of(module)}) {
+    for (const at::Tensor& tensor : tensors) {
+      if (const std::int64_t bytes = counter.add({tensor}); bytes > 0) weights.push_back(weight_of(tensor, bytes));
+    }
+  }
+  return weights;
 }
 
 TORCHTALLY_INLINE c10::Device training_device(const std::vector<at::Tensor>& tensors) {
@@ -131,12 +138,10 @@ TORCHTALLY_INLINE ModelFootprint footprint_of(const torch::jit::Module& module,
   return borrowing_footprint(module, optimizer);
 }
 
-TORCHTALLY_INLINE std::int64_t module_bytes(const torch::nn::Module& module) {
-  return parameter_and_buffer_bytes(module);
-}
+TORCHTALLY_INLINE std::vector<Weight> module_weights(const torch::nn::Module& module) { return weigh_each(module); }
 
-TORCHTALLY_INLINE std::int64_t script_module_bytes(const torch::jit::Module& module) {
-  return parameter_and_buffer_bytes(module);
+TORCHTALLY_INLINE std::vector<Weight> script_module_weights(const torch::jit::Module& module) {
+  return weigh_each(module);
 }
 
 }  // namespace torchtally::detail

@@ -57,6 +57,16 @@ inline std::string rise_text(const Logs& summary, const std::string& place) {
   return start && rise ? fmt::format("began at {}, rose by {}", format_gib(*start), format_gib(*rise)) : "";
 }
 
+/// Such as "548 MiB, 80.0% from the page cache".
+inline std::string load_size_text(const Logs& summary) {
+  const auto bytes = summary.number("model_load_bytes");
+  std::string text = bytes ? format_bytes(*bytes) : "";
+  const double cached = summary.number("model_load_cached_bytes").value_or(0);
+  const double read = cached + summary.number("model_load_storage_bytes").value_or(0);
+  if (read > 0) text += fmt::format("{}{} from the page cache", bytes ? ", " : "", format_percent(cached / read));
+  return text;
+}
+
 inline std::string figures_text(const TrainOutput& output) {
   using Format = std::string (*)(double);
   const Logs& logs = output.metrics;
@@ -108,7 +118,11 @@ inline std::string figures_text(const TrainOutput& output) {
   logged("total_flops", format_flops, printable(logs.text("flops_source").value_or("")));
   logged("gpu_memory_peak_gib", format_gib, rise_text(logs, "gpu"));
   logged("cpu_memory_peak_gib", format_gib, rise_text(logs, "cpu"));
-  row("model_load_time", output.model_load_time, format_duration, note("model_load_bytes", format_bytes, ""));
+  row("model_load_time", output.model_load_time, format_duration, load_size_text(logs));
+  for (const char* key : {"model_load_read_time", "model_load_convert_time", "model_load_build_time"}) {
+    if (logs.number(key) > 0) logged(key, format_duration);
+  }
+  logged("predicted_load_time", format_duration, "for the trained weights");
   logged("energy_joules", format_count, note("tokens_per_joule", format_count, " tokens a joule"));
   logged("world_size", format_count, note("rank_wait_time", format_duration, " waiting for each other"));
   if (logs.number("lost_time") > 0)

@@ -97,7 +97,7 @@ inline TextRows headline_figures(const StoredRun& run) {
     add("Peak memory", number("cpu_memory_peak_gib"), format_gib,
         detail("host; rose by ", number("cpu_memory_rise_gib"), format_gib, ""));
   }
-  add("Model load", output.model_load_time, format_duration, detail("", number("model_load_bytes"), format_bytes, ""));
+  add("Model load", output.model_load_time, format_duration, load_size_text(output.metrics));
   return tiles;
 }
 
