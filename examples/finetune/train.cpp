@@ -16,6 +16,7 @@
 #include <vector>
 
 #include "gpt2.hpp"
+#include "gpt2_padding.hpp"
 #include "input/batches.hpp"
 #include "input/model_folder.hpp"
 #include "input/replaced_files.hpp"
@@ -133,6 +134,7 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
   tt::Trainer trainer{model, optimizer, tt::Shard{batches, *job.group}, step, options.training, job.environment()};
   if (validation) trainer.set_evaluation(tt::Shard{*validation, *job.group}, step);
   trainer.add_all(setup);
+  report_padding_cost(trainer, config, batches.dataset());
   trainer.add_all(extras);
   trainer.add_metadata({{"train_data_fingerprint", fmt::format("{:016x}", batches.dataset().fingerprint())}});
   // In a hook, so that signals are still caught, and the run is not called finished before its model is safe.

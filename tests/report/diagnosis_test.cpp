@@ -11,6 +11,7 @@
 #include "support/thread_group.hpp"
 #include "torchtally/callbacks/gpu_memory.hpp"
 #include "torchtally/callbacks/mfu.hpp"
+#include "torchtally/detail/figures/summary.hpp"
 
 namespace diagnosis_tests {
 namespace {
@@ -37,6 +38,7 @@ struct Patient {
   double step_seconds = 1;
   double hook_seconds = 0.01;
   std::int64_t tokens = 95;
+  double flops_per_token = 1e9;
   std::int64_t leak = 0;
   std::map<int, double> odd_losses{};
   tt::Precision precision = tt::Precision::bf16;
@@ -59,7 +61,7 @@ struct Patient {
     tt::Environment environment = script.environment(machine);
     environment.group = group;
     tt::Run run{args, environment};
-    run.add_callback(tt::Mfu{{.dtype = precision, .flops_per_token = 1e9}});
+    run.add_callback(tt::Mfu{{.dtype = precision, .flops_per_token = flops_per_token}});
     run.add_callback(tt::GpuMemory{});
     run.add_callback(Plotter{}).work = [&] { script.now += hook_seconds; };
     run.on_train_end([&](tt::Context& ctx) { tt::detail::add_all(ctx.logs, samples); });
@@ -153,7 +155,9 @@ TEST_CASE_METHOD(Patient, "a run with one fault gets that finding, with its evid
   }
   SECTION("fp32") {
     precision = tt::Precision::fp32;
-    check("full_precision", "989 TFLOP/s", 100 * (1 - 67 / 989.4));
+    CHECK(run().findings.empty());  // Next to none of the step is spent in products.
+    flops_per_token = 0.6 * 67e12 / 100;
+    check("full_precision", "989 TFLOP/s", 60 * (1 - 67 / 989.4));
     machine->model = "Tesla T4";
     CHECK(run().findings.empty());
   }

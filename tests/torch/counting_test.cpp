@@ -150,9 +150,9 @@ TEST_CASE("only the step's own work is counted") {
   run.on_optimizer_step([&](tt::Context&) { matrix.mm(matrix); });
   run.begin();
   matrix.mm(matrix);
+  std::thread{[&] { matrix.mm(matrix); }}.join();
   run.step_begin();
   matrix.mm(matrix);
-  std::thread{[&] { matrix.mm(matrix); }}.join();
   {
     const auto scope = run.time(tt::StepPart::optimizer);
     matrix.mm(matrix);

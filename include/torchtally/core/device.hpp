@@ -8,8 +8,12 @@
 #include <vector>
 
 #include "torchtally/core/precision.hpp"
+#include "torchtally/detail/face/step_survey.hpp"
 
 namespace torchtally {
+namespace detail {
+class CountedSteps;
+}  // namespace detail
 
 /// A point in an accelerator's queue of work. An event can be recorded again once it has been read.
 class DeviceEvent {
@@ -49,6 +53,11 @@ class OperatorCounter {
   [[nodiscard]] virtual FlopsByPrecision flops() const = 0;
   /// The names of heavy operators that ran but have no formula.
   [[nodiscard]] virtual std::vector<std::string> uncounted() const = 0;
+
+ private:
+  friend class detail::CountedSteps;
+  /// Tells of work that the count has missed. Mfu calls it before the first step, and after each step.
+  virtual detail::StepSurvey survey_step() { return {}; }
 };
 
 /// What the model runs on. This base class is the host without LibTorch; tt::environment(device) gives the real one.

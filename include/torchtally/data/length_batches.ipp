@@ -14,10 +14,12 @@
 #include "torchtally/data/length_batches.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/thread_notes.hpp"
 
 namespace torchtally {
 
 TORCHTALLY_INLINE LengthBatches::Iterator::value_type LengthBatches::Iterator::operator*() const {
+  detail::ThreadNotes::of_this_thread().data.by_length = true;
   batches_->dealt_ = position_ + 1;
   const std::span<const std::size_t> batch = batches_->part(batches_->batch_starts_, batches_->order_[position_]);
   return {batch.begin(), batch.end()};
@@ -51,6 +53,7 @@ TORCHTALLY_INLINE LengthBatches::LengthBatches(std::span<const std::int64_t> len
 }
 
 TORCHTALLY_INLINE LengthBatches::Iterator LengthBatches::begin() {
+  detail::ThreadNotes::of_this_thread().data.by_length = true;  // A Prefetch calls only this on the training thread.
   if (!goes_on_) {
     ++epochs_begun_;
     dealt_ = 0;

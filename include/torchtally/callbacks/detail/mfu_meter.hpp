@@ -13,6 +13,7 @@
 #include <string_view>
 #include <utility>
 
+#include "torchtally/callbacks/detail/counted_steps.hpp"
 #include "torchtally/callbacks/detail/mfu_formula.hpp"
 #include "torchtally/callbacks/detail/mfu_peaks.hpp"
 #include "torchtally/callbacks/mfu_options.hpp"
@@ -48,6 +49,7 @@ class MfuMeter {
     if (has_formula(options_) && (options_.dtype || options_.peak_flops)) return;
     try {
       run_.counter = ctx.count_operators();
+      if (counts_operators()) CountedSteps::begin(*run_.counter);
     } catch (const std::exception& error) {
       ctx.warn(fmt::format("[Mfu] operators cannot be counted: {}", error.what()));
     }
@@ -66,7 +68,7 @@ class MfuMeter {
       add(*counts.flops, "reported");
     } else if (const auto by_formula = formula_flops(options_, counts)) {
       add(*by_formula, "formula");
-    } else if (run_.counter && !has_formula(options_)) {
+    } else if (counts_operators()) {
       add(sum(run_.products) - counted_before, "counted");
       if (const auto names = run_.counter->uncounted(); !names.empty()) {
         give_up(ctx, fmt::format("there is no count for {}; add one with register_flop_count (0 for a light operator)",
@@ -80,6 +82,8 @@ class MfuMeter {
   void end_step(const Context& ctx) {
     add_micro_batch(ctx);
     std::optional<double> flops = std::exchange(run_.step, std::nullopt);
+    if (counts_operators()) run_.counted.add(ctx, *run_.counter, flops.value_or(0));
+    give_up_if_in_doubt(ctx, Doubt::Level::certain);
     if (run_.job) flops = flops.value_or(0);  // A rank may have had no batch.
     if (!flops) give_up(ctx, what_is_lacking());
     if (!flops || run_.incomplete) return;
@@ -105,7 +109,7 @@ class MfuMeter {
     } else if (const auto times = ctx.steady_times()) {
       if (!run_.logged) ctx.logs["first_step_time"] = times->first_step;
       run_.logged = true;
-      write_rates(ctx, *times, run_.at_last_record);
+      if (!is_in_doubt(Doubt::Level::possible)) write_rates(ctx, *times, run_.at_last_record);
       run_.at_last_record = {run_.steady, times->working, run_.products};
     }
   }
@@ -119,7 +123,7 @@ class MfuMeter {
   }
 
   [[nodiscard]] nlohmann::json save() const {
-    if (!total() || run_.incomplete) return nullptr;
+    if (!total() || run_.incomplete || is_in_doubt(Doubt::Level::likely)) return nullptr;
     return {{"total_flops", *total()}, {"source", run_.source}};
   }
   void load(const nlohmann::json& state) {
@@ -143,6 +147,7 @@ class MfuMeter {
     std::shared_ptr<JobFlops> job{};
     double steady = 0;
     Mark at_last_record{};
+    CountedSteps counted{};
     DevicePeaks peaks{};
     std::string source{};
     bool past_first_step = false;
@@ -186,6 +191,13 @@ class MfuMeter {
     run_.counter.reset();
   }
 
+  [[nodiscard]] bool counts_operators() const { return run_.counter && !has_formula(options_); }
+  [[nodiscard]] bool is_in_doubt(Doubt::Level least) const { return run_.counted.doubt().level >= least; }
+
+  void give_up_if_in_doubt(const Context& ctx, Doubt::Level least) {
+    if (is_in_doubt(least)) give_up(ctx, run_.counted.doubt().why);
+  }
+
   std::optional<double> peak_for(FlopsByPrecision mix, const Context& ctx) {
     if (options_.peak_flops) return options_.peak_flops;
     if (options_.dtype) {
@@ -207,7 +219,11 @@ class MfuMeter {
 
   void write_rates(Context& ctx, const SteadyTimes& times, const Mark& window) {
     if (run_.incomplete) return;
-    if (run_.source.empty()) ctx.warn("[Mfu] MFU is absent: the steps so far ran no matrix product or convolution");
+    if (run_.source.empty()) {
+      ctx.warn(
+          "[Mfu] MFU is absent: the steps so far ran no matrix product or convolution that could be seen; for compiled "
+          "code, report Counts::flops");
+    }
     if (run_.steady <= 0) return;
     const auto write = [&](std::string_view key, double flops, double seconds, const Mark& start) {
       const auto peak = peak_since(start, ctx);
@@ -231,11 +247,13 @@ class MfuMeter {
   }
 
   void write_summary(Context& ctx) {
+    give_up_if_in_doubt(ctx, Doubt::Level::likely);
     const auto times = ctx.steady_times();
     if (times) write_rates(ctx, *times, {});
     ctx.logs["device_name"] = ctx.device.name();
     ctx.logs["device_count"] = ctx.group.size();
     if (run_.incomplete || run_.source.empty()) return;
+    ctx.logs["padding_flops_fraction"] = run_.counted.padding_fraction();
     ctx.logs["total_flops"] = total();
     ctx.logs["flops_source"] = run_.source;
     if (const auto peak = times ? peak_since({}, ctx) : std::nullopt) {

@@ -2,6 +2,7 @@
 
 #include <condition_variable>
 #include <cstddef>
+#include <cstdint>
 #include <deque>
 #include <exception>
 #include <functional>
@@ -9,6 +10,8 @@
 #include <optional>
 #include <thread>
 #include <utility>
+
+#include "torchtally/detail/face/thread_notes.hpp"
 
 namespace torchtally::detail {
 
@@ -33,6 +36,7 @@ class ReadAhead {
 
   /// Empty at the end. What `produce` threw is thrown here, after the items that came before it.
   std::optional<Item> next() {
+    ThreadNotes::of_this_thread().data.read_ahead = static_cast<std::int64_t>(depth_);
     std::unique_lock lock{mutex_};
     changed_.wait(lock, [this] { return !ready_.empty() || ended_; });
     if (ready_.empty()) {
@@ -48,6 +52,7 @@ class ReadAhead {
 
  private:
   void work() {
+    ThreadNotes::of_this_thread().reads_ahead = true;
     std::exception_ptr error;
     try {
       while (wait_for_room() && add(produce_())) changed_.notify_all();

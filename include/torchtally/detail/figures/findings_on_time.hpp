@@ -33,6 +33,19 @@ inline double model_seconds(const TrainOutput& output) {
   return seconds;
 }
 
+inline std::string data_wait_advice(double waited, const TrainOutput& output) {
+  if (output.metrics.contains("prefetch_batches")) {
+    return "Reading ahead does not keep up. Give the loader more workers, or prepare the data beforehand.";
+  }
+  const double beside = output.time.step + output.time.named_total() + output.time.callbacks;
+  if (waited <= beside)
+    return "Read ahead with tt::Prefetch, give the loader more workers, or prepare the data beforehand.";
+  return fmt::format(
+      "Give the loader more workers, or prepare the data beforehand. By itself, tt::Prefetch can hide at most {}, the "
+      "time of the work that it would run beside.",
+      format_duration(beside));
+}
+
 inline void data_wait(const TrainOutput& output, Findings& found) {
   const double waited = output.time.data - output.metrics.number("first_data_time").value_or(0);
   if (!is_worth_it(waited, output)) return;
@@ -40,16 +53,20 @@ inline void data_wait(const TrainOutput& output, Findings& found) {
       {"data_wait", "Training waits for data",
        fmt::format("Waiting took {}, or {} a step.", share_of_run(waited, output),
                    format_duration(waited / static_cast<double>(std::max<std::int64_t>(output.global_step - 1, 1)))),
-       waited, "Read ahead with tt::Prefetch, give the loader more workers, or prepare the data beforehand."});
+       waited, data_wait_advice(waited, output)});
 }
 
 inline void padding(const TrainOutput& output, Findings& found) {
   const double fraction = output.metrics.number("padding_fraction").value_or(0);
-  const double gain = fraction * model_seconds(output);
-  if (fraction < 0.25 || !is_worth_it(gain, output)) return;
+  // A model may leave its padding out. Where that is not known, it is taken to compute every position.
+  const double wasted = std::min(fraction, output.metrics.number("padding_flops_fraction").value_or(fraction));
+  const double gain = wasted * model_seconds(output);
+  if (wasted < 0.25 || !is_worth_it(gain, output)) return;
   found.push_back({"padding", "Much of each batch is padding",
                    fmt::format("{} of the positions held no token.", format_percent(fraction)), gain,
-                   "Batch rows of like length together, as tt::LengthBatches does, or pack them."});
+                   output.metrics.contains("length_batches")
+                       ? "Pad each batch only to its longest row, make the batches smaller, or pack the rows."
+                       : "Batch rows of like length together, as tt::LengthBatches does, or pack them."});
 }
 
 inline void slow_callbacks(const TrainOutput& output, Findings& found) {
@@ -57,7 +74,7 @@ inline void slow_callbacks(const TrainOutput& output, Findings& found) {
     if (name == peak_measurement_account || !is_worth_it(seconds, output)) continue;
     found.push_back({"slow_callback", "A callback is slow: " + name,
                      fmt::format("Its hooks took {}.", share_of_run(seconds, output)), seconds,
-                     "Do its work less often, as in on_log, or move it to a tracker, which has its own thread."});
+                     "Do its work less often, or move it to a tracker, which has its own thread."});
   }
 }
 
@@ -65,10 +82,14 @@ inline void frequent_checkpoints(const TrainOutput& output, Findings& found) {
   if (output.checkpoints < 2) return;
   const double gain = output.time.checkpoint * (1 - 1 / static_cast<double>(output.checkpoints));
   if (!is_worth_it(gain, output)) return;
-  found.push_back({"frequent_checkpoints", "Checkpoints are saved too often",
-                   fmt::format("{} checkpoints held training up for {}.", format_whole(output.checkpoints),
-                               share_of_run(output.time.checkpoint, output)),
-                   gain, "Raise save_steps, or use save_seconds; keep save_in_background on, and use a faster disk."});
+  found.push_back(
+      {"frequent_checkpoints", "Checkpoints are saved too often",
+       fmt::format("{} checkpoints held training up for {}.", format_whole(output.checkpoints),
+                   share_of_run(output.time.checkpoint, output)),
+       gain,
+       output.metrics.number("save_in_background") == 0
+           ? "Save less often, by save_steps or save_seconds; turn save_in_background on, or use a faster disk."
+           : "Save less often, by save_steps or save_seconds, or use a faster disk."});
 }
 
 inline void frequent_evaluation(const TrainOutput& output, Findings& found) {
@@ -80,7 +101,7 @@ inline void frequent_evaluation(const TrainOutput& output, Findings& found) {
   found.push_back(
       {"frequent_evaluation", "Evaluation runs too often",
        fmt::format("{} evaluations took {}.", format_whole(count), share_of_run(output.time.evaluate, output)), gain,
-       "Raise eval_steps, or evaluate on fewer samples."});
+       "Evaluate less often, by eval_steps, or on fewer samples."});
 }
 
 inline void full_precision(const TrainOutput& output, Findings& found) {
@@ -88,7 +109,10 @@ inline void full_precision(const TrainOutput& output, Findings& found) {
   const auto peak = output.metrics.number("peak_flops");
   const std::string precision = output.metrics.text("peak_flops_precision").value_or("");
   if (!in_bf16 || !peak || (precision != "fp32" && precision != "tf32" && precision != "fp32+tf32")) return;
-  const double gain = model_seconds(output) * (1 - *peak / *in_bf16);
+  // The rest of a step goes to launching kernels, to memory and to waiting, which a higher peak does not shorten.
+  const double step_mfu = output.metrics.number("train_step_mfu").value_or(0);
+  const double in_products = std::min(step_mfu * output.time.step, model_seconds(output));
+  const double gain = in_products * (1 - *peak / *in_bf16);
   if (!is_worth_it(gain, output)) return;
   found.push_back({"full_precision", "The model runs in fp32 on a device that has bf16",
                    fmt::format("Its products ran in {}, whose peak is {}/s; in bf16 it is {}/s.", precision,
@@ -99,7 +123,11 @@ inline void full_precision(const TrainOutput& output, Findings& found) {
 inline void straggler(const TrainOutput& output, Findings& found) {
   const double score = output.metrics.number("straggler_score").value_or(1);
   const double waited = output.metrics.number("rank_wait_time").value_or(0);
-  const double gain = (output.time.working() + output.time.callbacks) * (1 - 1 / score);
+  const double ranks = output.metrics.number("world_size").value_or(2);
+  const double whole = output.time.working() + output.time.callbacks;
+  // Only the slowest rank's own work can shrink, and not the time that the collectives take in any case.
+  const double slowest = std::min(whole, (whole - waited) * ranks * score / (ranks - 1 + score));
+  const double gain = slowest * (1 - 1 / score);
   if (!(score >= 1.2) || !is_worth_it(gain, output)) return;
   found.push_back(
       {"straggler", fmt::format("Rank {} holds the others back", output.metrics.number("straggler_rank").value_or(0)),

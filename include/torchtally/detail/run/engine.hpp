@@ -47,6 +47,8 @@ class Engine {
       parts.peers->agree();  // So the ranks start their clocks together.
     });
     parts.registered->sealed = true;
+    ThreadNotes::of_this_thread().run = parts.flops;
+    DataPathWatch::pass_over();
     parts.hooks.start();
     parts.timeline->start(step());
     parts.requests.restart_save_timer();
@@ -90,6 +92,7 @@ class Engine {
     stage_ = Stage::in_step;
     advance([this] {
       parts.timeline->begin_step();
+      parts.data_path.begin_step();
       parts.epochs.begin_step();
       parts.requests.begin_step();
       parts.window.tallies.begin_step();
@@ -147,6 +150,7 @@ class Engine {
     advance([&] {
       const TimeScope scope = parts.time(Phase::callbacks);
       parts.requests.clear_evaluation();
+      DataPathWatch::pass_over();
       parts.peers->combine_evaluation(logs);
       parts.timeline->settle();
       Draft draft = parts.window.evaluation(std::move(logs), parts.ledger());

@@ -15,6 +15,7 @@
 #include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/folder/run_folder.hpp"
 #include "torchtally/detail/ranks/job_flops.hpp"
+#include "torchtally/detail/run/data_path.hpp"
 #include "torchtally/detail/run/epochs.hpp"
 #include "torchtally/detail/run/feed.hpp"
 #include "torchtally/detail/run/hook_caller.hpp"
@@ -54,6 +55,7 @@ struct RunParts final : RunServices {
   Requests requests{args, environment.clock};
   Epochs epochs{args.steps_per_epoch};
   Window window;
+  DataPathWatch data_path;
   std::shared_ptr<JobFlops> flops = std::make_shared<JobFlops>();
   std::unique_ptr<Peers> peers = make_peers();
   Checkpoint current_checkpoint;

@@ -7,28 +7,35 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "torchtally/core/device.hpp"
 #include "torchtally/detail/support/os/libraries.hpp"
-#include "torchtally/torch/detail/flops/flop_sink.hpp"
+#include "torchtally/torch/detail/flops/flop_sinks.hpp"
 #include "torchtally/torch/detail/flops/flop_tap.hpp"
+#include "torchtally/torch/detail/flops/step_surveyor.hpp"
 
 namespace torchtally::detail {
 
 class TorchOperatorCounter final : public OperatorCounter {
  public:
   explicit TorchOperatorCounter(c10::Device device) : sink_(std::make_shared<FlopSink>(device)) {
-    FlopTap::instance().add_sink(sink_);
+    FlopTap::instance().tap_new_operators();
+    FlopSinks::instance().add(sink_);
   }
   TorchOperatorCounter(const TorchOperatorCounter&) = delete;
   TorchOperatorCounter& operator=(const TorchOperatorCounter&) = delete;
-  ~TorchOperatorCounter() override { pause(); }
+  ~TorchOperatorCounter() override {
+    pause();
+    FlopSinks::instance().remove(sink_);
+  }
 
   void resume() noexcept override {
     if (sink_->running.exchange(true)) return;
+    if (surveyor_) surveyor_->begin_step();
     FlopSink::join_this_thread(sink_);
     c10::impl::tls_set_dispatch_key_included(counting_key, true);
   }
@@ -42,15 +49,21 @@ class TorchOperatorCounter final : public OperatorCounter {
   [[nodiscard]] FlopsByPrecision flops() const override { return sink_->flops(); }
   [[nodiscard]] std::vector<std::string> uncounted() const override { return sink_->uncounted(); }
 
+  StepSurvey survey_step() override {
+    if (!surveyor_) surveyor_.emplace(*sink_);
+    return surveyor_->end_step();
+  }
+
  private:
   std::shared_ptr<FlopSink> sink_;
+  std::optional<StepSurveyor> surveyor_;
 };
 
 /// The ways into one copy of the counting code, and so into that copy's static and thread-local state.
 struct FlopCounting {
   /// Copies of other versions call through this struct too. Raise the number when the struct or OperatorCounter
   /// changes.
-  static constexpr const char* published_as = "torchtally::flop_counting_1";
+  static constexpr const char* published_as = "torchtally::flop_counting_2";
 
   std::unique_ptr<OperatorCounter> (*make_counter)(c10::Device device);
   void (*set_count)(const std::string& name, FlopCount count);

@@ -24,16 +24,15 @@
 #include "torchtally/core/device.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
-#include "torchtally/torch/detail/flops/flop_sink.hpp"
+#include "torchtally/torch/detail/flops/compiled_code.hpp"
+#include "torchtally/torch/detail/flops/flop_sinks.hpp"
 #include "torchtally/torch/detail/flops/formulas.hpp"
+#include "torchtally/torch/detail/flops/lookout.hpp"
 
 // Counting works through a dispatch key that only the heavy operators have a kernel for. It is switched on for the
 // training thread alone, and LibTorch hands that setting on to its backward threads. All other operators pass it at no
 // cost, so every step is counted in full, and no count is sampled or reused.
 namespace torchtally::detail {
-
-/// Above autograd, so that composite operators are seen too. Its owner, torchdistx, exists only in Python.
-inline constexpr c10::DispatchKey counting_key = c10::DispatchKey::DeferredInit;
 
 using FlopCount = std::function<double(OperatorArguments)>;
 
@@ -53,8 +52,8 @@ class FlopTap {
     stale_ = true;
   }
 
-  /// Also taps the operators that were defined since the last call.
-  void add_sink(const std::shared_ptr<FlopSink>& sink);
+  /// Taps the operators that were defined since the last call.
+  void tap_new_operators();
 
  private:
   class Kernel;
@@ -73,6 +72,9 @@ class FlopTap {
     }
     libraries_.emplace_back(torch::Library::IMPL, "_", counting_key, __FILE__, __LINE__)
         .fallback(torch::CppFunction::makeFallthrough());
+    libraries_.emplace_back(torch::Library::IMPL, "aten", counting_key, __FILE__, __LINE__)
+        .impl("to_mkldnn", torch::CppFunction::makeFromBoxedFunction<compiled_code::to_mkldnn>());
+    tapped_.emplace("aten::to_mkldnn", "");
     listening_.emplace(c10::Dispatcher::singleton().addRegistrationListener(std::make_unique<Listener>(stale_)));
   }
 
@@ -85,40 +87,14 @@ class FlopTap {
     return found != users_counts_.end() ? found->second : nullptr;
   }
 
-  /// A backward thread serves whoever trains on its device or, as a model may span devices, whoever trains at all.
-  template <class Visitor>
-  void for_each_sink(c10::Device device, const Visitor& visit) {
-    for (const auto& sink : FlopSink::of_this_thread()) visit(*sink);
-    if (!FlopSink::of_this_thread().empty()) return;
-    const std::scoped_lock lock{mutex_};
-    for (const bool any_device : {false, true}) {
-      bool found = false;
-      for (const auto& held : sinks_) {
-        const auto sink = held.lock();
-        if (!sink || !sink->running || (!any_device && sink->device() != device)) continue;
-        visit(*sink);
-        found = true;
-      }
-      if (found) return;
-    }
-  }
-
   std::mutex mutex_;
   std::vector<torch::Library> libraries_;
   std::set<std::pair<std::string, std::string>> tapped_;
-  std::vector<std::weak_ptr<FlopSink>> sinks_;
   std::map<std::string, std::shared_ptr<const FlopCount>> users_counts_;
   static inline std::atomic<bool> any_users_count_ = false;
   std::atomic<bool> stale_ = true;  // There may be operators to tap.
   std::optional<c10::RegistrationHandleRAII> listening_;
 };
-
-inline const at::Tensor* first_tensor(c10::ArrayRef<c10::IValue> values) {
-  for (const c10::IValue& value : values) {
-    if (value.isTensor() && value.toTensor().defined()) return &value.toTensor();
-  }
-  return nullptr;
-}
 
 inline Precision precision_of(at::ScalarType type, c10::Device device, at::Float32Op family) {
   type = c10::toRealValueType(type);
@@ -142,7 +118,7 @@ class FlopTap::Kernel final : public c10::OperatorKernel {
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet keys, torch::jit::Stack* stack) const {
     observe(torch::jit::last(*stack, op.schema().arguments().size()), [&] {
       op.redispatchBoxed(keys & keys_below, stack);
-      return first_tensor(torch::jit::last(*stack, op.schema().returns().size()));
+      return flops::first_tensor(torch::jit::last(*stack, op.schema().returns().size()));
     });
   }
 
@@ -202,7 +178,7 @@ class FlopTap::Kernel final : public c10::OperatorKernel {
   /// `run` runs the operator, and gives its first result.
   template <class Call>
   void observe(OperatorArguments args, const Call& run) const {
-    const at::Tensor* operand = first_tensor(args);
+    const at::Tensor* operand = flops::first_tensor(args);
     if (thread().inside_counted || operand == nullptr) {
       run();
       return;
@@ -216,7 +192,7 @@ class FlopTap::Kernel final : public c10::OperatorKernel {
       const std::uint64_t seen_before = thread().seen;
       run();
       if (may_be_heavy && thread().seen == seen_before) {
-        instance().for_each_sink(device, [&](FlopSink& sink) { sink.add_uncounted(name_); });
+        FlopSinks::instance().for_each_served(device, [&](FlopSink& sink) { sink.add_uncounted(name_); });
         ++thread().seen;
       }
       return;
@@ -231,7 +207,7 @@ class FlopTap::Kernel final : public c10::OperatorKernel {
     }
     const Precision precision =
         precision_of(type, device, formula_ != nullptr ? formula_->family : at::Float32Op::MATMUL);
-    instance().for_each_sink(device, [&](FlopSink& sink) { sink.add(precision, *flops); });
+    FlopSinks::instance().for_each_served(device, [&](FlopSink& sink) { sink.add(precision, *flops); });
     ++thread().seen;
   }
 
@@ -299,15 +275,17 @@ inline void FlopTap::tap(const c10::OperatorName& name) {
     library.impl(overload.c_str(),
                  torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Kernel>(name.name, formula)));
   }
+  const auto op = c10::Dispatcher::singleton().findOp(name);
+  if (formula == nullptr || !op || op->hasKernelForDispatchKey(Lookout::key)) return;
+  Lookout::post(libraries_.emplace_back(torch::Library::IMPL, "aten", Lookout::key, __FILE__, __LINE__), overload,
+                *formula);
 }
 
-inline void FlopTap::add_sink(const std::shared_ptr<FlopSink>& sink) {
+inline void FlopTap::tap_new_operators() {
   const std::scoped_lock lock{mutex_};
   if (stale_.exchange(false)) {
     for (const c10::OperatorName& name : c10::Dispatcher::singleton().getAllOpNames()) tap(name);
   }
-  std::erase_if(sinks_, [](const auto& held) { return held.expired(); });
-  sinks_.push_back(sink);
 }
 
 }  // namespace torchtally::detail

@@ -16,6 +16,13 @@
 /// arguments that it cannot count.
 namespace torchtally::detail::flops {
 
+inline const at::Tensor* first_tensor(c10::ArrayRef<c10::IValue> values) {
+  for (const c10::IValue& value : values) {
+    if (value.isTensor() && value.toTensor().defined()) return &value.toTensor();
+  }
+  return nullptr;
+}
+
 inline double elements(const at::Tensor& tensor) { return static_cast<double>(tensor.numel()); }
 inline double extent(const at::Tensor& tensor, std::int64_t dim) { return static_cast<double>(tensor.size(dim)); }
 
