@@ -125,26 +125,38 @@ TEST_CASE("another thread's products are the step's only if they keep within ste
     Level level = Level::none;
     for (int step = 0; step < count; ++step) {
       threads.begin_step();
-      threads.add(product(kind, flops));
+      OtherThreads::Product next = product(kind, flops);
+      next.awaited = waited;
+      threads.add(next);
       counted += 100;
-      level = threads.end_step(waited, counted).level;
+      level = threads.end_step(counted).level;
     }
     return level;
   };
   SECTION("a backward pass, also after a warm-up") {
     threads.add(product(Kind::backward, 50));
     CHECK(steps(1, Kind::backward, false) == Level::likely);
-    CHECK(steps(15, Kind::backward, false) == Level::certain);
+    CHECK(steps(31, Kind::backward, false) == Level::certain);
   }
   SECTION("a backward pass that outlasts a step is another model's") {
     CHECK(steps(3, Kind::backward, true) == Level::likely);
     threads.begin_step();
     const OtherThreads::Product long_one = product(Kind::backward, 50);
-    threads.end_step(true, counted);
+    threads.end_step(counted);
     threads.begin_step();
     threads.add(long_one);
-    threads.end_step(true, counted);
+    threads.end_step(counted);
     CHECK(steps(20, Kind::backward, true) == Level::none);
+  }
+  SECTION("so is one whose forward pass ran in an earlier step") {
+    const bool in_this_step = GENERATE(false, true);
+    steps(3, Kind::backward, true);
+    threads.begin_step();
+    if (in_this_step) threads.add(product(Kind::plain, 25));
+    OtherThreads::Product backward = product(Kind::backward, 50);
+    backward.forward_ran_here = true;
+    threads.add(backward);
+    CHECK(threads.end_step(counted).level == (in_this_step ? Level::likely : Level::none));
   }
   SECTION("work without gradients that the step waits for") { CHECK(steps(2, Kind::plain, true) == Level::likely); }
   SECTION("work that the step does not wait for") { CHECK(steps(20, Kind::plain, false) == Level::none); }

@@ -1,21 +1,22 @@
 // Work that the counter does not see by itself: on other threads, and in code that goes around the dispatcher.
 
 #include <ATen/CPUFunctions.h>
+#include <c10/core/thread_pool.h>
 #include <dlfcn.h>
-#include <torch/jit.h>
+#include <torch/csrc/jit/frontend/resolver.h>
 #include <torch/script.h>
 
 #include <chrono>
 #include <functional>
 #include <future>
 #include <ranges>
-#include <semaphore>
 #include <thread>
 
 #include "support/paths.hpp"
 #include "support/torch_test.hpp"
 #include "torchtally/callbacks/mfu.hpp"
 #include "torchtally/data/length_batches.hpp"
+#include "torchtally/detail/support/os/thread_activity.hpp"
 #include "torchtally/torch/device.hpp"
 #include "torchtally/torch/prefetch.hpp"
 #include "torchtally/torch/trainer.hpp"
@@ -67,31 +68,29 @@ void check_withheld(const tt::TrainOutput& output, const char* why) {
   CHECK_THAT(output.warnings[0], ContainsSubstring(why) && ContainsSubstring("Counts::flops"));
 }
 
-/// A pool of one thread. The caller always has to wait for it.
+/// A pool of one thread, which starts a task only once the thread that made the pool is waiting.
 class Worker {
  public:
-  ~Worker() { run(nullptr); }
-
   void run(const Work& work) {
-    work_ = work;
-    given_.release();
-    done_.acquire();
+    pool_.run([&] {
+      while (!tt::detail::platform::is_asleep(owner_)) std::this_thread::yield();
+      work();
+    });
+    pool_.waitWorkComplete();
   }
 
  private:
-  void serve() {
-    for (bool goes_on = true; goes_on; done_.release()) {
-      given_.acquire();
-      std::this_thread::sleep_for(std::chrono::milliseconds{2});
-      goes_on = work_ != nullptr;
-      if (goes_on) work_();
-    }
-  }
+  std::int64_t owner_ = tt::detail::platform::thread_number();
+  c10::ThreadPool pool_{1};
+};
 
-  Work work_;
-  std::binary_semaphore given_{0};
-  std::binary_semaphore done_{0};
-  std::jthread thread_{[this] { serve(); }};
+/// Gives a script the `fork` that Python's torch.jit has.
+struct WithFork : torch::jit::NativeResolver {
+  std::shared_ptr<torch::jit::SugaredValue> resolveValue(const std::string& name, torch::jit::GraphFunction& function,
+                                                         const torch::jit::SourceRange& place) override {
+    if (name == "fork") return torch::jit::SpecialFormValue::create(c10::prim::fork);
+    return NativeResolver::resolveValue(name, function, place);
+  }
 };
 
 void launch_and_wait(const Work& work) {
@@ -154,13 +153,11 @@ TEST_CASE("a thread that takes on the step's state is counted") {
   check_counted(watch(guarded), mini_batch_flops);
   check_counted(watch([] { launch_and_wait(mini_batch); }), mini_batch_flops);
 
-  const auto script = torch::jit::compile(R"(
-def product(x, w):
-    return x.mm(w)
-def forked(x, w):
-    return torch.wait(torch.fork(product, x, w))
-)");
-  const auto forked = [&] { script->run_method("forked", torch::ones({4, 8}), torch::ones({8, 6})); };
+  torch::jit::Module script{"Forks"};
+  script.define("def product(self, x, w):\n  return x.mm(w)\n");
+  script.define("def forward(self, x, w):\n  return torch.wait(fork(self.product, x, w))\n",
+                std::make_shared<WithFork>());
+  const auto forked = [&] { script.forward({torch::ones({4, 8}), torch::ones({8, 6})}); };
   check_counted(watch(forked), forward_flops);
 }
 

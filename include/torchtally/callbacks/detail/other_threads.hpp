@@ -29,26 +29,31 @@ class OtherThreads {
     std::uint64_t began = 0;
     /// The run was counting before the product and after it.
     bool while_counting = false;
+    /// The training thread was asleep when the product ended.
+    bool awaited = false;
+    /// For a backward pass: its forward pass ran on the same thread.
+    bool forward_ran_here = false;
   };
 
   /// Changes whenever a step begins or ends.
   [[nodiscard]] std::uint64_t moment() const { return moment_.load(std::memory_order_relaxed); }
 
+  /// Whether Product::awaited matters. It is slow to find out.
+  [[nodiscard]] bool needs_to_know_of_waiting(const Product& product) const {
+    const std::scoped_lock lock{mutex_};
+    return product.kind == Kind::plain && product.while_counting && !plain_.is_cleared;
+  }
+
   /// On the other thread, after its product.
   void add(const Product& product) {
     const std::scoped_lock lock{mutex_};
+    any_ = true;
     const bool within_a_step = product.began == moment() && product.began % 2 == 1;
     if (product.kind == Kind::backward) {
-      // Before the first step, the step's own helpers may be warming up.
-      if (!within_a_step && product.began > 0) backward_.is_cleared = true;
-      if (within_a_step) backward_.flops += product.flops;
-    } else if (within_a_step && product.while_counting) {
-      step_flops_by_thread_[product.thread] += product.flops;
-      (product.kind == Kind::parallel ? step_parallel_flops_ : step_plain_flops_) += product.flops;
-    } else if (product.kind == Kind::plain) {
-      plain_.is_cleared = true;
+      add_backward(product, within_a_step);
+    } else {
+      add_forward(product, within_a_step);
     }
-    any_ = true;
   }
 
   /// Whether another thread has run a product yet.
@@ -60,7 +65,7 @@ class OtherThreads {
     const auto found = step_flops_by_thread_.find(thread);
     if (found == step_flops_by_thread_.end()) return;
     proven_flops_ += found->second;
-    step_flops_by_thread_.erase(found);
+    found->second = 0;
   }
 
   /// The step's own code runs products in at::parallel_for, so the other shares of that loop are the step's too.
@@ -68,8 +73,8 @@ class OtherThreads {
 
   void begin_step() { moment_.store(moment() + 1, std::memory_order_relaxed); }
 
-  /// `waited` tells whether the training thread slept during the step. `counted` is the run's FLOPs so far.
-  Doubt end_step(bool waited, double counted) {
+  /// `counted` is the run's FLOPs so far.
+  Doubt end_step(double counted) {
     moment_.store(moment() + 1, std::memory_order_relaxed);
     const bool had_parallel_loop = step_has_parallel_loop_.load(std::memory_order_relaxed);
     step_has_parallel_loop_.store(false, std::memory_order_relaxed);
@@ -77,14 +82,10 @@ class OtherThreads {
 
     const std::scoped_lock lock{mutex_};
     if (had_parallel_loop) proven_flops_ += step_parallel_flops_;
-    if (step_plain_flops_ > 0) {
-      plain_.flops += step_plain_flops_;
-      ++steps_with_plain_;
-      if (waited) ++steps_waited_;
-    }
+    if (step_was_waiting_) ++steps_waited_;
     step_flops_by_thread_.clear();
     step_parallel_flops_ = 0;
-    step_plain_flops_ = 0;
+    step_was_waiting_ = false;
 
     const Doubt::Level level = judge(negligible_share * counted);
     steps_in_doubt_ = level == Doubt::Level::likely ? steps_in_doubt_ + 1 : 0;
@@ -96,8 +97,9 @@ class OtherThreads {
 
  private:
   static constexpr double negligible_share = 0.01;
+  static constexpr double least_awaited_share = 0.25;
   /// The steps that a thread gets to show that it is independent.
-  static constexpr std::int64_t patience = 16;
+  static constexpr std::int64_t patience = 32;
 
   struct Suspect {
     double flops = 0;
@@ -106,11 +108,35 @@ class OtherThreads {
     [[nodiscard]] bool exceeds(double least) const { return !is_cleared && flops > least; }
   };
 
+  void add_forward(const Product& product, bool within_a_step) {
+    const bool may_be_the_steps = within_a_step && product.while_counting;
+    if (within_a_step) step_flops_by_thread_[product.thread] += may_be_the_steps ? product.flops : 0;
+    if (product.kind == Kind::parallel) {
+      if (may_be_the_steps) step_parallel_flops_ += product.flops;
+    } else if (may_be_the_steps) {
+      plain_.flops += product.flops;
+      if (product.awaited) awaited_flops_ += product.flops;
+      if (product.awaited) step_was_waiting_ = true;
+    } else {
+      plain_.is_cleared = true;
+    }
+  }
+
+  void add_backward(const Product& product, bool within_a_step) {
+    const bool is_in_the_first_step = product.began == 1;
+    const bool began_earlier = product.forward_ran_here && !step_flops_by_thread_.contains(product.thread);
+    if (within_a_step && (!began_earlier || is_in_the_first_step)) {
+      backward_.flops += product.flops;
+    } else if (product.began > 0) {  // Before the first step, the step's own helpers may be warming up.
+      backward_.is_cleared = true;
+    }
+  }
+
   [[nodiscard]] Doubt::Level judge(double negligible) const {
     if (proven_flops_ > negligible) return Doubt::Level::certain;
     if (backward_.exceeds(negligible)) return Doubt::Level::likely;
     // Work without gradients is the step's only if the step waits for it.
-    if (!plain_.exceeds(negligible) || 2 * steps_waited_ < steps_with_plain_) return Doubt::Level::none;
+    if (!plain_.exceeds(negligible) || awaited_flops_ < least_awaited_share * plain_.flops) return Doubt::Level::none;
     if (steps_waited_ >= 2) return Doubt::Level::likely;
     const bool after_first_step = moment() == 2;
     return after_first_step ? Doubt::Level::possible : Doubt::Level::none;
@@ -120,15 +146,15 @@ class OtherThreads {
   std::atomic<bool> any_ = false;
   std::atomic<bool> step_has_parallel_loop_ = false;
 
-  std::mutex mutex_;  // For all that follows.
+  mutable std::mutex mutex_;  // For all that follows.
   std::map<std::uint64_t, double> step_flops_by_thread_;
   double step_parallel_flops_ = 0;
-  double step_plain_flops_ = 0;
+  bool step_was_waiting_ = false;
   double proven_flops_ = 0;
   Suspect backward_;
   Suspect plain_;
-  std::int64_t steps_with_plain_ = 0;
-  std::int64_t steps_waited_ = 0;  // Among those.
+  double awaited_flops_ = 0;  // Of the plain products.
+  std::int64_t steps_waited_ = 0;
   std::int64_t steps_in_doubt_ = 0;
 };
 

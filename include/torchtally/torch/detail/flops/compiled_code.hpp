@@ -11,7 +11,7 @@
 #include <mutex>
 #include <vector>
 
-#include "torchtally/detail/support/os/this_thread.hpp"
+#include "torchtally/detail/support/os/thread_activity.hpp"
 #include "torchtally/torch/detail/flops/flop_sinks.hpp"
 
 namespace torchtally::detail::compiled_code {

@@ -82,6 +82,8 @@ class FlopSink : public std::enable_shared_from_this<FlopSink> {
   std::atomic<bool> running = false;
   /// By LibTorch's numbering of threads.
   std::atomic<std::uint64_t> training_thread = at::RecordFunction::currentThreadId();
+  /// The same thread, by the kernel's numbering.
+  std::atomic<std::int64_t> training_task = 0;
   /// Set during a step, if the process has other sinks. See FlopSinks.
   std::atomic<at::CallbackHandle> badge = at::INVALID_CALLBACK_HANDLE;
   OtherThreads other_threads;

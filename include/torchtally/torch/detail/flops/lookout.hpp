@@ -20,6 +20,7 @@
 
 #include "torchtally/callbacks/detail/other_threads.hpp"
 #include "torchtally/detail/face/thread_notes.hpp"
+#include "torchtally/detail/support/os/thread_activity.hpp"
 #include "torchtally/torch/detail/flops/flop_sinks.hpp"
 #include "torchtally/torch/detail/flops/formulas.hpp"
 
@@ -92,6 +93,8 @@ class Lookout final : public c10::OperatorKernel {
     run();
     for (auto& [sink, product] : reports) {
       product.while_counting = product.while_counting && sink->running;
+      if (sink->other_threads.needs_to_know_of_waiting(product))
+        product.awaited = platform::is_asleep(sink->training_task);
       sink->other_threads.add(product);
     }
   }
@@ -100,6 +103,8 @@ class Lookout final : public c10::OperatorKernel {
     const at::Tensor* operand = flops::first_tensor(args);
     if (operand == nullptr) return {};
     OtherThreads::Product product{.kind = kind_of_work(), .thread = at::RecordFunction::currentThreadId()};
+    const auto node = torch::autograd::get_current_node();
+    product.forward_ran_here = node && node->thread_id() == product.thread;
     try {
       product.flops = count(args);
     } catch (const std::exception&) {

@@ -3,11 +3,10 @@
 #include <ATen/record_function.h>
 
 #include <cstdint>
-#include <optional>
 #include <vector>
 
 #include "torchtally/detail/face/step_survey.hpp"
-#include "torchtally/detail/support/os/this_thread.hpp"
+#include "torchtally/detail/support/os/thread_activity.hpp"
 #include "torchtally/torch/detail/flops/compiled_code.hpp"
 #include "torchtally/torch/detail/flops/flop_sinks.hpp"
 #include "torchtally/torch/detail/flops/raw_kernels.hpp"
@@ -29,18 +28,16 @@ class StepSurveyor {
     ++step_;
     products_before_ = sink_->products();
     sink_->training_thread.store(at::RecordFunction::currentThreadId(), std::memory_order_relaxed);
+    sink_->training_task.store(platform::thread_number(), std::memory_order_relaxed);
     if (step_ == next_sample_) begin_sample();
     if (FlopSinks::instance().size() > 1) hand_out_a_badge();
-    if (step_ == 1 || sink_->other_threads.any()) times_asleep_ = platform::times_asleep();
     sink_->other_threads.begin_step();
   }
 
   StepSurvey end_step() {
     if (!in_step_) return {.doubt = doubt_};
     in_step_ = false;
-    const bool waited = times_asleep_ && platform::times_asleep() > *times_asleep_;
-    times_asleep_.reset();
-    doubt_ = stronger(sink_->bypass(), sink_->other_threads.end_step(waited, sink_->total_flops()));
+    doubt_ = stronger(sink_->bypass(), sink_->other_threads.end_step(sink_->total_flops()));
     remove_callbacks();
     return {.products = sink_->products() - products_before_, .doubt = doubt_};
   }
@@ -76,7 +73,6 @@ class StepSurveyor {
   std::int64_t step_ = 0;
   std::int64_t next_sample_ = 1;
   std::int64_t products_before_ = 0;
-  std::optional<std::int64_t> times_asleep_;  // When the step began.
   std::vector<at::CallbackHandle> callbacks_;
   Doubt doubt_;
 };

@@ -1,20 +1,24 @@
 #pragma once
 
-// What the calling thread is doing. On a system other than Linux, nothing is known.
+// What a thread is doing. On a system other than Linux, nothing is known.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 #include <vector>
 
+#include "torchtally/detail/support/os/files.hpp"
 #include "torchtally/detail/support/os/libraries.hpp"
 
 #ifdef __linux__
 #include <dlfcn.h>
 #include <link.h>
-#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 #include <unwind.h>
 #endif
 
@@ -30,10 +34,23 @@ struct CodeRange {
 
 #ifdef __linux__
 
-/// How often this thread has gone to sleep of its own accord, as it does to wait for another thread.
-inline std::int64_t times_asleep() {
-  ::rusage usage{};
-  return ::getrusage(RUSAGE_THREAD, &usage) == 0 ? usage.ru_nvcsw : 0;
+/// The kernel's number for the calling thread.
+inline std::int64_t thread_number() {
+  thread_local const std::int64_t number = ::syscall(SYS_gettid);
+  return number;
+}
+
+/// Whether that thread of this process is waiting for something other than a core.
+inline bool is_asleep(std::int64_t thread) {
+  Descriptor file;
+  std::array<char, 64> text{};
+  std::span<std::byte> unfilled = std::as_writable_bytes(std::span{text});
+  if (file.open("/proc/self/task/" + std::to_string(thread) + "/stat", Access::read) || file.read(0, unfilled))
+    return false;
+  // The state follows the thread's name, which is in parentheses and has 15 characters at most.
+  const std::string_view line{text.data(), text.size()};
+  const std::size_t name_end = line.rfind(')');
+  return name_end != std::string_view::npos && line.substr(name_end).starts_with(") S");
 }
 
 /// Grows whenever a shared library is loaded or unloaded.
@@ -99,7 +116,8 @@ inline bool is_called_from(std::span<const CodeRange> code) {
 
 #else
 
-inline std::int64_t times_asleep() { return 0; }
+inline std::int64_t thread_number() { return 0; }
+inline bool is_asleep(std::int64_t /*thread*/) { return false; }
 inline std::uint64_t library_changes() { return 0; }
 inline std::vector<CodeRange> code_of_libraries_with(const char* /*function*/) { return {}; }
 inline bool is_called_from(std::span<const CodeRange> /*code*/) { return false; }
