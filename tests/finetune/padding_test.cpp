@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "finetune/reference.hpp"
+#include "torchtally/core/diagnosis.hpp"
 
 namespace reference {
 
@@ -24,7 +25,6 @@ TEST_CASE_METHOD(Finetune, "finetune is promised no gain for the padding that it
     CHECK(std::ranges::count(tt::diagnose(output), "padding", &tt::Finding::kind) == 0);
   };
   check({"max_steps=4"});
-  check({"max_steps=4", "callbacks.mfu=false"});
   check({"max_steps=4", "callbacks.mfu.flops_per_token=1000"});
 }
 

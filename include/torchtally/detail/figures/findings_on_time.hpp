@@ -38,8 +38,9 @@ inline std::string data_wait_advice(double waited, const TrainOutput& output) {
     return "Reading ahead does not keep up. Give the loader more workers, or prepare the data beforehand.";
   }
   const double beside = output.time.step + output.time.named_total() + output.time.callbacks;
-  if (waited <= beside)
+  if (waited <= beside) {
     return "Read ahead with tt::Prefetch, give the loader more workers, or prepare the data beforehand.";
+  }
   return fmt::format(
       "Give the loader more workers, or prepare the data beforehand. By itself, tt::Prefetch can hide at most {}, the "
       "time of the work that it would run beside.",

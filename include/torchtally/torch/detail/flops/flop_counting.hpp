@@ -49,12 +49,12 @@ class TorchOperatorCounter final : public OperatorCounter {
   [[nodiscard]] FlopsByPrecision flops() const override { return sink_->flops(); }
   [[nodiscard]] std::vector<std::string> uncounted() const override { return sink_->uncounted(); }
 
+ private:
   StepSurvey survey_step() override {
     if (!surveyor_) surveyor_.emplace(*sink_);
     return surveyor_->end_step();
   }
 
- private:
   std::shared_ptr<FlopSink> sink_;
   std::optional<StepSurveyor> surveyor_;
 };
