@@ -54,9 +54,10 @@ void compare_identical_runs(const char* title, int (*busy_loops_beside)(int run)
       });
     }
     const tt::Logs summary = finetune(dir, fmt::format("run{}", run), "--set max_steps=100").metrics;
-    fmt::print(" {:.0f} (+-{:.0f}%, {:.0f}% taken)", summary.number("steady_tokens_per_second").value_or(0),
+    fmt::print(" {:.0f} (+-{:.0f}%, {:.0f}% taken, {:.0f}% slowed)",
+               summary.number("steady_tokens_per_second").value_or(0),
                100 * summary.number("steady_rate_margin").value_or(0),
-               100 * summary.number("cpu_contention").value_or(0));
+               100 * summary.number("cpu_contention").value_or(0), 100 * summary.number("cpu_slowdown").value_or(0));
     copy_as_slower(dir, fmt::format("run{}", run));
   }
   for (const char* prefix : {"", "slower_"}) {

@@ -41,6 +41,17 @@ TEST_CASE("footprints add up, however they are attached, and one object counts o
   CHECK(summary.number("gpu_memory_rest_gib") == 17);
 }
 
+TEST_CASE("the footprints for a second run replace those of the first, whose objects may be gone") {
+  tt::RunSetup setup;
+  for (const std::int64_t bytes : {gib, 4 * gib}) {
+    setup.attach(on_accelerator({.parameters = bytes}));
+    setup.attach(on_accelerator({.parameters = bytes}));
+    tt::Run run;
+    run.add_all(setup);
+    CHECK(run.context().get<tt::ModelFootprint>().on_accelerator().parameters == 2 * bytes);
+  }
+}
+
 TEST_CASE("a single footprint is found as itself, like any other object") {
   tt::Run run;
   CHECK(run.context().find<tt::ModelFootprint>() == nullptr);

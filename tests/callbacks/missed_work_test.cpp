@@ -112,6 +112,27 @@ TEST_CASE("a rank without a batch is no replay, and one rank's replays cost ever
   }
 }
 
+TEST_CASE("on a CPU, light steps after a heavy first one are no replays, unless they take as long") {
+  const auto output_with = [](double seconds) {
+    return CountedRun{.threads = 2}.run(41, [&](int step) {
+      return step == 1 ? eager : CountedStep{.flops = 20, .products = 1, .seconds = seconds, .counts = eager.counts};
+    });
+  };
+  CHECK(output_with(0.02).metrics.number("total_flops") == 1800);
+  check_withheld(output_with(0.8));
+}
+
+TEST_CASE("one rank's doubt at the end of a short run costs every rank its count") {
+  const auto outputs = support::on_ranks(2, [&](const auto& group) {
+    return CountedRun{.group = group}.run(
+        8, [&](int step) { return group->rank() == 0 || step <= 3 ? eager : CountedStep{.counts = eager.counts}; });
+  });
+  for (const tt::TrainOutput& output : outputs) {
+    CHECK_FALSE(output.metrics.contains("total_flops"));
+    CHECK_FALSE(output.metrics.contains("flops_in_doubt"));
+  }
+}
+
 TEST_CASE("another thread's products are the step's only if they keep within steps") {
   using tt::detail::OtherThreads;
   using Kind = OtherThreads::Kind;

@@ -165,15 +165,12 @@ TEST_CASE("crashes and interruptions at any moments leave the unbroken run's rec
     for (tt::TrainOutput* output : {&expected, &*ended}) {
       output->log_history.pop_back();
       for (const char* key : {"lost_time", "goodput", "first_step_time", "first_data_time"}) output->metrics[key] = 0;
-      for (const auto& entry : tt::Logs{output->metrics}) {
-        for (const char* of_this_process : {"steady_", "settling_", "step_time_"}) {
-          if (entry.key.starts_with(of_this_process)) output->metrics.erase(entry.key);
-        }
-      }
       output->trackers.clear();
       output->checkpoints = 0;  // An interruption saves one more.
     }
-    CHECK(json(*ended) == json(expected));
+    std::array<json, 2> both{json(*ended), json(expected)};
+    for (json& output : both) support::erase_steady_figures(output.at("metrics"));
+    CHECK(both[0] == both[1]);
   }
 }
 

@@ -11,6 +11,7 @@
 #include "support/scripted_run.hpp"
 #include "support/thread_group.hpp"
 #include "torchtally/callbacks/mfu.hpp"
+#include "torchtally/detail/time/core_speed.hpp"
 
 namespace steady_tests {
 namespace {
@@ -46,6 +47,10 @@ TEST_CASE("steady rates are totals over the working time after the slow steps") 
     const tt::TimeScope scope = run.time(tt::Phase::evaluate);
     script.now += step == 10 ? 7 : 0;
   }
+  {
+    const tt::TimeScope scope = run.time("work after the last step");
+    script.now += 30;
+  }
   const tt::TrainOutput output = run.end();
   const tt::Logs& summary = output.metrics;
   CHECK(summary.number("settling_steps") == 3);
@@ -58,9 +63,9 @@ TEST_CASE("steady rates are totals over the working time after the slow steps") 
   CHECK(summary.number("step_time_p95") == 1);
   CHECK(summary.number("step_time_max") == 3);
   // Ten parts of two steps: one took 4 s, and nine took 2 s. Their mean of 2.2 s has a standard error of 0.2 s.
-  CHECK(figure(summary, "steady_rate_margin") == Approx(2.262 * 0.2 / 2.2).epsilon(0.005));
+  CHECK(figure(summary, "steady_rate_margin") == Approx(1.833 * 0.2 / 2.2).epsilon(0.005));
   CHECK_THAT(fmt::format("{}", output),
-             ContainsSubstring("steady_tokens_per_second       90.9   +-20.6%, after 3 settling steps") &&
+             ContainsSubstring("steady_tokens_per_second       90.9   +-16.7%, after 3 settling steps") &&
                  ContainsSubstring("over the whole runtime") && ContainsSubstring("p95 1.00 s, max 3.00 s"));
 }
 
@@ -115,7 +120,7 @@ TEST_CASE("a long run has exact steady rates, and step times within a percent") 
   CHECK(figure(summary, "step_time_p50") == Approx(0.0015).epsilon(0.008));
   CHECK(figure(summary, "step_time_p95") == Approx(0.00195).epsilon(0.008));
   CHECK(figure(summary, "step_time_max") == Approx(0.5));
-  CHECK(figure(summary, "steady_rate_margin") == Approx(2.262 * 0.5 / 150).epsilon(0.1));
+  CHECK(figure(summary, "steady_rate_margin") == Approx(1.833 * 0.5 / 150).epsilon(0.1));
 }
 
 TEST_CASE("the run that measures the peak has the steady figures of a later one") {
@@ -238,6 +243,27 @@ TEST_CASE("a mean whose first part a saved state lacks is not passed off as the 
   second.logs().add_mean("acc", 1);
   script.step(second, 1, 1);
   CHECK(!second.end().metrics.contains("acc"));
+}
+
+TEST_CASE("a core's slowdown is the mean over its bursts, without those that were interrupted") {
+  tt::detail::CoreSpeed core;
+  double now = 0;
+  int bursts = 0;
+  const auto look = [&](double microseconds, double wait = 0.02) {
+    now += wait;
+    core.look([&] { return now; },
+              [&] {
+                now += microseconds * 1e-6;
+                ++bursts;
+                return true;
+              });
+  };
+  for (const double microseconds : {900, 6, 4, 4000, 6, 4}) look(microseconds);
+  CHECK(!core.slowdown());
+  look(5);
+  CHECK(core.slowdown().value() == Approx(0.2));
+  look(5, 0.001);
+  CHECK(bursts == 2 * 7);
 }
 
 TEST_CASE("a run that fails in its first step has no goodput") {

@@ -37,14 +37,7 @@ struct Runs : support::Folders {
 
   /// Leaves the summary with the keys that torchtally 0.1.0 wrote.
   void make_old(const std::string& name) const {
-    edit(name + "/train_output.json", [](json& output) {
-      const json all = output.at("metrics");
-      for (const auto& item : all.items()) {
-        for (const char* start : {"steady_", "settling_", "step_time_"}) {
-          if (item.key().starts_with(start)) output.at("metrics").erase(item.key());
-        }
-      }
-    });
+    edit(name + "/train_output.json", [](json& output) { support::erase_steady_figures(output.at("metrics")); });
   }
 
   void check(const std::string& runs, int code, const std::string& words) const {
@@ -140,19 +133,24 @@ TEST_CASE_METHOD(Runs, "repeats show the noise between runs, which no single run
   check("base* --against near*", 0, "inconclusive");
   check("base* --against near*", 0, "runs a side would settle it");
   check("base* --against far*", 1, "FAILED: candidate is 33.3% slower than baseline");
-  check("base* --against far3", 0, "inconclusive: far3");
+  check("base* --against near3", 0, "inconclusive: near3");
   CHECK_THAT(squeezed(torchtally("compare base* --against far* --html").text),
              ContainsSubstring("runs base1, base2, base3 far1, far2, far3") && ContainsSubstring("baseline (best)") &&
-                 ContainsSubstring("step_time_p50 100 ms 150 ms (+50.0%, +21.1% to +78.9%)"));
+                 ContainsSubstring("step_time_p50 100 ms 150 ms (+50.0%, +27.8% to +72.2%)"));
 }
 
 TEST_CASE_METHOD(Runs, "a run whose CPU was taken by others is not called slower") {
   write("quiet", {});
   write("busy", {.seconds = 0.2});
   edit("busy/train_output.json", [](json& output) { output["metrics"]["cpu_contention"] = 0.5; });
-  check("quiet busy", 0, "Other processes took more CPU time from busy");
+  check("quiet busy", 0, "Other work on the machine slowed busy");
   edit("quiet/train_output.json", [](json& output) { output["metrics"]["cpu_contention"] = 0.5; });
   check("quiet busy", 1, "50.0% slower");
+
+  write("shared", {.seconds = 0.15});
+  edit("shared/train_output.json", [](json& output) { output["metrics"]["cpu_slowdown"] = 0.2; });
+  check("quiet shared", 0, "Other work on the machine slowed shared");
+  check("quiet quiet --against shared shared", 1, "33.3% slower");
 }
 
 TEST_CASE_METHOD(Runs,
@@ -168,6 +166,8 @@ TEST_CASE_METHOD(Runs,
   }
   check("base always", 1, "23.1% slower than base with its evaluations, saves and callbacks");
   check("base once", 0, "ok: ");
+  edit("once/train_output.json", [](json& output) { output["metrics"]["steady_runtime"] = 3.9 * 1.1; });
+  check("base once", 0, "inconclusive: once is 9.1% slower than base with its evaluations");
 }
 
 TEST_CASE_METHOD(Runs, "compare says that a run has too few steps, and why a run failed") {

@@ -60,8 +60,10 @@ TEST_CASE("of 1,000 simulated pairs, under 2% of equal ones fail, and over 95% o
     }
     return count;
   };
-  CHECK(failures(0.1) < 20);
-  CHECK(failures(0.125) > 950);
+  const int false_alarms = failures(0.1);
+  const int caught = failures(0.125);
+  CHECK(false_alarms < 20);
+  CHECK(caught > 950);
 }
 
 }  // namespace

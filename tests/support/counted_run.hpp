@@ -25,10 +25,13 @@ struct CountedRun {
   std::shared_ptr<torchtally::Group> group{};
   /// The run resumes from this state, if there is one, and leaves here the state after its last step.
   nlohmann::json state{};
+  /// As LibTorch's CPU has them.
+  std::optional<int> threads{};
 
   /// `plan` gets each step's number, from 1.
   torchtally::TrainOutput run(int steps, const std::function<CountedStep(int)>& plan) {
     const auto device = std::make_shared<Device>();
+    device->thread_count = threads;
     Script script;
     torchtally::Environment environment = script.environment(device);
     environment.group = group;
@@ -51,6 +54,8 @@ struct CountedRun {
     std::unique_ptr<torchtally::OperatorCounter> make_operator_counter() override {
       return std::make_unique<Counter>(*this);
     }
+    [[nodiscard]] std::optional<int> threads() const override { return thread_count; }
+    std::optional<int> thread_count;
     double flops = 0;
     std::int64_t products = 0;
   };

@@ -44,6 +44,16 @@ inline double figure(const torchtally::Logs& logs, const std::string& key) {
   throw std::out_of_range{"no number under " + key};
 }
 
+/// From a summary. They are of one process, and torchtally 0.1.0 did not write them.
+inline void erase_steady_figures(nlohmann::json& summary) {
+  const nlohmann::json all = summary;
+  for (const auto& item : all.items()) {
+    for (const char* start : {"steady_", "settling_", "step_time_"}) {
+      if (item.key().starts_with(start)) summary.erase(item.key());
+    }
+  }
+}
+
 /// Read it only after the run has ended.
 struct KeepingTracker : torchtally::Tracker {
   std::vector<torchtally::Record> records;

@@ -109,6 +109,7 @@ inline std::vector<nlohmann::json> curve(const fs::path& folder) {
   for (const std::string& line : support::read_lines(folder / "metrics.jsonl")) {
     nlohmann::json& record = records.emplace_back(nlohmann::json::parse(line));
     for (const char* key : {"lost_time", "goodput", "first_step_time", "first_data_time"}) record.erase(key);
+    support::erase_steady_figures(record);
   }
   return records;
 }

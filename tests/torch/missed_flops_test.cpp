@@ -265,6 +265,11 @@ TEST_CASE("a Function that looks a weight up, or rounds it, is light") {
     rows.mm(Rounding::apply(weight(), torch::ones({1}))).sum().backward();
   };
   check_counted(watch(step), 3 * forward_flops);
+  const auto with_a_square_weight = [] {
+    const Tensor square = torch::ones({8, 8}, torch::requires_grad());
+    torch::ones({4, 8}).mm(Rounding::apply(square, torch::ones({1}))).sum().backward();
+  };
+  check_counted(watch(with_a_square_weight), 2 * (2 * 4 * 8 * 8));
   CHECK_FALSE(at::hasThreadLocalCallbacks());
 }
 

@@ -40,6 +40,8 @@ class Mfu : public Callback {
   void on_substep_end(Context& ctx) override;
   /// Adds the step's FLOPs to those of the run. After the first step, a peak that is not known is measured here.
   void on_step_end(Context& ctx) override;
+  /// Tells the other ranks if this one doubts its count.
+  void on_gather(Context& ctx) override;
   /// Writes the MFU and the FLOP/s. The summary also gets the total FLOPs, the peak, and where both came from.
   void on_log(Context& ctx) override;
   /// Stops counting operators.

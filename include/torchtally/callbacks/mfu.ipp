@@ -19,6 +19,7 @@ TORCHTALLY_INLINE void Mfu::set_options(const MfuOptions& options) { meter_->set
 TORCHTALLY_INLINE void Mfu::on_train_begin(Context& ctx) { meter_->begin(ctx); }
 TORCHTALLY_INLINE void Mfu::on_substep_end(Context& ctx) { meter_->add_micro_batch(ctx); }
 TORCHTALLY_INLINE void Mfu::on_step_end(Context& ctx) { meter_->end_step(ctx); }
+TORCHTALLY_INLINE void Mfu::on_gather(Context& ctx) { meter_->share_doubt(ctx); }
 TORCHTALLY_INLINE void Mfu::on_log(Context& ctx) { meter_->log(ctx); }
 TORCHTALLY_INLINE void Mfu::on_train_end(Context& /*ctx*/) { meter_->stop_counting(); }
 TORCHTALLY_INLINE void Mfu::on_exception(Context& ctx, std::exception_ptr /*error*/) { meter_->log_failure(ctx); }

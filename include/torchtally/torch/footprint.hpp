@@ -35,7 +35,8 @@ inline const bool script_module_weigher_is_set = (script_module_weigher = script
 /// The memory callbacks then split their peak, and ModelLoadTimer predicts a load. The Trainer attaches its own.
 ///
 /// Attach one for each model or optimizer: they add up, and memory that they share counts once. One that is attached
-/// during training replaces those of the same model, as when the optimizer changes.
+/// during training replaces those of the same model, as when the optimizer changes. One that is attached between two
+/// runs of a Trainer or a RunSetup replaces all earlier ones.
 ///
 /// `model` is a module, a TorchScript module, or a holder or pointer of one. The module and the optimizer are borrowed,
 /// and must outlive the run. Throws an InputError for an empty holder or a null pointer.

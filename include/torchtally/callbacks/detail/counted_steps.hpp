@@ -27,7 +27,7 @@ class CountedSteps {
       doubt_.level = doubt_.level >= Doubt::Level::likely ? Doubt::Level::certain : Doubt::Level::none;
       return;
     }
-    replays_.add({counts, flops, survey.products, seconds});
+    replays_.add({counts, flops, survey.products, seconds, ctx.device.threads().has_value()});
     padding_.add(counts, flops);
     doubt_ = stronger(survey.doubt, replays_.doubt());
   }
@@ -36,10 +36,10 @@ class CountedSteps {
   [[nodiscard]] std::optional<double> padding_fraction() const { return padding_.fraction(); }
 
  private:
-  /// The first step has none, as its time is set apart.
   double seconds_of_last_step(const Context& ctx) {
     const double before = seconds_in_steps_;
-    seconds_in_steps_ = ctx.steady_times().value_or(SteadyTimes{}).step;
+    const SteadyTimes times = ctx.steady_times().value_or(SteadyTimes{});
+    seconds_in_steps_ = times.first_step - times.first_data + times.step;
     return seconds_in_steps_ - before;
   }
 

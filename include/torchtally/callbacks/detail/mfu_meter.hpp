@@ -103,7 +103,14 @@ class MfuMeter {
     if (has_formula(options_) && sum(run_.products) > 0) run_.counter.reset();
   }
 
+  /// A doubt that is not certain has not gone with the sums of a step.
+  void share_doubt(Context& ctx) const {
+    if (ctx.record_kind == RecordKind::summary && is_in_doubt(Doubt::Level::likely)) ctx.logs.add_max(doubt_key, 1);
+  }
+
   void log(Context& ctx) {
+    if (ctx.logs.erase(doubt_key) && !is_in_doubt(Doubt::Level::likely))
+      give_up(ctx, "another rank's count misses work");
     follow_the_job(ctx);
     if (ctx.record_kind == RecordKind::summary) {
       write_summary(ctx);
@@ -133,6 +140,8 @@ class MfuMeter {
   }
 
  private:
+  static constexpr const char* doubt_key = "flops_in_doubt";
+
   /// The sums since the first step, at some moment.
   struct Mark {
     double flops = 0;

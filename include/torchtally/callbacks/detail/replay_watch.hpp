@@ -21,6 +21,8 @@ class ReplayWatch {
     double flops = 0;
     std::int64_t products = 0;
     double seconds = 0;
+    /// There, work that goes unseen takes its time all the same.
+    bool is_on_a_cpu = false;
   };
 
   /// For each step that had a batch, and whose FLOPs all came from counting.
@@ -51,6 +53,7 @@ class ReplayWatch {
 
   [[nodiscard]] bool is_a_sliver(const Step& step) const {
     if (!lightest_ || flops_per_unit(step) >= sliver * flops_per_unit(*lightest_)) return false;
+    if (step.is_on_a_cpu && step.seconds < sliver * quickest_) return false;
     // Without tokens to go by, as many products as before mean the same model on shorter rows.
     const bool may_be_shorter = !step.counts.tokens && step.products > 0 && step.products >= lightest_->products;
     return !may_be_shorter;

@@ -28,6 +28,8 @@ class Attachments {
 
   std::vector<Attached> objects_;
   std::vector<Attached> footprints_;
+  /// Once a run has taken the footprints, what they borrow may be gone. So the next footprint replaces them.
+  mutable bool has_served_ = false;
   std::shared_ptr<void> footprint_sum_;  // Null unless there are several.
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <memory>
 #include <utility>
 
@@ -22,6 +23,8 @@ TORCHTALLY_INLINE void Attachments::set(const std::type_info& pointer_type, std:
                                         bool is_training) {
   if (is_a_footprint(pointer_type)) {
     const void* model = model_of(*static_cast<const ModelFootprint*>(object.get()));
+    if (has_served_ && !is_training) footprints_.clear();
+    has_served_ = has_served_ && is_training;
     add_footprint({&pointer_type, std::move(object), model}, is_training);
     return;
   }
@@ -30,6 +33,7 @@ TORCHTALLY_INLINE void Attachments::set(const std::type_info& pointer_type, std:
 }
 
 TORCHTALLY_INLINE void Attachments::add_all(const Attachments& other) {
+  std::atomic_ref{other.has_served_}.store(true);  // Runs on several threads may share one set-up.
   for (const Attached& attached : other.objects_) set(*attached.type, attached.object);
   for (const Attached& footprint : other.footprints_) add_footprint(footprint, /*is_training=*/false);
 }

@@ -88,13 +88,14 @@ class RuntimePrediction {
     return done > 0 ? seconds_so_far * ((planned / static_cast<double>(done)) - 1) : 0;
   }
 
-  /// The factor by which the job's pace may differ. A slow or quick spell of the trial may turn out to last.
+  /// The factor by which the job's pace may differ. A spell of the trial may last, and other work may come or go.
   [[nodiscard]] double swing() const {
     const double steps = figure("steady_steps");
     const double of_a_part = figure("steady_rate_margin") * std::sqrt(std::min<double>(steps, parts_for_noise));
     // Where batches are uneven, the trial's may have been larger or smaller than the job's.
     const double spread = (figure("step_time_p95") - figure("step_time_p50")) * figure("steady_steps_per_second");
-    return 1 + std::hypot(of_a_part, 1.2 * spread / std::sqrt(steps));
+    const double others = 2 * (figure("cpu_contention") + figure("cpu_slowdown"));
+    return 1 + std::hypot(of_a_part, spread / std::sqrt(steps), others);
   }
 
   const TrainOutput* trial_;

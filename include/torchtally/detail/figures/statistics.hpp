@@ -34,12 +34,13 @@ inline double squares_about_the_mean(std::span<const double> values) {
   return sum;
 }
 
-/// Student's t: the standard errors to each side of a 95% interval, within 0.5%. `degrees` is at least 1.
+/// Student's t: the standard errors to each side of a 90% interval, within 0.5%. A verdict rests on one end of the
+/// interval, and so is 95% sure. `degrees` is at least 1.
 inline double errors_in_an_interval(std::size_t degrees) {
-  constexpr std::array few{12.706, 4.303, 3.182, 2.776};
+  constexpr std::array few{6.314, 2.920, 2.353, 2.132};
   if (degrees <= few.size()) return few.at(degrees - 1);
   const auto many = static_cast<double>(degrees);
-  return 1.96 + (2.4 / many) + (3 / (many * many));
+  return 1.645 + (1.53 / many) + (1.6 / (many * many));
 }
 
 }  // namespace torchtally::detail

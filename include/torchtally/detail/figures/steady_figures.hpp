@@ -24,7 +24,7 @@ inline constexpr int fewest_steady_steps = 5;
 /// Neighbouring steps are alike, so noise is judged between so many long parts of a run.
 inline constexpr std::size_t parts_for_noise = 10;
 
-/// Half of the 95% interval of the finest rate, as a share of that rate. Absent for a single stretch.
+/// Half of the 90% interval of the finest rate, as a share of that rate. Absent for a single stretch.
 inline std::optional<double> margin_of_rate(std::span<const Stretch> steady) {
   const std::size_t parts = std::min(steady.size(), parts_for_noise);
   if (parts < 2) return std::nullopt;
@@ -60,7 +60,7 @@ class SteadyFigures {
     }
   }
 
-  /// Writes nothing if too few steps are steady. `seconds_since` is working time that followed the last stretch.
+  /// Writes nothing if too few steps are steady. `seconds_since` is time of the last stretch that was booked late.
   /// Tells whether it wrote.
   bool write_rates(Logs& logs, double seconds_since = 0) const {
     const std::span<const Stretch> steady = steady_stretches();

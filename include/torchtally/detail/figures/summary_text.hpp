@@ -47,7 +47,7 @@ inline std::string steadiness_text(const Logs& summary) {
 inline std::string peak_text(const Logs& summary) {
   const auto peak = summary.number("peak_flops");
   const auto precision = summary.text("peak_flops_precision");
-  return (peak ? format_flops(*peak) + "/s" : "the peak") + (precision ? " in " + printable(*precision) : "");
+  return (peak ? format_flop_rate(*peak) : "the peak") + (precision ? " in " + printable(*precision) : "");
 }
 
 /// `place` is "cpu" or "gpu".
@@ -77,7 +77,8 @@ inline std::string figures_text(const TrainOutput& output) {
   std::string text;
   const auto row = [&](std::string_view name, std::optional<double> value, Format format,
                        const std::string& more = "") {
-    if (value) text += fmt::format("{:<25}{:>10}{}{}\n", name, format(*value), more.empty() ? "" : "   ", more);
+    if (value)
+      text += fmt::format("{}{:>{}}{}{}\n", name, format(*value), 35 - name.size(), more.empty() ? "" : "   ", more);
     return value.has_value();
   };
   const auto logged = [&](const char* key, Format format, const std::string& more = "") {
@@ -114,7 +115,7 @@ inline std::string figures_text(const TrainOutput& output) {
   logged("mfu", format_percent,
          fmt::format("of {} ({})", peak_text(logs), source == "table" ? "listed" : printable(source)));
   const auto precision = logs.text("flops_precision");
-  logged("flops_per_second", format_flops, precision ? "in " + printable(*precision) : "");
+  logged("flops_per_second", format_flop_rate, precision ? "in " + printable(*precision) : "");
   logged("total_flops", format_flops, printable(logs.text("flops_source").value_or("")));
   logged("gpu_memory_peak_gib", format_gib, rise_text(logs, "gpu"));
   logged("cpu_memory_peak_gib", format_gib, rise_text(logs, "cpu"));

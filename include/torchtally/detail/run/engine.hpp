@@ -136,6 +136,7 @@ class Engine {
       fire(Hook::step_end);
       decide(record_is_due);
       parts.steady.add_step(parts.window.tallies.run.counts);
+      parts.contention.after_step();
     });
   }
 
@@ -329,8 +330,9 @@ class Engine {
 
   void log_window() {
     const TimeScope scope = parts.time(Phase::callbacks);
-    parts.window.keep_aggregates();
+    const Logs own = parts.window.aggregates();  // What on_gather adds is a state, and no part of the run's totals.
     gather(RecordKind::train);
+    parts.window.keep_for_the_summary(own);
     parts.requests.own().should_log = false;
     parts.timeline->settle();
     Draft draft = parts.window.close(parts.ledger(), parts.epochs.to_log(), parts.environment.group->size());
@@ -346,7 +348,7 @@ class Engine {
       gather(RecordKind::summary);
       summary = settled_figures_of(parts);
     });
-    summary.metrics["cpu_contention"] = parts.contention.so_far();
+    parts.contention.write(summary.metrics);
     summary.stop_reason = parts.requests.stop_reason(step());
     fire_on_record(Hook::log, RecordKind::summary, summary.metrics);
     fire_on_record(Hook::train_end, RecordKind::summary, summary.metrics);

@@ -82,7 +82,7 @@ class Outcome {
     TrainOutput last = summary_of(*parts_, parts_->timeline->ledger(), parts_->timeline->step_parts());
     attempt("reading the last figures", [&] { last = settled_figures_of(*parts_); });
     attempt("closing", [&] {
-      last.metrics["cpu_contention"] = parts_->contention.so_far();
+      parts_->contention.write(last.metrics);
       last.stop_reason = "exception: " + message_of(error);
       open_trackers();
       close(std::move(last), RunStatus::failed);

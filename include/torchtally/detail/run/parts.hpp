@@ -36,7 +36,7 @@ struct RunParts final : RunServices {
       : args(std::move(arguments)),
         environment(with_defaults(given)),
         registered(&registrations),
-        contention(!given.clock) {
+        contention(!given.clock && !environment.device->is_accelerator()) {
     state.max_steps = args.max_steps;
   }
   RunParts(const RunParts&) = delete;

@@ -41,7 +41,7 @@ class SteadyMeter {
   }
 
   void write(Logs& summary) const {
-    if (figures_.write_rates(summary, timeline_->working_since_last_step())) figures_.write_step_times(summary);
+    if (figures_.write_rates(summary, timeline_->late_step_seconds())) figures_.write_step_times(summary);
   }
 
  private:

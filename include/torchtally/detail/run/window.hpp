@@ -53,11 +53,16 @@ struct Window {
     records.eval_records = 0;
   }
 
-  /// Before a train record is gathered, since what on_gather adds is a state and not a part of the run's total.
-  void keep_aggregates() {
+  [[nodiscard]] Logs aggregates() const {
+    Logs own;
+    merge_aggregates(own, logs);
+    return own;
+  }
+
+  void keep_for_the_summary(const Logs& window_aggregates) {
     // A program that makes up new keys as it goes must not fill the memory with them.
     constexpr std::size_t most_keys = 100'000;
-    if (earlier) merge_aggregates(*earlier, logs);
+    if (earlier) merge_aggregates(*earlier, window_aggregates);
     if (earlier && earlier->size() > most_keys) earlier.reset();
   }
 

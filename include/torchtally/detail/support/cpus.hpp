@@ -20,8 +20,12 @@ namespace torchtally::detail {
 
 /// Where OpenMP binds its threads, the main one has a single core, which says nothing of the others.
 inline bool openmp_binds_threads() {
+  const auto asks_for_it = [](const char* name) {
+    const std::string value = environment_variable(name);
+    return !value.empty() && value != "false" && value != "FALSE" && value != "disabled" && value != "none";
+  };
   return std::ranges::any_of(std::array{"OMP_PROC_BIND", "OMP_PLACES", "KMP_AFFINITY", "GOMP_CPU_AFFINITY"},
-                             has_environment_variable);
+                             asks_for_it);
 }
 
 /// The CPUs of a file that holds a list such as "0-3,8". None if there is no such file.

@@ -53,11 +53,13 @@ inline std::string format_whole(std::int64_t number) {
 /// 12, 12.3k, 1.23M, 4.56B or 7.89T
 inline std::string format_count(double count) { return in_suitable_unit<5>(count, 1000, {"", "k", "M", "B", "T"}); }
 
-/// 312 TFLOP; append "/s" for a rate.
+/// 312 TFLOP
 inline std::string format_flops(double flops) {
   return in_suitable_unit<9>(flops, 1000,
                              {" FLOP", " kFLOP", " MFLOP", " GFLOP", " TFLOP", " PFLOP", " EFLOP", " ZFLOP", " YFLOP"});
 }
+
+inline std::string format_flop_rate(double flops) { return format_flops(flops) + "/s"; }
 
 /// 512 B, 1.50 MiB or 79.6 GiB
 inline std::string format_bytes(double bytes) {

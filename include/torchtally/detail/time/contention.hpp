@@ -14,12 +14,14 @@
 #include <system_error>
 #include <vector>
 
+#include "torchtally/core/logs.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/control_group.hpp"
 #include "torchtally/detail/support/cpus.hpp"
 #include "torchtally/detail/support/kernel_text.hpp"
 #include "torchtally/detail/support/os/kernel_files.hpp"
 #include "torchtally/detail/support/os/process.hpp"
+#include "torchtally/detail/time/core_speed.hpp"
 
 namespace torchtally::detail {
 
@@ -141,19 +143,27 @@ inline std::optional<double> contention_between(const CpuTimes& start, const Cpu
   return lost / std::max(own + lost, wall);
 }
 
-/// Reads the kernel's totals when a run begins, and again for its summary.
+/// Reads the kernel's totals when a run begins, and again for its summary. Between steps it looks at the core's speed.
 class ContentionWatch {
  public:
-  /// The kernel's times say nothing about a run on a clock of the user's.
-  explicit ContentionWatch(bool clock_is_real) : clock_is_real_(clock_is_real) {}
+  /// The CPU's times say nothing about a run on a clock of the user's, or on an accelerator.
+  explicit ContentionWatch(bool is_on) : is_on_(is_on) {}
 
   void start() {
-    if (clock_is_real_) start_ = read();
+    if (is_on_) start_ = read();
   }
 
-  [[nodiscard]] std::optional<double> so_far() const {
+  void after_step() {
+    if (is_on_) core_.look(steady_seconds, run_integer_burst);
+  }
+
+  void write(Logs& summary) const {
     const std::optional<CpuTimes> now = start_ ? read() : std::nullopt;
-    return now ? contention_between(*start_, *now) : std::nullopt;
+    if (!now || now->wall <= start_->wall) return;
+    summary["cpu_contention"] = contention_between(*start_, *now);
+    // A run that mostly sleeps loses little to a slow core.
+    const double busy = std::min(1.0, (now->own - start_->own) / (now->wall - start_->wall));
+    if (const auto slowdown = core_.slowdown()) summary["cpu_slowdown"] = *slowdown * busy;
   }
 
  private:
@@ -168,7 +178,8 @@ class ContentionWatch {
     }
   }
 
-  bool clock_is_real_;
+  bool is_on_;
+  CoreSpeed core_;
   std::optional<CpuTimes> start_;
 };
 

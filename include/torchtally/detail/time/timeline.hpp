@@ -117,9 +117,9 @@ class Timeline final : public ScopeStack {
 
   /// The steps that have been booked, oldest first. Whoever reads them removes them.
   [[nodiscard]] std::vector<StepSeconds>& untaken_steps() { return untaken_steps_; }
-  /// 0 once another step has begun, as that time is then part of that step.
-  [[nodiscard]] double working_since_last_step() const {
-    return before_open_step_ ? 0 : accounts_.working() - at_last_step_.working;
+  /// Step time that was booked after the last step had ended, as a wait for the device is. 0 once another has begun.
+  [[nodiscard]] double late_step_seconds() const {
+    return before_open_step_ ? 0 : accounts_.seconds(Accounts::of(Phase::step)) - stepped_at_last_step_;
   }
 
  private:
@@ -190,6 +190,7 @@ class Timeline final : public ScopeStack {
       const StepSeconds now = step_clock();
       untaken_steps_.push_back({now.working - at_last_step_.working, now.wall - at_last_step_.wall});
       at_last_step_ = now;
+      stepped_at_last_step_ = accounts_.seconds(Accounts::of(Phase::step));
     }
   }
 
@@ -238,6 +239,7 @@ class Timeline final : public ScopeStack {
   std::optional<Sums> after_first_step_;
   std::optional<double> second_step_began_;
   StepSeconds at_last_step_;
+  double stepped_at_last_step_ = 0;
   std::vector<StepSeconds> untaken_steps_;
   Stopwatch<Lap, Book> stopwatch_;
 };

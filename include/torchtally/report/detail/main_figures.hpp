@@ -8,8 +8,6 @@
 
 namespace torchtally::detail {
 
-inline std::string format_flop_rate(double flops) { return format_flops(flops) + "/s"; }
-
 /// A figure that runs are compared by.
 struct MainFigure {
   enum class Kind : std::uint8_t {
@@ -38,6 +36,7 @@ inline constexpr std::array main_figures{
     MainFigure{"peak_flops", format_flop_rate},
     MainFigure{"mfu", format_percent},
     MainFigure{"cpu_contention", format_percent},
+    MainFigure{"cpu_slowdown", format_percent},
     MainFigure{"model_load_time", format_duration},
     MainFigure{"gpu_memory_peak_gib", format_gib, MainFigure::Kind::untimed},
     MainFigure{"gpu_memory_rise_gib", format_gib, MainFigure::Kind::untimed},

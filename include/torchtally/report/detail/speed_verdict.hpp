@@ -59,17 +59,22 @@ class SpeedJudge {
               found + ". The runs have too few records to show their noise; give repeats, or lower logging_steps."};
     }
     if (steps.high() < limit() - rounding) return {too_slow(), found + allowance()};
-    if (const SpeedDifference wall = speeds_.in_wall_time(); wall.high() < limit() - rounding) {
-      return {too_slow(), finding(wall, "with its evaluations, saves and callbacks") + allowance()};
+    const SpeedDifference wall = speeds_.in_wall_time();
+    const std::string found_in_all = finding(wall, "with its evaluations, saves and callbacks") + allowance();
+    if (wall.high() < limit() - rounding) return {too_slow(), found_in_all};
+    const bool is_settled =
+        steps.low() >= limit() - rounding || (!most_slower_ && steps.high() - steps.low() < finest_worth_telling);
+    if (!is_settled) return {Result::inconclusive, found + allowance() + ' ' + what_would_settle(steps)};
+    if (wall.estimate < limit() - finest_worth_telling) {
+      return {Result::inconclusive, found_in_all + " More repeats of each side would settle it."};
     }
-    const bool is_settled = steps.low() >= limit() - rounding || (!most_slower_ && steps.high() - steps.low() < 0.01);
-    if (is_settled) return {most_slower_ ? Result::ok : Result::told, found + allowance()};
-    return {Result::inconclusive, found + allowance() + ' ' + what_would_settle(steps)};
+    return {most_slower_ ? Result::ok : Result::told, found + allowance()};
   }
 
  private:
   using Result = SpeedVerdict::Result;
   static constexpr double rounding = 1e-9;
+  static constexpr double finest_worth_telling = 0.01;
 
   [[nodiscard]] double limit() const { return std::log(std::max(1 - most_slower_.value_or(0), 1e-300)); }
   [[nodiscard]] Result too_slow() const { return most_slower_ ? Result::failed : Result::told; }
@@ -101,7 +106,7 @@ class SpeedJudge {
   [[nodiscard]] std::string finding(const SpeedDifference& difference, const std::string& measure) const {
     const double change = std::expm1(difference.estimate);
     const bool is_noise = difference.margin && difference.low() <= rounding && difference.high() >= -rounding;
-    const std::string interval = difference.margin ? "95% interval " + interval_text(difference) : "no interval";
+    const std::string interval = difference.margin ? "interval " + interval_text(difference) : "no interval";
     if (is_noise) {
       return fmt::format("{} shows no difference from {} beyond the noise {} ({}, {})", candidate_->name,
                          baseline_->name, measure, signed_percent(change), interval);
@@ -112,16 +117,26 @@ class SpeedJudge {
 
   /// A margin shrinks with the square root of the work, and must become less than the distance to the limit.
   [[nodiscard]] std::string what_would_settle(const SpeedDifference& difference) const {
-    constexpr double finest_worth_telling = 0.01;
     const double distance = std::max(std::abs(difference.estimate - limit()), finest_worth_telling);
-    const double times = std::max(2.0, std::pow(*difference.margin / distance, 2));
+    const bool seems_slower = difference.estimate < limit();
+    const double handicap = seems_slower ? difference.candidate_handicap : difference.baseline_handicap;
     const auto repeats = static_cast<double>(std::min(baseline_->runs.size(), candidate_->runs.size()));
+    if (handicap > distance / 2) {
+      return fmt::format(
+          "Other work on the machine slowed {}. A quiet machine, or about {:.0f} runs a side in turns, would settle "
+          "it.",
+          (seems_slower ? candidate_ : baseline_)->name, runs_to_even_out(difference, distance, repeats));
+    }
+    const double times = std::max(2.0, std::pow(*difference.margin / (distance - handicap), 2));
     std::string advice = fmt::format("About {:.0f} runs a side", std::ceil(times * repeats));
     if (!difference.is_between_runs) advice += fmt::format(", or {:.0f} steps a run,", std::ceil(times * most_steps()));
-    advice += " would settle it.";
-    if (std::abs(difference.contention) < *difference.margin / 2) return advice;
-    return fmt::format("Other processes took more CPU time from {}, so repeat it on a quiet machine. {}",
-                       (difference.contention > 0 ? candidate_ : baseline_)->name, advice);
+    return advice + " would settle it.";
+  }
+
+  /// Over runs in turns, the machine's other work meets both sides alike, and becomes noise like any other.
+  static double runs_to_even_out(const SpeedDifference& difference, double distance, double repeats) {
+    const double width = (difference.high() - difference.low()) / 2;
+    return std::ceil(repeats * std::max(3.0, std::pow(width / distance, 2)));
   }
 
   [[nodiscard]] double most_steps() const {

@@ -128,7 +128,7 @@ function comparisonPage({title, runs, baseline, headings, figures, differences, 
   const findings = runs.flatMap(run => run.findings.map(finding => findingCard(finding, run.name)));
   const ledgers = runs.flatMap(run => (run.time.length > 0 ? [ledgerCard(run, html('h3', run.name))] : []));
   return [
-    html('header.stack', html('h1', title), html('p.muted', `Changes are from ${baseline}, with 95% intervals.`)),
+    html('header.stack', html('h1', title), html('p.muted', `Changes are from ${baseline}, with 90% intervals.`)),
     html(
       'div.stack',
       verdicts.map(([result, text]) => notice(verdictTones[result], text)),

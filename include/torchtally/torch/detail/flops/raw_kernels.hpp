@@ -64,9 +64,13 @@ inline std::vector<std::int64_t> weights_of(const Node& function) {
   std::vector<std::int64_t> weights;
   if (function.num_outputs() < 2 || function.num_inputs() == 0) return weights;  // A product has two operands.
   const Shape result = shape_of_result(function, 0);
+  const auto matrices = std::ranges::count_if(function.next_edges(), [](const torch::autograd::Edge& edge) {
+    return edge.function && is_a_matrix(shape_of_result(*edge.function, edge.input_nr));
+  });
   for (const torch::autograd::Edge& edge : function.next_edges()) {
     if (!is_of_a_parameter(edge.function.get())) continue;
     const Shape weight = shape_of_result(*edge.function, edge.input_nr);
+    if (weight == result && matrices == 1) continue;  // It changes the weight itself, as a quantizer does.
     if (is_a_matrix(weight) && may_be_a_product(weight, result)) weights.push_back(c10::multiply_integers(weight));
   }
   return weights;
