@@ -100,6 +100,9 @@ int main() {
   compare("by hand over by hand (the control)", by_hand, by_hand);
   compare("Trainer, Mfu, CpuMemory, GpuMemory over by hand", counting, by_hand);
   if (!is_compiled) return 0;
+  compare(
+      "the same over 2,500 steps", [&] { workload.by_trainer(workload.optimizer, 10 * steps, {}); },
+      [&] { workload.by_hand(10 * steps); });
   compare("the same with tt::AdamW", [&] { workload.by_trainer(workload.fused, steps, {}); }, by_hand);
   compare("those three callbacks over none", counting,
           [&] { workload.bare_trainer(workload.optimizer, steps).train(); });

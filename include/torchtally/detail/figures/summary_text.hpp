@@ -54,7 +54,7 @@ inline std::string peak_text(const Logs& summary) {
 inline std::string rise_text(const Logs& summary, const std::string& place) {
   const auto start = summary.number(place + "_memory_start_gib");
   const auto rise = summary.number(place + "_memory_rise_gib");
-  return start && rise ? fmt::format("began at {}, rose by {}", format_gib(*start), format_gib(*rise)) : "";
+  return start && rise ? fmt::format("from {}; {} newly allocated", format_gib(*start), format_gib(*rise)) : "";
 }
 
 /// Such as "548 MiB, 80.0% from the page cache".

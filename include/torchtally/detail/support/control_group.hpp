@@ -22,7 +22,8 @@ class Cgroup {
   /// `root` is put before every path. Without a group that this process can see, there are no levels.
   Cgroup(const std::string& root, std::string_view controller) {
     const auto groups = platform::read_kernel_file((root + "/proc/self/cgroup").c_str());
-    const auto mounts = platform::read_kernel_file((root + "/proc/self/mountinfo").c_str());
+    const auto mounts =
+        root.empty() ? own_mounts() : platform::read_kernel_file((root + "/proc/self/mountinfo").c_str());
     if (!groups || !mounts) return;
     find_path(*groups, controller);
     if (!path_.empty()) find_folders(root, *mounts, controller);
@@ -46,6 +47,13 @@ class Cgroup {
   }
 
  private:
+  /// Read once, as the kernel is slow to list them, and control groups stay where they are mounted.
+  static std::optional<std::string> own_mounts() {
+    static const auto* const mounts =
+        new auto(platform::read_kernel_file("/proc/self/mountinfo"));  // Outlives any thread.
+    return *mounts;
+  }
+
   static bool lists(std::string_view names, std::string_view name) {
     return std::ranges::count(kernel_text::split(names, ','), name) > 0;
   }

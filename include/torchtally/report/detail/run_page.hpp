@@ -95,7 +95,7 @@ inline TextRows headline_figures(const StoredRun& run) {
   if (!add("Peak memory", number("gpu_memory_peak_gib"), format_gib,
            detail("GPU; host ", number("cpu_memory_peak_gib"), format_gib, ""))) {
     add("Peak memory", number("cpu_memory_peak_gib"), format_gib,
-        detail("host; rose by ", number("cpu_memory_rise_gib"), format_gib, ""));
+        "host" + detail("; ", number("cpu_memory_rise_gib"), format_gib, " newly allocated"));
   }
   add("Model load", output.model_load_time, format_duration, load_size_text(output.metrics));
   return tiles;

@@ -96,6 +96,7 @@ class RunTable {
   /// For people: with a unit, and about three digits.
   static std::string readable_cell(const Row& row, const std::string& column) {
     const nlohmann::json& cell = member_of(row, column);
+    if (column == "failure") return setting_text(cell).substr(0, setting_text(cell).find("; "));
     if (!cell.is_number()) return setting_text(cell);
     if (const MainFigure* figure = main_figure(column)) return figure->format(cell.get<double>());
     if (column == "steady_rate_margin") return format_percent(cell.get<double>());

@@ -15,7 +15,7 @@
 
 namespace torchtally::detail {
 
-/// Some 20 microseconds of arithmetic on one unit.
+/// Some 5 microseconds of arithmetic on one unit.
 struct Burst {
   Precision precision = Precision::fp32;
   double flops = 0;
@@ -24,7 +24,7 @@ struct Burst {
 
 #if defined(__x86_64__) && defined(__GNUC__)
 
-inline constexpr std::int64_t burst_rounds = 8192;
+inline constexpr std::int64_t burst_rounds = 2048;
 
 // A round has an instruction on each of the 16 registers, which hides its latency. The registers hold zeros, which are
 // never denormal and raise no flag. `{a|b}` is a in AT&T's syntax, and b in Intel's.
