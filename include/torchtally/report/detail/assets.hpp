@@ -164,13 +164,9 @@ header.stack {
 }
 
 .tiles {
-  display: flex;
-  flex-wrap: wrap;
+  display: grid;
+  grid-template-columns: repeat(auto-fill, minmax(240px, 1fr));
   gap: 10px;
-}
-.tiles .card {
-  flex: 1 1 150px;
-  max-width: 300px;
 }
 .tiles b {
   display: block;
@@ -400,8 +396,8 @@ summary {
   h1 {
     font-size: 21px;
   }
-  .tiles .card {
-    max-width: none;
+  .tiles {
+    grid-template-columns: repeat(2, minmax(0, 1fr));
   }
   .tiles b {
     font-size: 20px;

@@ -40,6 +40,7 @@ std::vector<std::string> row_of_texts(std::string name, std::span<const RunGroup
 /// Such as " (-8.0%, -9.1% to -6.9%)". A difference in time is given only with its interval.
 inline std::string change_text(const MainFigure& figure, const RunGroup& baseline, const RunGroup& group) {
   if (!baseline.can_be_judged() || !group.can_be_judged()) return "";
+  if (figure.kind == MainFigure::Kind::circumstance) return "";
   if (figure.kind == MainFigure::Kind::steady_rate) {
     const SpeedComparison speeds{baseline.summaries(), group.summaries()};
     if (speeds.key() == nullptr || std::string_view{speeds.key()} != figure.key) return "";

@@ -16,7 +16,9 @@ struct MainFigure {
     /// Only repeats show its noise.
     timing,
     /// It does not depend on the clock.
-    untimed
+    untimed,
+    /// It tells how the run went, and is no result.
+    circumstance
   };
   const char* key;
   std::string (*format)(double);
@@ -29,14 +31,14 @@ inline constexpr std::array main_figures{
     MainFigure{"steady_steps_per_second", format_count, MainFigure::Kind::steady_rate},
     MainFigure{"step_time_p50", format_duration},
     MainFigure{"step_time_p95", format_duration},
-    MainFigure{"settling_steps", format_count},
+    MainFigure{"settling_steps", format_count, MainFigure::Kind::circumstance},
     MainFigure{"train_runtime", format_duration},
     MainFigure{"goodput", format_percent},
     MainFigure{"flops_per_second", format_flop_rate},
     MainFigure{"peak_flops", format_flop_rate},
     MainFigure{"mfu", format_percent},
-    MainFigure{"cpu_contention", format_percent},
-    MainFigure{"cpu_slowdown", format_percent},
+    MainFigure{"cpu_contention", format_percent, MainFigure::Kind::circumstance},
+    MainFigure{"cpu_slowdown", format_percent, MainFigure::Kind::circumstance},
     MainFigure{"model_load_time", format_duration},
     MainFigure{"gpu_memory_peak_gib", format_gib, MainFigure::Kind::untimed},
     MainFigure{"gpu_memory_rise_gib", format_gib, MainFigure::Kind::untimed},

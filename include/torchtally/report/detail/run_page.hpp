@@ -83,11 +83,12 @@ inline TextRows headline_figures(const StoredRun& run) {
     add("Median step", number("step_time_p50"), format_duration,
         detail("p95 ", number("step_time_p95"), format_duration, "") +
             detail(", max ", number("step_time_max"), format_duration, ""));
-    if (!add("MFU", number("mfu"), format_percent, "of " + peak_text(output.metrics))) {
-      add("MFU", number("train_mfu"), format_percent, "");
+    const std::string of_peak =
+        detail("", number("flops_per_second"), format_flop_rate, " ") + "of " + peak_text(output.metrics);
+    if (!add("MFU", number("mfu"), format_percent, of_peak) && !add("MFU", number("train_mfu"), format_percent, "")) {
+      add("Arithmetic", number("flops_per_second"), format_flop_rate,
+          output.metrics.text("flops_precision").value_or(""));
     }
-    const auto precision = output.metrics.text("flops_precision");
-    add("Arithmetic", number("flops_per_second"), format_flops, precision ? "a second, in " + *precision : "a second");
     const auto lost = number("lost_time");
     add("Goodput", number("goodput"), format_percent,
         lost > 0 ? detail("", lost, format_duration, " lost to restarts") : "of the time in steps");
