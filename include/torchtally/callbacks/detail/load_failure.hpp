@@ -37,7 +37,7 @@ inline void throw_if_load_lacked_memory(const std::exception& error) {
   std::optional<double> resident;
   if (const auto memory = read_resident_memory()) {
     resident = to_gib(memory->current_bytes);
-    figures = fmt::format("; resident {:.3g} GiB, at most {:.3g}", *resident, to_gib(memory->peak_bytes));
+    figures = resident_memory_clause(*memory);
   }
   figures += memory_limit_clause();
   const std::string message = fmt::format("[ModelLoadTimer] out of memory while loading{}: {}", figures, *cause);

@@ -45,7 +45,7 @@ inline void slow_precision(const TrainOutput& output, Findings& found) {
   if (!precision) return;
   const std::optional<double> rate = output.metrics.number("flops_per_second");
   const std::string evidence =
-      fmt::format("Products ran in {}{}", *precision, rate ? fmt::format(", at {}/s", format_flops(*rate)) : "");
+      fmt::format("Products ran in {}{}", *precision, rate ? ", at " + format_flop_rate(*rate) : "");
   if (*precision == "fp64") {
     found.push_back({"slow_precision", "The model runs in fp64", evidence + ". Training seldom needs more than fp32.",
                      gain_of_fp32(output), "Convert the model and its inputs to torch::kFloat."});

@@ -57,8 +57,7 @@ class RuntimePrediction {
 
   [[nodiscard]] double seconds_a_step() const {
     const double working = 1 / figure("steady_steps_per_second");
-    const auto measuring = trial_->callback_times.find(peak_measurement_account);
-    const double hooks = trial_->time.callbacks - (measuring != trial_->callback_times.end() ? measuring->second : 0);
+    const double hooks = trial_->time.callbacks - seconds_measuring_the_peak(trial_->callback_times);
     // Each is too much for the hooks of a step: the first holds their setting up, and the second evaluations and saves.
     const double with_setting_up = hooks / static_cast<double>(trial_->global_step);
     const double with_pauses = (figure("steady_runtime") / figure("steady_steps")) - working;

@@ -82,21 +82,25 @@ class SpeedJudge {
     return most_slower_ ? fmt::format("; the limit is {}.", signed_percent(-*most_slower_)) : ".";
   }
 
-  [[nodiscard]] std::optional<SpeedVerdict> obstacle_to_judging() const {
+  [[nodiscard]] std::vector<const StoredRun*> all_runs() const {
+    std::vector<const StoredRun*> all;
     for (const RunGroup* group : {baseline_, candidate_}) {
-      for (const StoredRun& run : group->runs) {
-        if (can_be_judged(run)) continue;
-        return {
-            {too_slow(), fmt::format("{} cannot be judged: {} {}", candidate_->name, run.name, cause_of_failure(run))}};
-      }
+      for (const StoredRun& run : group->runs) all.push_back(&run);
+    }
+    return all;
+  }
+
+  [[nodiscard]] std::optional<SpeedVerdict> obstacle_to_judging() const {
+    for (const StoredRun* run : all_runs()) {
+      if (can_be_judged(*run)) continue;
+      return {
+          {too_slow(), fmt::format("{} cannot be judged: {} {}", candidate_->name, run->name, cause_of_failure(*run))}};
     }
     if (speeds_.key() != nullptr) return std::nullopt;
     std::vector<std::string> lacking;
-    for (const RunGroup* group : {baseline_, candidate_}) {
-      for (const StoredRun& run : group->runs) {
-        if (run.output.metrics.number("steady_steps_per_second") > 0) continue;
-        lacking.push_back(fmt::format("{} (global_step {})", run.name, format_whole(run.output.global_step)));
-      }
+    for (const StoredRun* run : all_runs()) {
+      if (run->output.metrics.number("steady_steps_per_second") > 0) continue;
+      lacking.push_back(fmt::format("{} (global_step {})", run->name, format_whole(run->output.global_step)));
     }
     return {{Result::inconclusive,
              fmt::format("too few steps for a steady figure in {}. A run needs {} more after it has settled.",
@@ -141,9 +145,7 @@ class SpeedJudge {
 
   [[nodiscard]] double most_steps() const {
     std::int64_t most = 0;
-    for (const RunGroup* group : {baseline_, candidate_}) {
-      for (const StoredRun& run : group->runs) most = std::max(most, run.output.global_step);
-    }
+    for (const StoredRun* run : all_runs()) most = std::max(most, run->output.global_step);
     return static_cast<double>(most);
   }
 

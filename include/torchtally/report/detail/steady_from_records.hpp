@@ -11,6 +11,7 @@
 #include "torchtally/detail/figures/steady_figures.hpp"
 #include "torchtally/detail/folder/metrics_reader.hpp"
 #include "torchtally/detail/folder/names.hpp"
+#include "torchtally/detail/time/phases.hpp"
 #include "torchtally/report/detail/stored_run.hpp"
 
 namespace torchtally::detail {
@@ -56,7 +57,8 @@ class RecordedStretches {
     } else if (const auto other = record.logs.number("samples_per_second"); other > 0 && stretch.samples > 0) {
       stretch.seconds = stretch.samples / *other;
     } else {
-      stretch.seconds = stretch.wall - evaluating_ - saving_before(record.step) - (last_step_ == 0 ? measuring() : 0);
+      const double measuring = last_step_ == 0 ? seconds_measuring_the_peak(run_->output.callback_times) : 0;
+      stretch.seconds = stretch.wall - evaluating_ - saving_before(record.step) - measuring;
     }
     if (const auto rate = record.logs.number("samples_per_second")) stretch.samples = *rate * stretch.seconds;
     return stretch;
@@ -78,11 +80,6 @@ class RecordedStretches {
                   .wall = seconds,
                   .tokens = window.tokens * rest,
                   .samples = window.samples * rest});
-  }
-
-  [[nodiscard]] double measuring() const {
-    const auto found = run_->output.callback_times.find(peak_measurement_account);
-    return found != run_->output.callback_times.end() ? found->second : 0;
   }
 
   /// A step's save comes after its record.

@@ -60,6 +60,11 @@ inline std::optional<MemoryLimit> tightest_memory_limit(const MemoryHistory& his
   return tightest;
 }
 
+/// For an error's message: "; resident 1.2 GiB, at most 1.5".
+inline std::string resident_memory_clause(const ResidentMemory& memory) {
+  return fmt::format("; resident {:.3g} GiB, at most {:.3g}", to_gib(memory.current_bytes), to_gib(memory.peak_bytes));
+}
+
 /// For an error's message: "; the limit is 2.00 GiB of address space (ulimit -v), with 1.20 GiB taken", or nothing.
 inline std::string memory_limit_clause() {
   const ResidentMemory now = read_resident_memory().value_or(ResidentMemory{});

@@ -26,7 +26,7 @@ inline std::exception_ptr explain_current_exception(const Context& ctx, std::int
   std::optional<double> reserved;
   if (const auto memory = read_resident_memory()) {
     resident = to_gib(memory->current_bytes);
-    figures += fmt::format("; resident {:.3g} GiB, at most {:.3g}", *resident, to_gib(memory->peak_bytes));
+    figures += resident_memory_clause(*memory);
   }
   figures += memory_limit_clause();
   if (const auto memory = ctx.device.memory()) {
