@@ -32,6 +32,7 @@
 #include "torchtally/core/run.ipp"
 #include "torchtally/core/run_setup.ipp"
 #include "torchtally/core/schedule.ipp"
+#include "torchtally/core/step_profile.ipp"
 #include "torchtally/core/system_feed.ipp"
 #include "torchtally/core/tracker.ipp"
 #include "torchtally/core/train_output.ipp"

@@ -12,6 +12,7 @@
 #include "torchtally/core/finding.hpp"
 #include "torchtally/core/json.hpp"
 #include "torchtally/core/ledger.hpp"
+#include "torchtally/core/step_profile.hpp"
 #include "torchtally/core/tracker.hpp"
 
 namespace torchtally {
@@ -67,6 +68,8 @@ struct TrainOutput {
   std::vector<Finding> findings{};
   /// The checkpoints that were saved.
   std::int64_t checkpoints = 0;
+  /// What tt::Profile saw inside the steps. Absent without that callback, and while the run goes on.
+  std::optional<StepProfile> profile{};
 
   /// Takes this run as a trial, and predicts the time of the same program with the arguments `job`. Only the job's
   /// length and its schedule of evaluations and saves are read. Absent if the trial has too few steps for a steady

@@ -21,6 +21,8 @@ namespace torchtally::detail {
 
 class Branch;
 struct JobFlops;
+class StepWatcher;
+struct StepInsight;
 
 /// A part of the library that has work to do inside Run::begin(). If either call throws, the folder of a resumed run
 /// has not changed.
@@ -59,6 +61,13 @@ class RunServices {
   /// Books a scope to a named part of Phase::callbacks.
   virtual TimeScope time_callback(std::string_view name) = 0;
   [[nodiscard]] virtual std::shared_ptr<JobFlops> job_flops() const = 0;
+
+  /// The run holds the watcher until it is over.
+  virtual void watch_steps(std::shared_ptr<StepWatcher> watcher) = 0;
+  virtual StepInsight& insight() = 0;
+  /// The phase and the name that time is being booked to. Only the training thread may ask.
+  [[nodiscard]] virtual Span current_span() const = 0;
+  [[nodiscard]] virtual SecondsByName step_parts() const = 0;
 
   /// output_dir as an absolute path, which stays the same when the program changes its working folder.
   virtual const std::filesystem::path& output_dir() = 0;

@@ -99,6 +99,7 @@ class Engine {
       parts.requests.begin_step();
       parts.window.tallies.begin_step();
       fire(Hook::step_begin);
+      parts.watchers.begin_step(parts.context);
     });
   }
 
@@ -122,6 +123,7 @@ class Engine {
     stage_ = Stage::between_steps;
     advance([&] {
       note_micro_batch(counts);
+      parts.watchers.tell(&StepWatcher::end_step, parts.context);
       parts.timeline->end_step();
       stop_if_failed();
       parts.peers->end_step();
@@ -296,6 +298,7 @@ class Engine {
     }
     parts.state.micro_batch_counts = counts;
     parts.state.counts = parts.window.tallies.step().counts;
+    parts.watchers.tell(&StepWatcher::end_micro_batch, parts.context);
   }
 
   /// After the totals have grown, by a step or by the other ranks' part in it.

@@ -58,6 +58,7 @@ class Outcome {
   void close(TrainOutput summary, RunStatus status) {
     final_ = std::move(summary);
     final_->status = status;
+    final_->profile = parts_->step_insight.profile;
     keep_as_recent(*final_);
     final_->trackers = parts_->feed->publisher().close(status, parts_->args.tracker_close_timeout);
     // The records, the file, the report and the caller's copy take turns in memory, so that the peak is one of them.
@@ -169,6 +170,7 @@ class Outcome {
 
   void release() {
     parts_->folder.release();
+    parts_->watchers.clear();
     while (!parts_->held.empty()) parts_->held.pop_back();
     StderrQueue::of_process().finish();
   }

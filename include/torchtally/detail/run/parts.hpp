@@ -22,6 +22,7 @@
 #include "torchtally/detail/run/peers.hpp"
 #include "torchtally/detail/run/requests.hpp"
 #include "torchtally/detail/run/steady_meter.hpp"
+#include "torchtally/detail/run/step_watchers.hpp"
 #include "torchtally/detail/run/window.hpp"
 #include "torchtally/detail/support/environment.hpp"
 #include "torchtally/detail/support/warnings.hpp"
@@ -65,6 +66,8 @@ struct RunParts final : RunServices {
   DataPathWatch data_path;
   std::shared_ptr<JobFlops> flops = std::make_shared<JobFlops>();
   std::unique_ptr<Peers> peers = make_peers();
+  StepWatchers watchers;
+  StepInsight step_insight;
   Checkpoint current_checkpoint;
   std::vector<std::shared_ptr<void>> held;
   Context context = make_context(window.logs, RecordKind::train);
@@ -97,6 +100,11 @@ struct RunParts final : RunServices {
     if (counter) timeline->steer(counter);
     return counter;
   }
+
+  void watch_steps(std::shared_ptr<StepWatcher> watcher) override { watchers.add(std::move(watcher)); }
+  StepInsight& insight() override { return step_insight; }
+  [[nodiscard]] Span current_span() const override { return timeline->current_span(); }
+  [[nodiscard]] SecondsByName step_parts() const override { return timeline->step_parts(); }
 
   void hold_until_over(std::shared_ptr<void> object) override { held.push_back(std::move(object)); }
   [[nodiscard]] const Attachments& attachments() const override { return registered->attachments; }

@@ -100,6 +100,7 @@ class Timeline final : public ScopeStack {
   void observe(std::shared_ptr<SpanObserver> observer) { observers_.push_back(std::move(observer)); }
 
   [[nodiscard]] std::shared_ptr<const Pulse> pulse() const { return accounts_.pulse(); }
+  [[nodiscard]] Span current_span() const { return accounts_.span(current_); }
   [[nodiscard]] TimeLedger ledger() const { return accounts_.ledger(); }
   [[nodiscard]] SecondsByName step_parts() const { return accounts_.parts_of(Phase::step); }
   [[nodiscard]] SecondsByName callback_times() const { return accounts_.parts_of(Phase::callbacks); }

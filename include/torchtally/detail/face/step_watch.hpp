@@ -1,0 +1,69 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "torchtally/core/step_profile.hpp"
+
+namespace torchtally {
+class Context;
+}  // namespace torchtally
+
+namespace torchtally::detail {
+
+/// Looks inside some steps. Unlike a callback's hooks, it costs the other steps nothing. It is called on the training
+/// thread, inside the hooks of a step: after on_step_begin, and before on_substep_end and on_step_end.
+class StepWatcher {
+ public:
+  virtual ~StepWatcher() = default;
+
+  virtual void begin_step(Context& ctx) noexcept = 0;
+  /// ctx.state.micro_batch_counts are those of the micro-batch.
+  virtual void end_micro_batch(Context& ctx) noexcept = 0;
+  /// After the last end_micro_batch(). It is not called for a step that fails or is left unfinished.
+  virtual void end_step(Context& ctx) noexcept = 0;
+
+  /// Steps before this one are not watched. The first step is 1.
+  std::int64_t next_step = 0;
+  /// The callback that its time is booked to.
+  std::string account;
+};
+
+/// One call of an operator.
+struct OperatorSpan {
+  std::string_view name;
+  std::string_view module;
+  std::string shapes;
+  /// 0 is the training thread. The spans of one thread do not overlap.
+  int thread = 0;
+  /// Seconds since the end of the step's first Span that is booked to the callback `profile_account`.
+  double start = 0;
+  double seconds = 0;
+};
+
+inline constexpr std::string_view profile_account = "Profile";
+
+/// Wants the operators of some steps.
+class OperatorObserver {
+ public:
+  virtual ~OperatorObserver() = default;
+
+  /// The first step from `step` on that it wants, if any.
+  [[nodiscard]] virtual std::optional<std::int64_t> first_wanted(std::int64_t step) const = 0;
+  /// Called before the on_log of the next record at the latest, and before or after the step's own Spans.
+  virtual void on_operators(std::int64_t step, std::span<const OperatorSpan> operators) noexcept = 0;
+};
+
+/// Where the parts of a run that see inside its steps meet.
+struct StepInsight {
+  /// Set it in on_train_begin.
+  std::shared_ptr<OperatorObserver> observer{};
+  /// Goes into the TrainOutput.
+  std::optional<StepProfile> profile{};
+};
+
+}  // namespace torchtally::detail

@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/context.hpp"
+#include "torchtally/detail/face/services.hpp"
+#include "torchtally/detail/face/step_watch.hpp"
+
+namespace torchtally::detail {
+
+/// Calls each StepWatcher in the steps that it asks for, and books its time.
+class StepWatchers {
+ public:
+  void add(std::shared_ptr<StepWatcher> watcher) { all_.push_back(std::move(watcher)); }
+
+  void clear() {
+    watching_.clear();
+    all_.clear();
+  }
+
+  void begin_step(Context& ctx) {
+    watching_.clear();
+    for (const auto& watcher : all_) {
+      if (watcher->next_step <= ctx.state.global_step + 1) watching_.push_back(watcher.get());
+    }
+    tell(&StepWatcher::begin_step, ctx);
+  }
+
+  void tell(void (StepWatcher::*event)(Context&) noexcept, Context& ctx) const {
+    for (StepWatcher* watcher : watching_) {
+      const TimeScope scope = services_of(ctx).time_callback(watcher->account);
+      (watcher->*event)(ctx);
+    }
+  }
+
+ private:
+  std::vector<std::shared_ptr<StepWatcher>> all_;
+  std::vector<StepWatcher*> watching_;  // Those of the current step.
+};
+
+}  // namespace torchtally::detail
