@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <cstdint>
+#include <nlohmann/json.hpp>
 #include <optional>
 
 #include "torchtally/core/step_profile.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/folder/profile_json.hpp"
 
 namespace torchtally {
 
@@ -17,6 +19,10 @@ TORCHTALLY_INLINE std::optional<double> StepProfile::tensor_peak_gib(std::int64_
     most = std::max(most.value_or(0), peak.fixed_gib + (peak.gib_per_sample * static_cast<double>(samples)));
   }
   return most;
+}
+
+TORCHTALLY_INLINE void to_json(nlohmann::json& json, const StepProfile& profile) {
+  json = detail::profile_to_json(profile);
 }
 
 }  // namespace torchtally

@@ -51,6 +51,7 @@ TORCHTALLY_INLINE nlohmann::json to_json_without_history(const TrainOutput& outp
   add("model_load_time", output.model_load_time);
   if (output.status) json["status"] = to_string(*output.status);
   if (output.num_input_tokens_seen) json["num_input_tokens_seen"] = *output.num_input_tokens_seen;
+  if (output.profile) json["profile"] = *output.profile;
   return json;
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "torchtally/core/step_profile.hpp"
 
@@ -60,8 +61,8 @@ class OperatorObserver {
 
 /// Where the parts of a run that see inside its steps meet.
 struct StepInsight {
-  /// Set it in on_train_begin.
-  std::shared_ptr<OperatorObserver> observer{};
+  /// Add to them in on_train_begin. Each may be given steps that only another wants.
+  std::vector<std::shared_ptr<OperatorObserver>> observers{};
   /// Goes into the TrainOutput.
   std::optional<StepProfile> profile{};
 };

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
@@ -14,10 +15,12 @@
 
 #include "torchtally/core/ledger.hpp"
 #include "torchtally/core/logs.hpp"
+#include "torchtally/core/step_profile.hpp"
 #include "torchtally/core/tracker.hpp"
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/folder/metrics_reader.hpp"
+#include "torchtally/detail/folder/profile_json.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/stored_json.hpp"
 #include "torchtally/detail/time/phases.hpp"
@@ -79,6 +82,30 @@ inline TimeLedger ledger_from(SecondsByName seconds) {
   return ledger;
 }
 
+/// Reads each field of a profile that for_each_field() names. A field that is absent keeps its default.
+struct ProfileReader {
+  StoredOutput stored;
+
+  void operator()(const char* key, std::string& text) const { text = stored[key].value_or<std::string>(""); }
+  void operator()(const char* key, double& figure) const { figure = figure_at(stored[key]).value_or(0); }
+  void operator()(const char* key, std::optional<double>& figure) const { figure = figure_at(stored[key]); }
+
+  void operator()(const char* key, int& count) const {
+    const auto whole = stored[key].value_or<std::int64_t>(0);
+    stored[key].require(whole <= std::numeric_limits<int>::max(), "a whole number below 2^31");
+    count = static_cast<int>(whole);
+  }
+
+  void operator()(const char* key, std::vector<std::string>& texts) const {
+    for (const StoredOutput& text : stored[key].items()) texts.push_back(text.as<std::string>());
+  }
+
+  template <class Row>
+  void operator()(const char* key, std::vector<Row>& rows) const {
+    for (const StoredOutput& row : stored[key].items()) for_each_field(rows.emplace_back(), ProfileReader{row});
+  }
+};
+
 /// A fault in a field is a DamagedField. A fault in a record of the history is an InputError that names `source`.
 inline TrainOutput train_output_from(const StoredOutput& stored, const std::string& source) {
   const auto text_at = [](const StoredOutput& field) { return field.value_or<std::string>(""); };
@@ -109,6 +136,7 @@ inline TrainOutput train_output_from(const StoredOutput& stored, const std::stri
     output.findings.push_back({text_at(finding["kind"]), text_at(finding["title"]), text_at(finding["evidence"]),
                                figure_at(finding["gain_seconds"]), text_at(finding["advice"])});
   }
+  if (stored["profile"].is_present()) for_each_field(output.profile.emplace(), ProfileReader{stored["profile"]});
   const std::string history = source + ": log_history";
   for (const StoredOutput& record : stored["log_history"].items()) {
     const std::int64_t number = std::ssize(output.log_history) + 1;
