@@ -13,7 +13,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/torch/detail/checkpoint/packed_tensor.hpp"
-#include "torchtally/torch/detail/checkpoint/private_members.hpp"
+#include "torchtally/torch/detail/private_members.hpp"
 
 // An optimizer that LibTorch does not ship can only describe itself to an archive, which is a pickle. These functions
 // take an archive apart into JSON and named tensors, and put it together again, without ever pickling it.

@@ -4,7 +4,7 @@
 
 #include <nlohmann/json.hpp>
 
-#include "torchtally/torch/detail/checkpoint/private_members.hpp"
+#include "torchtally/torch/detail/private_members.hpp"
 
 namespace torchtally::detail {
 

@@ -1,8 +1,9 @@
 #pragma once
 
-// LibTorch gives no way to save a scheduler, or to read an archive without pickling it. An explicit instantiation may
-// name a private member, which is how these are reached.
+// LibTorch gives no way to save a scheduler, to read an archive without pickling it, or to read an operator's inputs
+// without NDEBUG. An explicit instantiation may name a private member, which is how these are reached.
 
+#include <ATen/record_function.h>
 #include <torch/optim/schedulers/lr_scheduler.h>
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
 #include <torch/serialize/archive.h>
@@ -30,6 +31,7 @@ TORCHTALLY_EXPOSE(Best, torch::optim::ReduceLROnPlateauScheduler, float, best);
 TORCHTALLY_EXPOSE(BadEpochs, torch::optim::ReduceLROnPlateauScheduler, int, num_bad_epochs);
 TORCHTALLY_EXPOSE(CooldownLeft, torch::optim::ReduceLROnPlateauScheduler, int, cooldown_counter);
 TORCHTALLY_EXPOSE(LastEpoch, torch::optim::ReduceLROnPlateauScheduler, int, last_epoch);
+TORCHTALLY_EXPOSE(RecordedInputs, at::RecordFunction, c10::ArrayRef<const c10::IValue>, inputs_);
 
 #undef TORCHTALLY_EXPOSE
 

@@ -1,0 +1,78 @@
+#pragma once
+
+#include <stdexcept>
+#include <utility>
+#include <vector>
+
+#include "torchtally/detail/profile/step_events.hpp"
+
+namespace torchtally::detail::profile {
+
+/// Fills a StepEvents in bounded memory. Once a list is long, neighbours share entries, and ever more of them do.
+class EventLog {
+ public:
+  /// Up to so many entries of a list, each event has its own.
+  static constexpr int exact_entries = 50'000;
+  /// A step that needs more entries than this even so is refused.
+  static constexpr int most_entries = 4 * exact_entries;
+
+  StepEvents events;
+
+  /// Gives the call's entry.
+  int add(const Call& call) {
+    if (!events.calls.empty() && can_join(events.calls.back(), call)) {
+      Call& shared = events.calls.back();
+      ++shared.count;
+      if (call.stage != Stage::backward) shared.end_node = call.end_node;
+      return size_of(events.calls) - 1;
+    }
+    return append(events.calls, call);
+  }
+
+  /// Gives the kernel's entry.
+  int add(Kernel kernel) {
+    Kernel* shared = find_alike(events.kernels, kernel);
+    if (shared == nullptr) return append(events.kernels, std::move(kernel));
+    ++shared->count;
+    shared->seconds += kernel.seconds;
+    shared->flops += kernel.flops;
+    shared->bytes += kernel.bytes;
+    shared->page_faults += kernel.page_faults;
+    return static_cast<int>(shared - events.kernels.data());
+  }
+
+  void add(const DeviceWait& wait) {
+    if (DeviceWait* shared = find_alike(events.waits, wait)) {
+      ++shared->count;
+    } else {
+      append(events.waits, wait);
+    }
+  }
+
+ private:
+  template <class Entry>
+  static int append(std::vector<Entry>& entries, Entry entry) {
+    if (size_of(entries) >= most_entries) throw std::length_error{"a step has too many operators to record"};
+    entries.push_back(std::move(entry));
+    return size_of(entries) - 1;
+  }
+
+  /// Calls with weights stay apart for longer, as the modules of the others follow from them.
+  [[nodiscard]] bool can_join(const Call& shared, const Call& call) const {
+    const int beyond = size_of(events.calls) - exact_entries;
+    if (shared.count > beyond || shared.stage != call.stage || shared.thread != call.thread) return false;
+    return beyond > exact_entries || (shared.weight == none && call.weight == none);
+  }
+
+  /// Among the last entries of the same call.
+  template <class Entry>
+  Entry* find_alike(std::vector<Entry>& entries, const Entry& entry) const {
+    if (size_of(entries) < exact_entries && events.call(entry.call).count == 1) return nullptr;
+    for (auto each = entries.rbegin(); each != entries.rend() && each->call == entry.call; ++each) {
+      if (each->name == entry.name) return &*each;
+    }
+    return nullptr;
+  }
+};
+
+}  // namespace torchtally::detail::profile

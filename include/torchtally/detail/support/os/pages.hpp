@@ -1,0 +1,36 @@
+#pragma once
+
+#include <sys/mman.h>
+#include <sys/resource.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <new>
+
+namespace torchtally::detail::platform {
+
+/// How often a thread of this process has touched a page that the kernel then had to supply from memory.
+inline std::int64_t page_faults() {
+  ::rusage usage{};
+  return ::getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_minflt : 0;
+}
+
+/// Memory that has never been touched, whatever malloc keeps in store. It goes back to the kernel at the end.
+class FreshPages {
+ public:
+  explicit FreshPages(std::size_t bytes)
+      : bytes_(bytes), data_(::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)) {
+    if (data_ == MAP_FAILED) throw std::bad_alloc{};
+  }
+  FreshPages(const FreshPages&) = delete;
+  FreshPages& operator=(const FreshPages&) = delete;
+  ~FreshPages() { ::munmap(data_, bytes_); }
+
+  [[nodiscard]] void* data() const { return data_; }
+
+ private:
+  std::size_t bytes_;
+  void* data_;
+};
+
+}  // namespace torchtally::detail::platform

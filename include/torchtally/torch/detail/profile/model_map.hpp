@@ -1,0 +1,108 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+#include <torch/csrc/jit/api/module.h>
+#include <torch/nn/module.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "torchtally/core/context.hpp"
+#include "torchtally/detail/profile/model_tree.hpp"
+#include "torchtally/torch/detail/face/model.hpp"
+
+namespace torchtally::detail::profile {
+
+/// Null for a tensor without one, such as a sparse one.
+inline const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
+  return tensor.defined() && tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
+}
+
+/// A model as it is at one moment: its modules, and where in memory their weights are. It holds no tensor.
+class ModelMap {
+ public:
+  ModelMap() = default;
+  explicit ModelMap(const ModelHandle& model) {
+    model.visit([this](const auto& module) { add(module, "", none); });
+  }
+
+  /// Of `given`, or else of the module that is attached to the run, as the Trainer's is. Empty if there is neither.
+  static ModelMap of(const std::optional<ModelHandle>& given, const Context& ctx) {
+    if (given) return ModelMap{*given};
+    if (const auto* module = ctx.find<const torch::nn::Module>()) return ModelMap{handle_of(*module)};
+    if (const auto* script = ctx.find<const torch::jit::Module>()) return ModelMap{handle_of(*script)};
+    return {};
+  }
+
+  [[nodiscard]] const ModelTree& tree() const { return tree_; }
+
+  /// The weight that the tensor is, or is a view of; or `none`. Weights may lie side by side in one storage.
+  [[nodiscard]] int weight_of(const at::Tensor& tensor) const {
+    const c10::StorageImpl* storage = storage_of(tensor);
+    auto after = weights_.upper_bound({storage, storage != nullptr ? offset_of(tensor) : 0});
+    if (storage == nullptr || after == weights_.begin()) return none;
+    --after;
+    return after->first.first == storage ? after->second : none;
+  }
+
+ private:
+  static std::int64_t offset_of(const at::Tensor& tensor) {
+    return tensor.is_nested() ? 0 : tensor.storage_offset() * tensor.element_size();
+  }
+
+  /// "Linear" for "torch::nn::LinearImpl", and "Block" for "(anonymous namespace)::Block<float>".
+  static std::string class_of(std::string_view name, char separator) {
+    name = name.substr(0, name.find('<'));
+    name.remove_prefix(name.rfind(separator) + 1);
+    if (name.size() > 4 && name.ends_with("Impl")) name.remove_suffix(4);
+    return std::string{name};
+  }
+
+  static std::string joined(const std::string& path, const std::string& name) {
+    return path.empty() ? name : path + '.' + name;
+  }
+
+  void add(const torch::nn::Module& module, const std::string& path, int parent) {
+    const int index = size_of(tree_.modules);
+    const std::string& name = module.name();
+    tree_.modules.push_back(
+        {.path = path, .type = class_of(name, ':'), .parent = parent, .is_stock = name.starts_with("torch::nn::")});
+    for (const at::Tensor& parameter : module.parameters(/*recurse=*/false)) add_weight(parameter, index);
+    for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) add_weight(buffer, index);
+    for (const auto& child : module.named_children()) add(*child.value(), joined(path, child.key()), index);
+    row(tree_.modules, index).end = size_of(tree_.modules);
+  }
+
+  void add(const torch::jit::Module& module, const std::string& path, int parent) {
+    const int index = size_of(tree_.modules);
+    const std::string name = module.type()->name().value_or(c10::QualifiedName{"Module"}).qualifiedName();
+    tree_.modules.push_back({.path = path,
+                             .type = class_of(name, '.'),
+                             .parent = parent,
+                             .is_stock = name.starts_with("__torch__.torch.nn.")});
+    for (const at::Tensor& parameter : module.parameters(/*recurse=*/false)) add_weight(parameter, index);
+    for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) add_weight(buffer, index);
+    for (const auto& child : module.named_children()) add(child.value, joined(path, child.name), index);
+    row(tree_.modules, index).end = size_of(tree_.modules);
+  }
+
+  void add_weight(const at::Tensor& tensor, int owner) {
+    if (storage_of(tensor) == nullptr) return;
+    const auto [found, is_new] = weights_.try_emplace({storage_of(tensor), offset_of(tensor)}, size_of(tree_.weights));
+    if (is_new) tree_.weights.push_back({.is_trained = tensor.requires_grad()});
+    std::vector<int>& owners = row(tree_.weights, found->second).owners;
+    if (std::ranges::count(owners, owner) == 0) owners.push_back(owner);
+    row(tree_.modules, owner).has_own_weights = true;
+  }
+
+  ModelTree tree_;
+  std::map<std::pair<const c10::StorageImpl*, std::int64_t>, int> weights_;  // By storage and first byte.
+};
+
+}  // namespace torchtally::detail::profile
