@@ -20,6 +20,7 @@
 #include "torchtally/torch/mixed_precision.ipp"
 #include "torchtally/torch/operator_counter.ipp"
 #include "torchtally/torch/prefetch.ipp"
+#include "torchtally/torch/profile.ipp"
 #include "torchtally/torch/safetensors.ipp"
 #include "torchtally/torch/seeded_sampler.ipp"
 #include "torchtally/torch/shard.ipp"

@@ -18,6 +18,7 @@
 #include "torchtally/torch/mixed_precision.hpp"
 #include "torchtally/torch/operator_counter.hpp"
 #include "torchtally/torch/prefetch.hpp"
+#include "torchtally/torch/profile.hpp"
 #include "torchtally/torch/safetensors.hpp"
 #include "torchtally/torch/seeded_sampler.hpp"
 #include "torchtally/torch/shard.hpp"

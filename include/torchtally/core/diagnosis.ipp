@@ -6,6 +6,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/figures/findings_on_health.hpp"
 #include "torchtally/detail/figures/findings_on_the_peak.hpp"
+#include "torchtally/detail/figures/findings_on_the_step.hpp"
 #include "torchtally/detail/figures/findings_on_time.hpp"
 
 namespace torchtally {
@@ -13,10 +14,10 @@ namespace torchtally {
 TORCHTALLY_INLINE std::vector<Finding> diagnose(const TrainOutput& output) {
   std::vector<Finding> findings;
   namespace find = detail::findings;
-  for (const auto look :
-       {find::data_wait, find::padding, find::slow_callbacks, find::frequent_checkpoints, find::frequent_evaluation,
-        find::full_precision, find::straggler, find::cpu_shortage, find::cpu_contention, find::slow_precision,
-        find::throttled_gpus, find::memory_trouble, find::unsteady_loss}) {
+  for (const auto look : {find::data_wait, find::padding, find::slow_callbacks, find::frequent_checkpoints,
+                          find::frequent_evaluation, find::full_precision, find::straggler, find::cpu_shortage,
+                          find::cpu_contention, find::slow_precision, find::throttled_gpus, find::memory_trouble,
+                          find::unsteady_loss, find::costly_patterns, find::device_waits, find::low_mfu}) {
     if (output.global_step > 0) look(output, findings);
   }
   std::stable_sort(findings.begin(), findings.end(),

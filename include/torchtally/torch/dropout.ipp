@@ -53,7 +53,8 @@ struct SeededDropout : torch::autograd::Function<SeededDropout> {
 TORCHTALLY_INLINE at::Tensor dropout(const at::Tensor& input, double p, bool train) {
   if (!detail::is_within(p, 0, 1)) detail::fail("dropout", "expected a probability from 0 to 1, got {}", p);
   if (!train || p == 0 || p == 1 || !detail::is_cpu_float(input)) return at::dropout(input, p, train);
-  return detail::SeededDropout::apply(input, p, at::empty({}, at::kLong).random_().item<std::int64_t>());
+  const at::Tensor seed = at::empty({}, at::kLong).random_();
+  return detail::SeededDropout::apply(input, p, *seed.const_data_ptr<std::int64_t>());
 }
 
 }  // namespace torchtally

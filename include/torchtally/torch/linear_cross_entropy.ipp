@@ -13,6 +13,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/torch/detail/kernels/cpu_loops.hpp"
+#include "torchtally/torch/detail/profile/on_the_host.hpp"
 #include "torchtally/torch/linear_cross_entropy.hpp"
 
 namespace torchtally {
@@ -44,7 +45,7 @@ struct BlockwiseCrossEntropy : torch::autograd::Function<BlockwiseCrossEntropy> 
     const at::Tensor& input = saved[0];
     const at::Tensor& weight = saved[1];
     const at::Tensor& targets = saved[2];
-    const float scale = gradients[0].item<float>() / static_cast<float>(input.size(0));
+    const float scale = on_the_host([&] { return gradients[0].item<float>(); }) / static_cast<float>(input.size(0));
 
     at::Tensor input_gradient;
     at::Tensor weight_gradient;
@@ -110,12 +111,15 @@ TORCHTALLY_INLINE at::Tensor linear_cross_entropy(const at::Tensor& input, const
   at::Tensor rows = input.reshape({targets.numel(), input.size(-1)});
   at::Tensor labels = targets.reshape({targets.numel()});
   if (labels.is_cpu()) {
-    const at::Tensor labelled = labels.ne(options.ignore_index).nonzero().squeeze(1);
+    const at::Tensor labelled =
+        detail::on_the_host([&] { return labels.ne(options.ignore_index).nonzero().squeeze(1); });
     if (labelled.numel() < labels.numel()) {
       rows = rows.index_select(0, labelled.to(rows.device(), at::kLong, /*non_blocking=*/true));
       labels = labels.index_select(0, labelled);
     }
-    if (const at::Tensor wrong = labels.masked_select(labels.lt(0) | labels.ge(weight.size(0))); wrong.numel() > 0) {
+    const at::Tensor wrong =
+        detail::on_the_host([&] { return labels.masked_select(labels.lt(0) | labels.ge(weight.size(0))); });
+    if (wrong.numel() > 0) {
       detail::fail("linear_cross_entropy", "expected targets from 0 to {}, or {} for none, got {}", weight.size(0) - 1,
                    options.ignore_index, wrong[0].item<std::int64_t>());
     }

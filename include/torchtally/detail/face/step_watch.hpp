@@ -28,6 +28,10 @@ class StepWatcher {
   /// After the last end_micro_batch(). It is not called for a step that fails or is left unfinished.
   virtual void end_step(Context& ctx) noexcept = 0;
 
+  /// Before the hooks of a train record or the summary, when the device has done all its work. Any step may have
+  /// passed.
+  virtual void catch_up(Context& /*ctx*/) noexcept {}
+
   /// Steps before this one are not watched. The first step is 1.
   std::int64_t next_step = 0;
   /// The callback that its time is booked to.
@@ -63,6 +67,7 @@ class OperatorObserver {
 struct StepInsight {
   /// Add to them in on_train_begin. Each may be given steps that only another wants.
   std::vector<std::shared_ptr<OperatorObserver>> observers{};
+  bool has_a_profiler = false;
   /// Goes into the TrainOutput.
   std::optional<StepProfile> profile{};
 };

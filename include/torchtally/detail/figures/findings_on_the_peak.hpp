@@ -5,7 +5,9 @@
 #include <algorithm>
 #include <optional>
 #include <string>
+#include <string_view>
 
+#include "torchtally/detail/figures/findings_on_the_step.hpp"
 #include "torchtally/detail/figures/findings_on_time.hpp"
 
 namespace torchtally::detail::findings {
@@ -29,6 +31,8 @@ inline void cpu_contention(const TrainOutput& output, Findings& found) {
                    "Stop the other work, or give the run cores of its own. Ranks on one machine need a share each."});
 }
 
+inline constexpr std::string_view fp64_advice = "Convert the model and its inputs to torch::kFloat.";
+
 /// What the products would save in fp32 if they ran at the peak. Slower products save more.
 inline std::optional<double> gain_of_fp32(const TrainOutput& output) {
   const double peak = output.metrics.number("peak_flops").value_or(0);
@@ -40,7 +44,20 @@ inline std::optional<double> gain_of_fp32(const TrainOutput& output) {
   return is_worth_it(gain, output) ? std::optional{gain} : std::nullopt;
 }
 
+/// A profile knows of all operators in fp64, and not only of the products.
+inline bool fp64_by_the_profile(const TrainOutput& output, Findings& found) {
+  const Pattern* wide = find_pattern(output, "fp64");
+  if (wide == nullptr || !is_at_least(share_of_steps(wide->gain_seconds, output), 0.1)) return false;
+  found.push_back(
+      {"slow_precision", "The model runs in fp64",
+       fmt::format("Operators in fp64 took {}. The slowest is {}. Training seldom needs more than fp32.",
+                   time_in_steps(wide->seconds, output), operator_in_module(wide->operator_name, wide->module)),
+       std::max(wide->gain_seconds, gain_of_fp32(output).value_or(0)), std::string{fp64_advice}});
+  return true;
+}
+
 inline void slow_precision(const TrainOutput& output, Findings& found) {
+  if (fp64_by_the_profile(output, found)) return;
   const std::optional<std::string> precision = output.metrics.text("slow_precision");
   if (!precision) return;
   const std::optional<double> rate = output.metrics.number("flops_per_second");
@@ -48,7 +65,7 @@ inline void slow_precision(const TrainOutput& output, Findings& found) {
       fmt::format("Products ran in {}{}", *precision, rate ? ", at " + format_flop_rate(*rate) : "");
   if (*precision == "fp64") {
     found.push_back({"slow_precision", "The model runs in fp64", evidence + ". Training seldom needs more than fp32.",
-                     gain_of_fp32(output), "Convert the model and its inputs to torch::kFloat."});
+                     gain_of_fp32(output), std::string{fp64_advice}});
     return;
   }
   // How much slower than fp32 depends on LibTorch's stand-in for the unit, so no gain can be told.

@@ -55,8 +55,6 @@ class KernelTimer {
     marks_.clear();
   }
 
-  [[nodiscard]] int timed_kernels() const { return size_of(timed_); }
-
  private:
   static constexpr std::size_t most_marks = 100'000;
 

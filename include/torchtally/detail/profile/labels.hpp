@@ -5,6 +5,10 @@
 #include <algorithm>
 #include <cstdint>
 #include <map>
+#include <optional>
+#include <span>
+#include <tuple>
+#include <utility>
 #include <vector>
 
 #include "torchtally/detail/profile/forward_labels.hpp"
@@ -49,24 +53,44 @@ inline void label_forward(StepEvents& events, const ModelTree& model) {
   end_passes();
 }
 
+/// The calls inside the forward() of one autograd::Function share a module, which their weights tell if they have any.
+inline void label_function(StepEvents& events, const ModelTree& model, std::span<const int> inside, int backward) {
+  const auto uses_weights = [&](int index) {
+    return events.call(index).weight != none && !events.call(index).has_only_weights;
+  };
+  const bool has_weights = std::ranges::any_of(inside, uses_weights);
+  std::optional<std::pair<int, int>> label;  // The module and the use.
+  for (const int index : inside) {
+    const Call& call = events.call(index);
+    if (has_weights && !uses_weights(index)) continue;
+    const std::pair own{call.module, call.use};
+    label = !label || label == own ? own : std::pair{model.common_ancestor(label->first, call.module), none};
+  }
+  if (!label) return;
+  std::tie(row(events.calls, backward).module, row(events.calls, backward).use) = *label;
+  for (const int index : inside) {
+    Call& call = row(events.calls, index);
+    call.function = backward;
+    if (call.weight == none || call.has_only_weights) std::tie(call.module, call.use) = *label;
+  }
+}
+
 /// Finds the forward call that made the node of the backward call `index`. `forward` has the calls of that thread.
 inline void find_origin(StepEvents& events, const ModelTree& model, const std::vector<int>& forward, int index) {
   Call& backward = row(events.calls, index);
   const std::uint64_t node = backward.first_node;
-  auto found = std::ranges::partition_point(forward, [&](int each) { return events.call(each).end_node <= node; });
+  const auto found =
+      std::ranges::partition_point(forward, [&](int each) { return events.call(each).end_node <= node; });
   if (found == forward.end()) return;
   backward.origin = *found;
   backward.module = events.call(*found).module;
   backward.use = events.call(*found).use;
+  if (!is_a_function(events.name(backward.name))) return;
   // An autograd::Function takes its number first, and then runs its forward() without gradients.
-  for (; found != forward.end(); ++found) {
-    Call& inside = row(events.calls, *found);
-    if (inside.first_node != node + 1 || inside.records_gradients) break;
-    inside.function = index;
-    if (inside.module == backward.module) continue;
-    backward.module = model.common_ancestor(backward.module, inside.module);
-    backward.use = none;
-  }
+  const auto is_inside = [&](int each) {
+    return events.call(each).first_node == node + 1 && !events.call(each).records_gradients;
+  };
+  label_function(events, model, {found, std::find_if_not(found, forward.end(), is_inside)}, index);
 }
 
 inline void label_backward(StepEvents& events, const ModelTree& model) {

@@ -49,6 +49,8 @@ struct Call {
   int origin = none;
   /// The backward call of the autograd::Function in whose forward() this call ran.
   int function = none;
+
+  [[nodiscard]] double end() const { return start + seconds; }
 };
 
 /// An outermost operator that does the work itself, with all that it calls. Views are left out.

@@ -338,6 +338,7 @@ class Engine {
     parts.window.keep_for_the_summary(own);
     parts.requests.own().should_log = false;
     parts.timeline->settle();
+    parts.watchers.catch_up(parts.context);
     Draft draft = parts.window.close(parts.ledger(), parts.epochs.to_log(), parts.environment.group->size());
     fire_on_record(Hook::log, draft);
     outcome.note_progress(draft.record.time);
@@ -351,6 +352,7 @@ class Engine {
       gather(RecordKind::summary);
       summary = settled_figures_of(parts);
     });
+    parts.watchers.catch_up(parts.context);
     parts.contention.write(summary.metrics);
     summary.stop_reason = parts.requests.stop_reason(step());
     fire_on_record(Hook::log, RecordKind::summary, summary.metrics);

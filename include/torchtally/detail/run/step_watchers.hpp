@@ -36,6 +36,10 @@ class StepWatchers {
     }
   }
 
+  void catch_up(Context& ctx) const {
+    for (const auto& watcher : all_) watcher->catch_up(ctx);
+  }
+
  private:
   std::vector<std::shared_ptr<StepWatcher>> all_;
   std::vector<StepWatcher*> watching_;  // Those of the current step.

@@ -9,10 +9,16 @@
 
 namespace torchtally::detail::platform {
 
-/// How often a thread of this process has touched a page that the kernel then had to supply from memory.
+/// How often this thread has touched a page that the kernel then had to supply from memory. Where the system does not
+/// count by thread, it is how often the process has.
 inline std::int64_t page_faults() {
+#ifdef RUSAGE_THREAD
+  constexpr auto whose = RUSAGE_THREAD;
+#else
+  constexpr auto whose = RUSAGE_SELF;
+#endif
   ::rusage usage{};
-  return ::getrusage(RUSAGE_SELF, &usage) == 0 ? usage.ru_minflt : 0;
+  return ::getrusage(whose, &usage) == 0 ? usage.ru_minflt : 0;
 }
 
 /// Memory that has never been touched, whatever malloc keeps in store. It goes back to the kernel at the end.

@@ -66,6 +66,7 @@ class TorchDevice final : public Device {
     return known;
   }
 
+  [[nodiscard]] c10::Device place() const { return device_; }
   [[nodiscard]] std::string name() const override { return identity_ ? identity_->name : device_.str(); }
   [[nodiscard]] std::optional<std::string> uuid() const override {
     return identity_ && !identity_->uuid.empty() ? std::optional{identity_->uuid} : std::nullopt;

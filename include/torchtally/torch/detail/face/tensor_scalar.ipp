@@ -11,6 +11,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/torch/detail/device/scalar_shelf.hpp"
 #include "torchtally/torch/detail/face/tensor_scalar.hpp"
+#include "torchtally/torch/detail/profile/on_the_host.hpp"
 
 namespace torchtally::detail {
 
@@ -30,7 +31,7 @@ TORCHTALLY_INLINE Scalar ScalarTraits<at::Tensor>::convert(const at::Tensor& ten
     // item() is several operator calls, which a tiny model would notice.
     const bool plain =
         tensor.scalar_type() == at::kFloat && tensor.has_storage() && !tensor.is_neg() && !tensor._is_zerotensor();
-    return {.host = plain ? *tensor.const_data_ptr<float>() : tensor.item<double>()};
+    return {.host = plain ? *tensor.const_data_ptr<float>() : on_the_host([&] { return tensor.item<double>(); })};
   }
   const c10::InferenceMode shelves_outlive_it{false};
   const at::NoGradGuard no_grad;

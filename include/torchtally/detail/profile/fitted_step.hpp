@@ -1,0 +1,166 @@
+#pragma once
+
+// Fits the typical recorded step to the time that the run's steps really took.
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "torchtally/detail/profile/typical_step.hpp"
+
+namespace torchtally::detail::profile {
+
+/// What the device can do. Each figure may be unknown.
+struct Roofline {
+  std::optional<double> flops_per_second{};
+  std::optional<double> bytes_per_second{};
+
+  /// The seconds to supply a page at its first touch, and to give it back.
+  struct PageFault {
+    double touch = 0;
+    double release = 0;
+  };
+  std::optional<PageFault> page_fault{};
+
+  /// The least time that the work could take.
+  [[nodiscard]] std::optional<double> least_seconds(const Work& work) const {
+    if (!bytes_per_second || (work.flops > 0 && !flops_per_second)) return std::nullopt;
+    return std::max(work.bytes / *bytes_per_second, work.flops / flops_per_second.value_or(1));
+  }
+};
+
+/// The working time of a mean step, by the ledger.
+struct Pace {
+  BookedSeconds step{};
+  double data = 0;
+  /// Named work between steps.
+  double other_work = 0;
+
+  [[nodiscard]] double working() const { return step.model + step.optimizer + step.communication + data + other_work; }
+};
+
+struct FittedSite {
+  Site site{};
+  /// Its seconds leave out those of page faults.
+  Work work{};
+  double fault_seconds = 0;
+
+  [[nodiscard]] double seconds() const { return work.seconds + fault_seconds; }
+  [[nodiscard]] bool is_in_model() const { return site.stage == Stage::forward || site.stage == Stage::backward; }
+};
+
+/// A mean step of the run. Its kernels and the two overheads add up to the model's and the optimizer's booked time.
+struct FittedStep {
+  std::vector<FittedSite> kernels{};
+  /// The part of the overheads that can be placed.
+  std::vector<FittedSite> overheads{};
+  double model_overhead = 0;
+  double optimizer_overhead = 0;
+};
+
+class StepFitter {
+ public:
+  StepFitter(const TypicalStep& typical, const Pace& pace, const Roofline& roofline) : pace_(pace) {
+    for (const auto& [site, work] : typical.work()) {
+      (site.is_overhead ? step_.overheads : step_.kernels).push_back({site, work});
+    }
+    std::optional<OverheadRange> in_model = typical.model_overhead();
+    std::optional<OverheadRange> in_optimizer = typical.optimizer_overhead();
+    if (roofline.page_fault && in_model && in_optimizer) {
+      take_out_releases(*roofline.page_fault, *in_model, *in_optimizer);
+      split_off_page_faults(*roofline.page_fault, typical.page_faults());
+    }
+    step_.model_overhead = fit(Stage::forward, pace.step.model, in_model);
+    step_.optimizer_overhead = fit(Stage::optimizer, pace.step.optimizer, in_optimizer);
+    fit(Stage::communication, pace.step.communication, std::nullopt);
+    move_unbooked_optimizer();
+  }
+
+  [[nodiscard]] const FittedStep& step() const { return step_; }
+
+ private:
+  /// Stage::forward stands for the model's account.
+  [[nodiscard]] Stage account_of(const FittedSite& each) const {
+    const Stage stage = each.site.stage;
+    if (stage == Stage::optimizer && pace_.step.optimizer > 0) return stage;
+    return stage == Stage::communication && pace_.step.communication > 0 ? stage : Stage::forward;
+  }
+
+  /// Pages go back between operators, so the recorded overhead holds that time.
+  void take_out_releases(const Roofline::PageFault& cost, OverheadRange& in_model, OverheadRange& in_optimizer) {
+    for (const FittedSite& kernel : step_.kernels) recorded_faults_ += kernel.work.page_faults;
+    const double overhead = in_model.most + in_optimizer.most;
+    const double releases = std::min(recorded_faults_ * cost.release, overhead);
+    release_seconds_ = recorded_faults_ > 0 ? releases / recorded_faults_ : cost.release;
+    if (overhead <= 0) return;
+    for (OverheadRange* range : {&in_model, &in_optimizer}) {
+      const double own = releases * range->most / overhead;
+      *range = {std::max(0.0, range->least - own), range->most - own};
+    }
+  }
+
+  void split_off_page_faults(const Roofline::PageFault& cost, std::optional<double> usual_faults) {
+    // Too few recorded faults do not tell where the usual ones strike. They are then spread by bytes.
+    const double faults = usual_faults.value_or(recorded_faults_);
+    const double placed = std::min(faults, 2 * recorded_faults_);
+    double bytes = 0;
+    for (const FittedSite& kernel : step_.kernels) bytes += kernel.work.bytes;
+    for (FittedSite& kernel : step_.kernels) {
+      Work& work = kernel.work;
+      const double touching = std::min(work.page_faults * cost.touch, work.seconds);
+      const double each = (work.page_faults > 0 ? touching / work.page_faults : cost.touch) + release_seconds_;
+      work.seconds -= touching;
+      work.page_faults = recorded_faults_ > 0 ? work.page_faults * placed / recorded_faults_ : 0;
+      if (bytes > 0) work.page_faults += (faults - placed) * work.bytes / bytes;
+      kernel.fault_seconds = work.page_faults * each;
+    }
+  }
+
+  /// Scales the sites of an account to its `seconds`, and gives its overhead. Within the range, that is what the
+  /// kernels leave over. Without a range it is all that they leave over.
+  double fit(Stage account, double seconds, const std::optional<OverheadRange>& range) {
+    const auto total = [&](const std::vector<FittedSite>& sites) {
+      double sum = 0;
+      for (const FittedSite& each : sites) sum += account_of(each) == account ? each.seconds() : 0;
+      return sum;
+    };
+    const auto scale = [&](std::vector<FittedSite>& sites, double factor) {
+      for (FittedSite& each : sites) {
+        if (account_of(each) != account) continue;
+        each.work.seconds *= factor;
+        each.fault_seconds *= factor;
+      }
+    };
+    const double in_kernels = total(step_.kernels);
+    if (in_kernels <= 0) return seconds;
+    const double left_over = std::max(0.0, seconds - in_kernels);
+    const double recorded = range ? std::clamp(left_over, range->least, range->most) : left_over;
+    const double factor = seconds / (in_kernels + recorded);
+    scale(step_.kernels, factor);
+    const double placed = std::max(total(step_.overheads), range ? range->most : left_over);
+    if (placed > 0) scale(step_.overheads, factor * recorded / placed);
+    return factor * recorded;
+  }
+
+  void move_unbooked_optimizer() {
+    if (pace_.step.optimizer > 0) return;
+    for (const FittedSite& each : step_.overheads) {
+      if (each.site.stage == Stage::optimizer) step_.optimizer_overhead += each.seconds();
+    }
+    step_.model_overhead = std::max(0.0, step_.model_overhead - step_.optimizer_overhead);
+  }
+
+  Pace pace_;
+  FittedStep step_;
+  double recorded_faults_ = 0;
+  double release_seconds_ = 0;  // For each fault.
+};
+
+/// The seconds that a kernel takes beyond the roofline. A copy computes nothing, so all of its time is lost.
+inline std::optional<double> seconds_lost(const FittedSite& kernel, const Roofline& roofline) {
+  if (is_a_copy(kernel.site.name)) return kernel.seconds();
+  const std::optional<double> least = roofline.least_seconds(kernel.work);
+  return least ? std::optional{std::max(0.0, kernel.seconds() - *least)} : std::nullopt;
+}
+
+}  // namespace torchtally::detail::profile

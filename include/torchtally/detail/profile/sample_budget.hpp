@@ -1,0 +1,47 @@
+#pragma once
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+namespace torchtally::detail::profile {
+
+/// Chooses the steps to record, so that recording takes no more than a share of the time. Steps count from 1 in this
+/// process, and times are seconds since it began to train.
+class SampleBudget {
+ public:
+  explicit SampleBudget(double share) : share_(share) {}
+
+  void spend(double seconds) {
+    spent_ += seconds;
+    last_cost_ = seconds;
+  }
+
+  /// Whether `step` may be recorded. The first two always are, for their memory, and a short run gets a few more.
+  [[nodiscard]] bool allows(std::int64_t step, double now) const {
+    const double early = step <= last_early_step ? early_seconds : 0;
+    return step <= 2 || spent_ + last_cost_ <= std::max(early, share_ * now);
+  }
+
+  /// The step to consider next, when `step` has ended.
+  [[nodiscard]] std::int64_t next_after(std::int64_t step, double now) const {
+    if (step == 1) return 2;
+    if (2 * step <= last_early_step && allows(2 * step, now)) return 2 * step;
+    const double seconds_to_wait = ((spent_ + last_cost_) / share_) - now;
+    const auto steps_so_far = static_cast<double>(step);
+    // The first steps may have been slow, so the pace so far is trusted only for as long again.
+    const double steps = std::clamp(std::ceil(seconds_to_wait * steps_so_far / now), steps_so_far / 16, steps_so_far);
+    // An odd distance does not keep meeting the steps that log or that train a second model.
+    return step + (std::max<std::int64_t>(static_cast<std::int64_t>(steps), 2) | 1);
+  }
+
+ private:
+  static constexpr std::int64_t last_early_step = 16;
+  static constexpr double early_seconds = 0.03;
+
+  double share_;
+  double spent_ = 0;
+  double last_cost_ = 0;
+};
+
+}  // namespace torchtally::detail::profile

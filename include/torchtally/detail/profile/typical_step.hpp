@@ -1,0 +1,184 @@
+#pragma once
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "torchtally/core/step_profile.hpp"
+#include "torchtally/detail/profile/step_sums.hpp"
+
+namespace torchtally::detail::profile {
+
+/// The median of the latest readings. Of two in the middle it takes the lower, as disturbances only add.
+class RecentMedian {
+ public:
+  void add(double reading) {
+    if (readings_.size() == kept) readings_.erase(readings_.begin());
+    readings_.push_back(reading);
+  }
+
+  [[nodiscard]] std::optional<double> value() const {
+    if (readings_.empty()) return std::nullopt;
+    std::vector<double> sorted = readings_;
+    std::ranges::sort(sorted);
+    return sorted.at((sorted.size() - 1) / 2);
+  }
+
+ private:
+  static constexpr std::size_t kept = 15;
+  std::vector<double> readings_;
+};
+
+/// The seconds of one step, by what the loop booked them to. `model` is all that it did not book to the other two.
+struct BookedSeconds {
+  double model = 0;
+  double optimizer = 0;
+  double communication = 0;
+};
+
+/// The time outside kernels in the model's or the optimizer's part of a step. It lies between the two figures, as
+/// LibTorch itself takes some time to tell of each operator.
+struct OverheadRange {
+  double least = 0;
+  double most = 0;
+};
+
+/// Makes one step out of the recorded ones, in bounded memory. The amount of work at each site is the mean of the
+/// steps, since batches differ. Its pace is their median, since one step is at the mercy of the scheduler.
+class TypicalStep {
+ public:
+  /// `events` must be labelled. `booked` is absent on an accelerator, whose times are booked late.
+  void add(const StepEvents& events, const ModelTree& model, const std::optional<BookedSeconds>& booked) {
+    ++steps_;
+    const WorkBySite sums = StepSums{events, model, !booked}.by_site();
+    for (const auto& [site, work] : sums) {
+      if (sites_.size() >= most_sites && !sites_.contains(site)) continue;
+      Series& series = sites_[site];
+      series.total += work;
+      series.seconds.add(work.seconds / amount(work));
+      series.page_faults.add(work.page_faults / amount(work));
+    }
+    if (booked) add_overhead(events, *booked);
+    add_waits(events, model, booked && booked->optimizer > 0);
+    note_shapes(events);
+    model_ = model;
+  }
+
+  /// Recording changes what malloc keeps, so the number of page faults comes from steps that were not recorded.
+  void add_unrecorded_step(double page_faults) { page_faults_.add(page_faults); }
+
+  [[nodiscard]] std::int64_t steps() const { return steps_; }
+  [[nodiscard]] const ModelTree& model() const { return model_; }
+  [[nodiscard]] std::optional<double> page_faults() const { return page_faults_.value(); }
+  [[nodiscard]] std::optional<OverheadRange> model_overhead() const { return model_overhead_.value(); }
+  [[nodiscard]] std::optional<OverheadRange> optimizer_overhead() const { return optimizer_overhead_.value(); }
+
+  [[nodiscard]] WorkBySite work() const {
+    WorkBySite typical;
+    const auto steps = static_cast<double>(steps_);
+    for (const auto& [site, series] : sites_) {
+      const Work& total = series.total;
+      const double mean_amount = amount(total) / steps;
+      typical[site] = {total.calls / steps, series.seconds.value().value_or(0) * mean_amount, total.flops / steps,
+                       total.bytes / steps, series.page_faults.value().value_or(0) * mean_amount};
+    }
+    return typical;
+  }
+
+  [[nodiscard]] std::vector<StepProfile::Wait> waits() const {
+    std::vector<StepProfile::Wait> rows;
+    rows.reserve(waits_.size());
+    for (const auto& [key, calls] : waits_)
+      rows.push_back({key.first, key.second, calls / static_cast<double>(steps_)});
+    std::ranges::stable_sort(rows, std::ranges::greater{}, &StepProfile::Wait::calls);
+    return rows;
+  }
+
+  /// Of the last step that had the operator.
+  [[nodiscard]] std::vector<std::string> shapes_of(const std::string& name) const {
+    const auto found = shapes_.find(name);
+    return found != shapes_.end() ? found->second : std::vector<std::string>{};
+  }
+
+ private:
+  static constexpr std::size_t most_sites = 100'000;
+
+  struct Series {
+    Work total{};
+    RecentMedian seconds{};  // For each unit of amount(), as are the faults.
+    RecentMedian page_faults{};
+  };
+
+  struct OverheadSeries {
+    RecentMedian seconds{};
+    RecentMedian observed{};
+
+    [[nodiscard]] std::optional<OverheadRange> value() const {
+      constexpr double most_seconds_to_tell = 2e-6;
+      const std::optional<double> most = seconds.value();
+      if (!most) return std::nullopt;
+      return OverheadRange{std::max(0.0, *most - (observed.value().value_or(0) * most_seconds_to_tell)), *most};
+    }
+  };
+
+  /// Roughly in proportion to the time. It only has to compare a site with itself.
+  static double amount(const Work& work) { return (16384 * work.calls) + work.bytes + (work.flops / 4); }
+
+  void add_overhead(const StepEvents& events, const BookedSeconds& booked) {
+    double in_model = booked.model - events.recorder_seconds_in_model;
+    double in_optimizer = booked.optimizer - (events.recorder_seconds - events.recorder_seconds_in_model);
+    for (const Kernel& kernel : events.kernels) {
+      const Stage stage = events.call(kernel.call).stage;
+      if (stage == Stage::communication && booked.communication > 0) continue;
+      (stage == Stage::optimizer && booked.optimizer > 0 ? in_optimizer : in_model) -= kernel.seconds;
+    }
+    const auto observed = static_cast<double>(events.observed);
+    const double share = events.recorder_seconds > 0 ? events.recorder_seconds_in_model / events.recorder_seconds : 1;
+    model_overhead_.seconds.add(std::max(in_model, 0.0));
+    model_overhead_.observed.add(observed * share);
+    optimizer_overhead_.seconds.add(std::max(in_optimizer, 0.0));
+    optimizer_overhead_.observed.add(observed * (1 - share));
+  }
+
+  /// On a CPU the Trainer's update reads values that it leaves on an accelerator, so those do not count.
+  void add_waits(const StepEvents& events, const ModelTree& model, bool leaves_out_the_update) {
+    for (const DeviceWait& wait : events.waits) {
+      const Stage stage = events.call(wait.call).stage;
+      if (leaves_out_the_update && stage != Stage::forward && stage != Stage::backward) continue;
+      if (waits_.size() < most_sites)
+        waits_[{events.name(wait.name), module_name(events, model, wait.call)}] += wait.count;
+    }
+  }
+
+  void note_shapes(const StepEvents& events) {
+    constexpr std::size_t most_shapes = 3;
+    std::map<int, std::map<std::vector<std::int64_t>, double>> seconds;
+    for (const Kernel& kernel : events.kernels) {
+      if (!kernel.shapes.empty()) seconds[kernel.name][kernel.shapes] += kernel.seconds;
+    }
+    for (const auto& [name, by_shapes] : seconds) {
+      std::vector<std::pair<std::vector<std::int64_t>, double>> slowest(std::min(most_shapes, by_shapes.size()));
+      const auto time_of = [](const auto& each) { return each.second; };
+      std::ranges::partial_sort_copy(by_shapes, slowest, std::ranges::greater{}, time_of, time_of);
+      std::vector<std::string>& texts = shapes_[events.name(name)];
+      texts.clear();
+      for (const auto& each : slowest) texts.push_back(shapes_text(each.first));
+    }
+  }
+
+  std::int64_t steps_ = 0;
+  std::map<Site, Series> sites_;
+  OverheadSeries model_overhead_;
+  OverheadSeries optimizer_overhead_;
+  RecentMedian page_faults_;
+  std::map<std::pair<std::string, std::string>, double> waits_;  // By operator and module.
+  std::map<std::string, std::vector<std::string>> shapes_;
+  ModelTree model_;
+};
+
+}  // namespace torchtally::detail::profile

@@ -1,0 +1,70 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include "torchtally/core/callback.hpp"
+#include "torchtally/core/step_profile.hpp"
+#include "torchtally/torch/detail/face/model.hpp"
+
+namespace torchtally {
+
+namespace detail::profile {
+class Profiler;
+}  // namespace detail::profile
+
+/// How much Profile may cost.
+struct ProfileOptions {
+  /// The share of the run's time that it may take, above 0 and at most 1. More gives more recorded steps. A run of a
+  /// few seconds pays more than this, as do the steps of a Trace.
+  double budget = 0.005;
+};
+
+///     trainer.add_callback(tt::Profile{});
+///     run.add_callback(tt::Profile{model});  // In your own loop.
+///
+/// Records the operators of some steps, and fills TrainOutput::profile: where the rest of the peak went, the time of
+/// each operator and module, what holds the memory, and what waits for the device. The model needs no change.
+///
+/// It stands back, with a warning, while another profiler runs. If it fails, the run goes on without a profile. With
+/// several ranks, each has the profile of its own steps. docs/profile.md has the method and its limits.
+class Profile : public Callback {
+ public:
+  /// For the Trainer's model, or a module that is attached to the run. Without one there are no modules in the profile.
+  /// Throws an InputError for a budget out of range.
+  explicit Profile(ProfileOptions options = {});
+
+  /// `model` is a module, a TorchScript module, or a holder or pointer of one. It is borrowed, and must outlive the
+  /// run. Put several models into a torch::nn::ModuleDict.
+  template <detail::ModelLike Model>
+  explicit Profile(const Model& model, ProfileOptions options = {}) : Profile(options) {
+    model_ = detail::handle_of(model);
+    kept_alive_ = model_->owner();
+  }
+
+  /// Starts afresh, also after a resume. Warns if the run cannot be profiled.
+  void on_train_begin(Context& ctx) override;
+  /// Measures the device's memory, once in a process, and makes the profile.
+  void on_train_end(Context& ctx) override;
+  /// Makes the profile of the steps that were finished.
+  void on_exception(Context& ctx, std::exception_ptr error) override;
+
+  /// True, as it reads what Mfu writes, and measures only when the memory callbacks have read their peaks.
+  [[nodiscard]] bool fires_last() const override { return true; }
+  /// Gives "Profile".
+  [[nodiscard]] std::string name() const override;
+
+ private:
+  ProfileOptions options_;
+  std::optional<detail::ModelHandle> model_;
+  std::shared_ptr<const void> kept_alive_;
+  std::weak_ptr<detail::profile::Profiler> profiler_;  // The run holds it.
+};
+
+}  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/profile.ipp"
+#endif

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <exception>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/detail/face/services.hpp"
+#include "torchtally/torch/detail/device/torch_device.hpp"
+#include "torchtally/torch/detail/profile/profiler.hpp"
+#include "torchtally/torch/footprint.hpp"
+#include "torchtally/torch/profile.hpp"
+
+namespace torchtally {
+
+TORCHTALLY_INLINE Profile::Profile(ProfileOptions options) : options_(options) {
+  if (!detail::is_above(options.budget, 0) || options.budget > 1) {
+    detail::fail("Profile", "budget must be above 0 and at most 1, got {}", options.budget);
+  }
+}
+
+TORCHTALLY_INLINE void Profile::on_train_begin(Context& ctx) {
+  profiler_.reset();
+  detail::RunServices& run = detail::services_of(ctx);
+  if (run.insight().has_a_profiler) {
+    ctx.warn("[Profile] the run has another Profile, so this one stands back");
+    return;
+  }
+  const auto* device = dynamic_cast<const detail::TorchDevice*>(&ctx.device);
+  const bool is_on_the_host = !model_ || detail::training_device(model_->parameters()).is_cpu();
+  if (device == nullptr && (ctx.device.is_accelerator() || !is_on_the_host)) {
+    ctx.warn("[Profile] there is no profile: on an accelerator, give the run tt::environment(device)");
+    return;
+  }
+  const c10::Device place = device != nullptr ? device->place() : c10::Device{at::kCPU};
+  const auto profiler = std::make_shared<detail::profile::Profiler>(ctx, model_, place, options_.budget);
+  run.watch_steps(profiler);
+  run.insight().has_a_profiler = true;
+  profiler_ = profiler;
+}
+
+TORCHTALLY_INLINE void Profile::on_train_end(Context& ctx) {
+  if (const auto profiler = profiler_.lock()) profiler->finish(ctx, /*run_has_failed=*/false);
+}
+
+TORCHTALLY_INLINE void Profile::on_exception(Context& ctx, std::exception_ptr /*error*/) {
+  if (const auto profiler = profiler_.lock()) profiler->finish(ctx, /*run_has_failed=*/true);
+}
+
+TORCHTALLY_INLINE std::string Profile::name() const { return std::string{detail::profile_account}; }
+
+}  // namespace torchtally
