@@ -85,7 +85,11 @@ int compare(const CompareArguments& arguments) {
   const std::vector<StoredRun> runs = read_runs(arguments);
   const std::vector<RunGroup> groups = groups_of(runs, arguments);
   const std::vector<std::string> headings = headings_of(groups);
-  const TextRows figures = tt::detail::compared_figures(groups);
+  TextRows figures = tt::detail::compared_figures(groups);
+  if (const TextRows causes = tt::detail::causes_of_differences(groups); !causes.empty()) {
+    figures.insert(figures.end(), {{}, {"Where a step's time differs:"}});
+    figures.insert(figures.end(), causes.begin(), causes.end());
+  }
   const TextRows differences = tt::detail::differing_settings(groups);
 
   TextRows rows{headings};

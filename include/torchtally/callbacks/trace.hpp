@@ -27,8 +27,9 @@ struct TraceOptions {
 
 ///     trainer.add_callback(tt::Trace{{.first_step = 100, .steps = 5}});
 ///
-/// Writes the phases, callbacks and named work of some steps as a trace that Perfetto opens. The trace is cut off, with
-/// a warning, at 100 MiB a rank. With several ranks, add a Trace on each; the first rank writes one file for all.
+/// Writes the phases, callbacks and named work of some steps as a trace that Perfetto opens. If the run also has a
+/// Profile, the trace has the operators of those steps too. The trace is cut off, with a warning, at 100 MiB a rank.
+/// With several ranks, add a Trace on each; the first rank writes one file for all.
 class Trace : public Callback {
  public:
   /// Throws an InputError if `first_step` or `steps` is below 1.

@@ -17,6 +17,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/services.hpp"
+#include "torchtally/detail/face/step_watch.hpp"
 #include "torchtally/detail/folder/own_files.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
 #include "torchtally/detail/support/file.hpp"
@@ -37,6 +38,7 @@ TORCHTALLY_INLINE void Trace::on_train_begin(Context& ctx) {
   } else if (!is_past(ctx.state.global_step + 1)) {
     events_ = std::make_shared<detail::TraceEvents>(options_.first_step, options_.steps, ctx.group.rank());
     ctx.observe_spans(events_);
+    detail::services_of(ctx).insight().observers.push_back(events_);
     if (!options_.path.empty()) file_ = std::filesystem::absolute(options_.path);  // The working folder may change.
   }
 }

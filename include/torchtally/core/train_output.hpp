@@ -106,7 +106,8 @@ template <>
 struct fmt::formatter<torchtally::Value> : torchtally::detail::DisplayFormatter<torchtally::Value> {};
 template <>
 struct fmt::formatter<torchtally::Logs> : torchtally::detail::DisplayFormatter<torchtally::Logs> {};
-/// fmt prints a TrainOutput in 80 columns: the main figures, the ledger and the findings. `metrics` has every key.
+/// fmt prints a TrainOutput in 80 columns: the main figures, the ledger, the gist of the profile, and the findings.
+/// `metrics` has every key.
 template <>
 struct fmt::formatter<torchtally::TrainOutput> : torchtally::detail::DisplayFormatter<torchtally::TrainOutput> {};
 

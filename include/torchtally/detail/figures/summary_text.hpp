@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cmath>
 #include <cstddef>
+#include <functional>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,7 +16,9 @@
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/detail/face/step_watch.hpp"
 #include "torchtally/detail/figures/steady_figures.hpp"
+#include "torchtally/detail/figures/waterfall_words.hpp"
 #include "torchtally/detail/support/units.hpp"
 
 namespace torchtally::detail {
@@ -162,6 +165,60 @@ inline std::string ledger_text(const TimeLedger& ledger) {
   return fmt::format("\n[{}]\n{}", bar, legend);
 }
 
+/// The largest rows, in the ledger's columns.
+inline std::string waterfall_text(std::vector<StepProfile::Share> rows) {
+  constexpr std::size_t most_rows = 5;
+  std::erase_if(rows, [](const StepProfile::Share& row) { return !is_at_least(row.share, 0.01); });
+  std::ranges::stable_sort(rows, std::ranges::greater{}, &StepProfile::Share::share);
+  rows.resize(std::min(rows.size(), most_rows));
+  std::string text;
+  for (const StepProfile::Share& row : rows) {
+    const WaterfallWords words = words_for_row(row.name);
+    text += fmt::format("   {:<22}{:>10}   {:>5}{}{}\n", printable(words.label), format_duration(row.seconds),
+                        format_percent(row.share), words.meaning.empty() ? "" : "   ", words.meaning);
+  }
+  return text;
+}
+
+/// A dotted name has no space to break at. Its end tells the most.
+inline std::string shortened(const std::string& name) {
+  constexpr std::size_t most_bytes = 72;
+  if (name.size() <= most_bytes) return name;
+  std::size_t start = name.size() - most_bytes;
+  while ((static_cast<unsigned char>(name[start]) & 0xC0U) == 0x80) ++start;  // To the start of a character.
+  return "..." + name.substr(start);
+}
+
+/// Where no peak is known, nothing tells what an operator loses. The one that takes longest is named instead.
+inline std::string worst_operator_text(const std::vector<StepProfile::Operator>& operators) {
+  if (operators.empty()) return "";
+  const auto lost = [](const StepProfile::Operator& row) { return row.seconds_lost.value_or(0); };
+  auto worst = std::ranges::max_element(operators, {}, lost);
+  const bool is_a_loss = is_above(lost(*worst), 0);
+  if (!is_a_loss) worst = std::ranges::max_element(operators, {}, &StepProfile::Operator::seconds);
+  const std::string place = worst->module.empty() ? "" : ", mostly in " + shortened(printable(worst->module)) + ',';
+  const std::string taken = format_duration(worst->seconds);
+  const std::string cost = is_a_loss ? fmt::format("loses the most: {} of its {}", format_duration(lost(*worst)), taken)
+                                     : "takes the longest: " + taken;
+  return wrapped(fmt::format("{}{} {}.", shortened(printable(worst->name)), place, cost), "   ", "   ");
+}
+
+/// A low MFU that nothing explains must not pass for a clean bill of health.
+inline bool wants_a_profile(const TrainOutput& output) {
+  constexpr double low_mfu = 0.25;
+  // A Profile has no result while the run goes on, or if it had to stand back.
+  const bool has_the_callback = output.callback_times.contains(profile_account);
+  return is_above(low_mfu, output.metrics.number("mfu").value_or(1)) && output.findings.empty() && !has_the_callback;
+}
+
+inline std::string profile_text(const TrainOutput& output) {
+  if (!output.profile) {
+    return wants_a_profile(output) ? "\nThe MFU is low. Add tt::Profile to see where the rest of the peak goes.\n" : "";
+  }
+  const std::string text = waterfall_text(output.profile->waterfall) + worst_operator_text(output.profile->operators);
+  return text.empty() ? "" : "\nThe largest parts of the working time:\n" + text;
+}
+
 inline std::string findings_text(const TrainOutput& output) {
   std::string text;
   for (const Finding& finding : output.findings) {
@@ -178,7 +235,7 @@ inline std::string findings_text(const TrainOutput& output) {
 }
 
 inline std::string summary_text(const TrainOutput& output) {
-  std::string text = figures_text(output) + ledger_text(output.time) + findings_text(output);
+  std::string text = figures_text(output) + ledger_text(output.time) + profile_text(output) + findings_text(output);
   text.pop_back();
   return text;
 }

@@ -19,6 +19,7 @@
 #include "torchtally/report/detail/run_group.hpp"
 #include "torchtally/report/detail/run_page.hpp"
 #include "torchtally/report/detail/run_settings.hpp"
+#include "torchtally/report/detail/speed_causes.hpp"
 #include "torchtally/report/detail/speed_verdict.hpp"
 
 namespace torchtally::detail {
@@ -104,6 +105,42 @@ inline TextRows differing_settings(std::span<const RunGroup> groups) {
     auto next = settings.begin();
     rows.push_back(
         row_of_texts(name, groups, [&](const StoredRun& /*run*/) { return setting_text(member_of(*next++, name)); }));
+  }
+  return rows;
+}
+
+/// Such as "32.0 ms (70% of the difference)".
+inline std::string cause_text(double seconds, std::optional<double> share = std::nullopt) {
+  const std::string time = seconds > 0 ? format_duration(seconds) : "-";
+  return share ? fmt::format("{} ({:.0f}% of the difference)", time, *share * 100) : time;
+}
+
+/// The parts of a step that account for each group's difference from the baseline, after a row for the whole step.
+/// Empty if the profiles name none.
+inline TextRows causes_of_differences(std::span<const RunGroup> groups) {
+  TextRows rows;
+  // Groups share a row where they have the same cause.
+  const auto put = [&](const std::string& name, double baseline_seconds, std::size_t group, std::string cell) {
+    const std::string before = cause_text(baseline_seconds);
+    auto row = std::ranges::find_if(rows, [&](const auto& each) { return each[0] == name && each[1] == before; });
+    if (row == rows.end()) row = rows.insert(row, {name, before});
+    row->resize(groups.size() + 1);
+    row->at(group + 1) = std::move(cell);
+  };
+  for (std::size_t group = 1; group < groups.size(); ++group) {
+    const auto step = differing_step_times(groups.front(), groups[group]);
+    if (!step) continue;
+    const SpeedCauses causes{groups.front(), groups[group], *step};
+    const std::vector<PairedPart> parts = causes.parts();
+    if (parts.empty()) continue;
+    std::string whole = format_duration(step->candidate);
+    if (std::abs(step->candidate_steps - 1) > 0.02) {
+      whole += fmt::format(" (the same work is {} of its steps)", three_digits(step->candidate_steps));
+    }
+    put("a whole step", step->baseline, group, whole);
+    for (const PairedPart& part : parts) {
+      put(part.name, part.baseline.mean(), group, cause_text(part.candidate.mean(), causes.share_of(part)));
+    }
   }
   return rows;
 }
