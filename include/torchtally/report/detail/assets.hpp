@@ -389,6 +389,21 @@ summary {
   cursor: pointer;
   font-weight: 600;
 }
+.fold {
+  margin-top: 10px;
+}
+.fold summary {
+  color: var(--muted);
+  font-size: 13px;
+  font-weight: 400;
+}
+.fold summary b {
+  color: var(--text);
+  font-weight: 600;
+}
+.fold .charts {
+  margin-top: 10px;
+}
 @media (max-width: 500px) {
   main {
     padding: 18px 12px;
@@ -413,6 +428,278 @@ summary {
   }
   .card {
     break-inside: avoid;
+  }
+}
+/* The parts of the page that show a profile. */
+nav a {
+  color: var(--c0);
+  font-size: 13px;
+  text-decoration: none;
+}
+nav a:hover {
+  text-decoration: underline;
+}
+.note {
+  color: var(--muted);
+  font-size: 12px;
+}
+p.note {
+  margin-top: 8px;
+}
+.heading {
+  margin-bottom: 8px;
+}
+.pair {
+  display: grid;
+  grid-template-columns: repeat(auto-fit, minmax(min(440px, 100%), 1fr));
+  gap: 10px;
+}
+.number,
+.list .number {
+  text-align: right;
+  white-space: nowrap;
+}
+.meter {
+  display: flex;
+  height: 10px;
+}
+.meter i {
+  min-width: 1px;
+  background: var(--color);
+}
+button.more {
+  margin-top: 8px;
+}
+.head,
+.list th {
+  color: var(--muted);
+  font-size: 12px;
+  font-weight: 400;
+}
+
+.fall {
+  --color: color-mix(in srgb, var(--c1) 55%, var(--card));
+  display: grid;
+  grid-template-columns: 410px 1fr 62px 66px 66px;
+  align-items: center;
+  gap: 0 8px;
+}
+.fall b {
+  font-weight: 500;
+}
+.fall .note {
+  margin-left: 4px;
+}
+.fall:is(.whole, .largest, .left) b {
+  font-weight: 700;
+}
+.fall.whole {
+  --color: var(--c7);
+}
+.fall.largest {
+  --color: var(--c1);
+}
+.fall.left {
+  --color: var(--c0);
+}
+.scale {
+  display: flex;
+  justify-content: space-between;
+  padding-bottom: 2px;
+}
+.scale span {
+  display: flex;
+  justify-content: center;
+  width: 0;
+  white-space: nowrap;
+}
+.track {
+  position: relative;
+  align-self: stretch;
+  min-height: 28px;
+  background: linear-gradient(to right, var(--grid) 1px, transparent 1px) 0 0 / 25% 100%;
+  box-shadow: 1px 0 var(--grid);
+}
+.track i {
+  position: absolute;
+  top: 5px;
+  bottom: 5px;
+  min-width: 1px;
+  background: var(--color);
+}
+/* Each bar hangs from where the one above it ended. */
+.fall:not(.whole) .track i::before {
+  content: "";
+  position: absolute;
+  top: -10px;
+  right: 0;
+  height: 10px;
+  border-right: 1px solid var(--c7);
+}
+
+.sideways {
+  overflow-x: auto;
+}
+.list :is(th, td) {
+  width: auto;
+  padding: 4px 0 4px 16px;
+  border-top: 0;
+  color: inherit;
+}
+.list th {
+  color: var(--muted);
+  white-space: nowrap;
+}
+.list td {
+  border-top: 1px solid var(--grid);
+}
+.list :is(th, td):first-child {
+  padding-left: 0;
+}
+.list .strong {
+  font-weight: 600;
+}
+.list .gauge {
+  width: 26%;
+}
+.list .meter {
+  margin-top: 4px;
+}
+.operators .list .gauge {
+  width: 12%;
+  min-width: 90px;
+  padding-left: 8px;
+}
+.operators .name {
+  min-width: 170px;
+}
+.operators .owner {
+  min-width: 140px;
+  padding-left: 24px;
+}
+.operators .list .shapes {
+  width: 24%;
+  min-width: 220px;
+  color: var(--muted);
+  font-size: 12px;
+}
+.shapes summary {
+  font-weight: 400;
+  list-style-position: outside;
+}
+
+.roofline .plot {
+  height: 320px;
+}
+.roof {
+  stroke: var(--text);
+  stroke-width: 1.5;
+  stroke-linecap: round;
+}
+.dot {
+  fill: var(--color);
+  fill-opacity: 0.5;
+  stroke: var(--color);
+}
+.dot:hover {
+  fill-opacity: 1;
+}
+.leader {
+  stroke: var(--c7);
+}
+.label.strong {
+  fill: var(--text);
+}
+
+.module {
+  display: grid;
+  grid-template-columns: minmax(0, 1fr) minmax(0, 1.2fr) 56px 76px 76px 110px;
+  align-items: center;
+  gap: 8px;
+  padding: 3px 0;
+  font-size: 13px;
+  font-weight: 400;
+}
+.module.head {
+  font-size: 12px;
+}
+.module:not(.head) {
+  border-top: 1px solid var(--grid);
+}
+summary.module::-webkit-details-marker {
+  display: none;
+}
+summary.module:hover {
+  background: var(--grid);
+}
+.module .name {
+  position: relative;
+  margin-left: calc(var(--depth) * var(--indent));
+  padding-left: 16px;
+}
+summary.module .name::before {
+  content: "";
+  position: absolute;
+  top: 5px;
+  left: 3px;
+  border: 4.5px solid transparent;
+  border-right: 0;
+  border-left: 6px solid var(--muted);
+}
+[open] > summary.module .name::before {
+  rotate: 90deg;
+}
+.tree {
+  --indent: 18px;
+}
+.tree .more {
+  margin: 2px 0 6px calc(var(--depth) * var(--indent) + 16px);
+}
+
+@media (max-width: 960px) {
+  .fall {
+    grid-template-columns: 190px 1fr 62px 66px 66px;
+  }
+  .fall .note {
+    display: none;
+  }
+}
+@media (max-width: 640px) {
+  .fall {
+    grid-template-columns: 1fr 44px 54px 54px;
+    gap: 0 4px;
+    font-size: 12px;
+  }
+  .track {
+    order: 1;
+    grid-column: 1 / -1;
+    min-height: 16px;
+    margin-bottom: 4px;
+  }
+  .track i {
+    top: 2px;
+    bottom: 2px;
+  }
+  .fall.head {
+    align-items: end;
+    margin-bottom: 6px;
+  }
+  .scale,
+  .roomy,
+  .fall:not(.whole) .track i::before {
+    display: none;
+  }
+  .module {
+    grid-template-columns: minmax(0, 1fr) 70px 44px;
+  }
+  .tree {
+    --indent: 9px;
+  }
+}
+@media print {
+  .track i,
+  .meter i {
+    print-color-adjust: exact;
   }
 }
 )css";
@@ -762,6 +1049,64 @@ function followPointer(chart, onZoom) {
   on('pointerleave', (_pointer, event) => event.pointerType !== 'touch' && clear());
 }
 addEventListener('scroll', () => (tooltip.hidden = true), {passive: true});
+// Finds the charts that say nothing new: those that are flat, and those that repeat another up to scale.
+
+// About a pixel of a chart's height.
+const unseen = 0.005;
+// Values come in seven digits.
+const roundOff = 2e-6;
+
+const valuesOf = ({series}) => [...series.mean, ...(series.min ?? []), ...(series.max ?? [])];
+
+// In a comparison, level lines at different heights are a difference between the runs.
+function isFlat(chart, alone) {
+  const groups = alone ? chart.lines.map(valuesOf) : [chart.lines.flatMap(valuesOf)];
+  return groups.map(extent).every(([low, high]) => high - low <= Math.abs(high) * (chart.fromZero ? unseen : roundOff));
+}
+
+// A chart's values over the largest of them, and the records that they come from.
+function outlineOf(chart) {
+  const all = chart.lines.flatMap(valuesOf);
+  const [low, high] = extent(all);
+  const size = Math.max(-low, high);
+  const values = all.map(value => value / size);
+  return {
+    chart,
+    values,
+    span: high / size - low / size,
+    mean: values.reduce((sum, value) => sum + value) / values.length,
+    records: [values.length, ...chart.lines.map(line => `${line.color}:${line.series.axis}`)].join(),
+  };
+}
+
+// Small values must agree too, as the log scale shows them.
+function isSameOutline(a, b) {
+  const allowed = value => unseen * Math.min(a.span, Math.abs(value)) + roundOff * Math.abs(value);
+  return a.values.every((value, i) => Math.abs(value - b.values[i]) <= allowed(value));
+}
+
+// Sets `isFlat` or `repeats` on such charts. The first chart stays, and so does any with a value that is not finite.
+function markDullCharts(charts, alone) {
+  // Outlines are filed by their mean, so that thousands of charts need not each meet all others.
+  const shelves = new Map();
+  const shelfOf = (outline, offset) => `${outline.records} ${Math.floor(outline.mean / (2 * unseen)) + offset}`;
+  for (const chart of charts) {
+    if (chart.lines.some(line => line.series.nonfinite)) continue;
+    if (isFlat(chart, alone)) {
+      chart.isFlat = chart !== charts[0];
+      continue;
+    }
+    const outline = outlineOf(chart);
+    // So few values may agree by chance.
+    if (outline.values.length < 4) continue;
+    const near = [0, -1, 1].flatMap(offset => shelves.get(shelfOf(outline, offset)) ?? []);
+    chart.repeats = near.find(other => isSameOutline(outline, other))?.chart;
+    if (chart.repeats) continue;
+    const shelf = shelfOf(outline, 0);
+    if (!shelves.has(shelf)) shelves.set(shelf, []);
+    shelves.get(shelf).push(outline);
+  }
+}
 // Sorts the keys into charts and sections, under their controls.
 
 // A series goes to the first section that takes it, and within it the order is that of the patterns.
@@ -868,6 +1213,7 @@ function chartCard(chart, alone, isLarge) {
   chart.card = html(
     `figure.card.chart${isLarge ? '.large' : ''}${chart.section.minor ? '.minor' : ''}`,
     html('figcaption.row.spread', html('h3', chart.title), alone && html('span.last', last)),
+    chart.repeats && html('div.legend', `repeats ${chart.repeats.title}`),
     hasLegend &&
       html(
         'div.row.legend',
@@ -876,6 +1222,21 @@ function chartCard(chart, alone, isLarge) {
     chart.plot,
   );
   return chart.card;
+}
+
+// One line that names the charts behind it.
+function foldOf(charts, alone) {
+  const mostNames = 24;
+  const cards = charts.map(chart => chartCard(chart, alone, false));
+  const named = (words, some) => {
+    const names = some.slice(0, mostNames).map(chart => chart.title);
+    const rest = some.length > mostNames ? ` and ${whole(some.length - mostNames)} more` : '';
+    return some.length > 0 && [html('b', words), ` ${names.join(', ')}${rest}. `];
+  };
+  const flat = charts.filter(chart => chart.isFlat);
+  const repeated = charts.filter(chart => chart.repeats);
+  const line = html('summary.card', named('Flat:', flat), named('The same curve as a chart above:', repeated));
+  return html('details.fold', line, html('div.charts', cards));
 }
 
 function marksLegend(charts) {
@@ -898,9 +1259,12 @@ function marksLegend(charts) {
 function chartSections(runs) {
   const charts = planCharts(runs);
   if (charts.length === 0) return html('p.card.muted', 'No number has been logged, so there are no charts.');
+  markDullCharts(charts, runs.length === 1);
+  const isDull = chart => chart.isFlat || chart.repeats;
+  const [shown, dull] = [charts.filter(chart => !isDull(chart)), charts.filter(isDull)];
   const byPlot = new Map();
   // Of thousands of charts, only those that are near the window are drawn.
-  const inSight = new Set(charts.slice(0, 100));
+  const inSight = new Set([...shown, ...dull].slice(0, 100));
   const refresh = () => {
     for (const chart of inSight) if (chart.plot.clientWidth > 0) draw(chart);
     for (const [button, isOn] of toggles) button.setAttribute('aria-pressed', isOn());
@@ -920,11 +1284,16 @@ function chartSections(runs) {
     [button('Log scale', () => (view.log = !view.log)), () => view.log],
   ];
   const reset = button('Reset zoom', () => (view.zoom = {}));
-  const blocks = [...new Set(charts.map(chart => chart.section))].map(section => {
-    const own = charts.filter(chart => chart.section === section);
+  const blocks = [...new Set(shown.map(chart => chart.section))].map(section => {
+    const own = shown.filter(chart => chart.section === section);
     const cards = own.map((chart, i) => chartCard(chart, runs.length === 1, section.place === 0 && i === 0));
     return html('section', html('h2', section.title), html('div.charts', cards));
   });
+  const fold = dull.length > 0 && foldOf(dull, runs.length === 1);
+  if (fold) {
+    fold.ontoggle = refresh;
+    blocks.push(fold);
+  }
 
   const filter = fill(html('input'), {type: 'search', placeholder: 'Filter keys', 'aria-label': 'Filter keys'}, []);
   filter.oninput = () => {
@@ -932,6 +1301,7 @@ function chartSections(runs) {
     for (const {card, lines} of charts)
       card.hidden = !lines.some(line => line.series.key.toLowerCase().includes(wanted));
     for (const block of blocks) block.hidden = !block.querySelector('.chart:not([hidden])');
+    if (fold) fold.open = wanted !== '';
     refresh();
   };
   const drawInSight = entries => {
@@ -965,6 +1335,415 @@ function chartSections(runs) {
   addEventListener('resize', refresh);
   addEventListener('DOMContentLoaded', refresh);
   return html('div', controls, blocks);
+}
+// Bars and tables for the lists of a profile.
+
+// Each piece is a length from 0 to 1, and a colour.
+function meter(...pieces) {
+  const drawn = ([length, color]) => {
+    const piece = colored(html('i'), color);
+    piece.style.width = `${length * 100}%`;
+    return piece;
+  };
+  return html('span.meter', pieces.filter(([length]) => length > 0).map(drawn));
+}
+
+// Each entry is a colour and its meaning.
+function colorLegend(...entries) {
+  return html(
+    'span.row.legend',
+    entries.map(([color, meaning]) => html('span', swatch(color), meaning)),
+  );
+}
+
+const cardHeading = (title, note) => html('div.row.spread.heading', html('h3', title), note);
+const leftOutNote = count => count > 0 && html('p.note', `The page has no room for ${whole(count)} more.`);
+
+// Each column is a heading, the classes of its cells, and a function from a row to a cell's content.
+// Rows past the first `most` are behind a button.
+function listTable(columns, {rows, left_out: leftOut}, most) {
+  const line = (tag, contentOf) =>
+    html(
+      'tr',
+      columns.map(([heading, classes, content]) => html(tag + classes, contentOf(heading, content))),
+    );
+  const lines = rows.map(row => line('td', (_heading, content) => content(row)));
+  const head = line('th', heading => heading);
+  const table = html('div.sideways', html('table.list', html('thead', head), html('tbody', lines)));
+  const folded = lines.length > most + 2 ? lines.slice(most) : [];
+  const button = html('button.more');
+  const show = isOpen => {
+    for (const each of folded) each.hidden = !isOpen;
+    button.textContent = isOpen ? 'Show fewer' : `Show ${whole(folded.length)} more`;
+    button.setAttribute('aria-expanded', isOpen);
+    button.onclick = () => show(!isOpen);
+  };
+  show(false);
+  return [table, folded.length > 0 && button, leftOutNote(leftOut)];
+}
+// The tree of modules. A module's children are drawn when it is first opened.
+
+const [forwardColor, backwardColor] = [0, 3];
+const mostSiblings = 16;
+const deepestIndent = 12;
+
+// The rows come heaviest first, so each list of children is in that order too.
+function moduleRoots(rows) {
+  const top = {children: [], depth: -1};
+  const byPlace = new Map([[null, top]]);
+  for (const [place, parentPlace, name, type, forward, backward, ...figures] of rows) {
+    const parent = byPlace.get(parentPlace);
+    const node = {place, name, type, forward, backward, figures, children: [], depth: parent.depth + 1};
+    byPlace.set(place, node);
+    parent.children.push(node);
+  }
+  return top.children;
+}
+
+function indented(element, depth) {
+  element.style.setProperty('--depth', Math.min(depth, deepestIndent));
+  return element;
+}
+
+const moduleFigures = texts => texts.map((text, i) => html(`span.number${i > 0 ? '.roomy' : ''}`, text));
+
+function moduleBranch(node, isOnHeaviestPath) {
+  const name = node.name ? [node.name, ' ', html('span.muted', node.type)] : html('span.muted', 'its own operators');
+  const cells = [
+    indented(html('span.name', name), node.depth),
+    meter([node.forward, forwardColor], [node.backward, backwardColor]),
+    moduleFigures(node.figures),
+  ];
+  if (node.children.length === 0) return html('div.module', cells);
+  const branch = html('details', html('summary.module', cells));
+  const drawChildren = () => {
+    if (branch.children.length === 1) fill(branch, {}, moduleBranches(node.children, isOnHeaviestPath));
+  };
+  branch.firstChild.onclick = drawChildren;
+  branch.ontoggle = drawChildren;
+  if (isOnHeaviestPath && node.depth < deepestIndent) {
+    drawChildren();
+    branch.open = true;
+  }
+  return branch;
+}
+
+// In the model's order. Of very many, the lighter ones follow on request.
+function moduleBranches(nodes, isOnHeaviestPath) {
+  const inOrder = some => [...some].sort((a, b) => a.place - b.place);
+  const count = nodes.length > mostSiblings + 2 ? mostSiblings : nodes.length;
+  const drawn = new Map(
+    nodes.slice(0, count).map((node, i) => [node, moduleBranch(node, isOnHeaviestPath && i === 0)]),
+  );
+  const list = html(
+    'div',
+    inOrder(drawn.keys()).map(node => drawn.get(node)),
+  );
+  if (count === nodes.length) return [list];
+  const more = indented(html('button.more', `Show ${whole(nodes.length - count)} lighter modules`), nodes[0].depth);
+  more.onclick = () => {
+    for (const node of inOrder(nodes)) list.append(drawn.get(node) ?? moduleBranch(node, false));
+    // The focus would be lost with the button.
+    (list.querySelector('summary') ?? list.parentElement.querySelector('summary'))?.focus({preventScroll: true});
+    more.remove();
+  };
+  return [list, more];
+}
+
+// Enter and the space bar open a module by themselves. The arrows move, open and close.
+function moveInTree(event) {
+  const {currentTarget: tree, target, key} = event;
+  const stops = [...tree.querySelectorAll('summary, button')].filter(
+    stop => !(stop.matches('summary') ? stop.parentElement : stop).parentElement.closest('details:not([open])'),
+  );
+  const branch = target.matches('summary') ? target.parentElement : null;
+  if (key === 'ArrowDown' || key === 'ArrowUp') stops[stops.indexOf(target) + (key === 'ArrowUp' ? -1 : 1)]?.focus();
+  else if (branch && key === (branch.open ? 'ArrowLeft' : 'ArrowRight')) target.click();
+  else if (key === 'ArrowLeft') (branch ?? target).parentElement.closest('details')?.firstChild.focus();
+  else return;
+  event.preventDefault();
+}
+
+function moduleTree({rows, left_out: leftOut}) {
+  const tree = html(
+    'div.tree',
+    html(
+      'div.module.head',
+      html('span', 'Module'),
+      html('span'),
+      moduleFigures(['Share', 'Forward', 'Backward', 'Rate']),
+    ),
+    moduleBranches(moduleRoots(rows), true),
+  );
+  tree.onkeydown = event => !event.altKey && !event.metaKey && moveInTree(event);
+  return html(
+    'div.card',
+    cardHeading(
+      'Time in a step, with all that a module holds',
+      colorLegend([forwardColor, 'forward'], [backwardColor, 'backward']),
+    ),
+    tree,
+    leftOutNote(leftOut),
+  );
+}
+// Operators as dots under their roof, on two logarithmic axes.
+
+const mostDotLabels = 10;
+const labelHeight = 13;
+const metric = number => compact(number, 3).replace('B', 'G');
+const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
+const boxAround = (x, y, across, up) => ({left: x - across, right: x + across, top: y - up, bottom: y + up});
+
+function labelWidth(text) {
+  const pen = html('canvas').getContext('2d');
+  pen.font = `11px ${getComputedStyle(document.body).fontFamily}`;
+  return pen.measureText(text).width + 6;
+}
+
+// Places are tried ever farther from the dot. Undefined if none is inside the frame and clear of all that is `taken`.
+function freePlace({x, y, radius}, width, frame, taken) {
+  const sides = [0, 4, 2, 6, 1, 3, 7, 5].map(eighth => [Math.cos, Math.sin].map(of => of((eighth * Math.PI) / 4)));
+  for (const gap of [1, 12, 26, 42]) {
+    for (const [across, down] of sides) {
+      const end = {x: x + across * (radius + gap), y: y + down * (radius + gap)};
+      const [middle, level] = [end.x + (Math.round(across) * width) / 2, end.y + (Math.round(down) * labelHeight) / 2];
+      const box = boxAround(middle, level, width / 2, labelHeight / 2);
+      const isInside =
+        box.left >= frame.left && box.right <= frame.right && box.top >= frame.top && box.bottom <= frame.bottom;
+      if (!isInside || taken.some(other => overlap(box, other))) continue;
+      const start = {x: x + across * radius, y: y + down * radius};
+      return {box, middle, level, leader: gap > 1 && [start, end]};
+    }
+  }
+}
+
+// Small boxes along a line, which keep labels off it.
+function boxesAlong([from, to]) {
+  const count = Math.ceil(Math.hypot(to.x - from.x, to.y - from.y) / 4);
+  const between = (name, i) => from[name] + ((to[name] - from[name]) * i) / count;
+  return Array.from({length: count}, (_, i) => boxAround(between('x', i), between('y', i), 1, 1));
+}
+
+const linePath = (name, points) => svg('path', {class: name, d: `M${points.map(({x, y}) => `${x} ${y}`).join('L')}`});
+
+// Each mark is a place, a radius and a text. Earlier marks choose first, and one that finds no room gets no label.
+function placeLabels(marks, frame, taken) {
+  return marks.map(mark => {
+    const place = freePlace(mark, labelWidth(mark.text), frame, taken);
+    if (!place) return null;
+    taken.push(place.box, ...(place.leader ? boxesAlong(place.leader) : []));
+    const at = {class: mark.isRoof ? 'label' : 'label strong', x: place.middle, y: place.level + 4};
+    return [place.leader && linePath('leader', place.leader), svg('text', {...at, 'text-anchor': 'middle'}, mark.text)];
+  });
+}
+
+function operatorDot(row, x, y) {
+  const name = row.name.replace(/^aten::_*/, '').replace(/scaled_dot_product_|_for_cpu/g, '');
+  const text = name.length > 32 ? `${[...name].slice(0, 31).join('')}…` : name;
+  return {row, text, x: x.at(row.dot[0]), y: y.at(row.dot[1]), radius: 2.5 + 11 * Math.sqrt(row.time_bar)};
+}
+
+function dotCircle({row, x, y, radius}, color) {
+  const about = [row.name, row.module, `${row.time} a step`, row.rate].filter(Boolean).join(' · ');
+  return colored(svg('circle', {class: 'dot', cx: x, cy: y, r: radius}, svg('title', {}, about)), color);
+}
+
+function roofAxes({across, up}, {left, right, top, bottom}, x, y) {
+  const label = (text, at, level, anchor) => svg('text', {x: at, y: level, 'text-anchor': anchor}, text);
+  const lines = [
+    ...[...y.ticks.map(y.at), bottom].map(at => `M${left} ${at}H${right}`),
+    ...x.ticks.map(tick => `M${x.at(tick)} ${top}V${bottom}`),
+  ];
+  return [
+    svg('path', {class: 'grid', d: lines.join('')}),
+    y.ticks.map(tick => label(metric(tick), left - 7, y.at(tick) + 4, 'end')),
+    x.ticks.map(tick => label(metric(tick), x.at(tick), bottom + 15, 'middle')),
+    label(up, 0, top - 8, 'start'),
+    label(across, (left + right) / 2, bottom + 32, 'middle'),
+  ];
+}
+
+// The roof's straight pieces between two sizes: one that rises with `slope`, and one that is level at `limit`.
+function roofPieces({slope, limit}, low, high) {
+  const ridge = !limit ? high : !slope ? low : limit.rate / slope.rate;
+  const piece = (roof, sizes, rateAt) => roof && {text: roof.text, ends: sizes.map(size => [size, rateAt(size)])};
+  return [piece(limit, [ridge, high], () => limit.rate), piece(slope, [low, ridge], size => size * slope.rate)].filter(
+    Boolean,
+  );
+}
+
+function drawRoofPlot(plan, width, height) {
+  const {rows, slope, limit} = plan;
+  const frame = {left: 42, right: width - 10, top: 22, bottom: height - 38};
+  const drawable = number => Math.min(Math.max(number, 1e-30), 1e30);
+  const ridges = slope && limit ? [limit.rate / slope.rate] : [];
+  const [least, most] = extent([...rows.map(row => row.dot[0]), ...ridges].map(drawable));
+  const pieces = roofPieces(plan, least / 3, most * 3);
+  const rates = [...rows.map(row => row.dot[1]), ...pieces.flatMap(piece => piece.ends.map(([, rate]) => rate))];
+  const [slowest, fastest] = extent(rates.map(drawable));
+  const x = logScale(least / 3, most * 3, frame.left, frame.right, (frame.right - frame.left) / 50);
+  const y = logScale(Math.min(slowest / 1.8, fastest / 6), fastest * 1.8, frame.bottom, frame.top, 7);
+
+  const dots = rows.map(row => operatorDot(row, x, y)).sort((a, b) => b.radius - a.radius);
+  const lines = pieces.map(({ends}) =>
+    ends.map(([size, rate]) => ({x: x.at(drawable(size)), y: y.at(drawable(rate))})),
+  );
+  const roofMarks = lines.map(([from, to], i) => {
+    const place = {x: from.x * 0.6 + to.x * 0.4, y: from.y * 0.6 + to.y * 0.4};
+    return {...place, radius: 3, text: pieces[i].text, isRoof: true};
+  });
+  const taken = [...dots.map(dot => boxAround(dot.x, dot.y, dot.radius, dot.radius)), ...lines.flatMap(boxesAlong)];
+  return svg(
+    'svg',
+    {role: 'img', 'aria-label': `${plan.title}: ${plan.up} by ${plan.across}`},
+    roofAxes(plan, frame, x, y),
+    lines.map(line => linePath('roof', line)),
+    dots.map(dot => dotCircle(dot, plan.color)),
+    placeLabels([...roofMarks, ...dots.slice(0, mostDotLabels)], frame, taken),
+  );
+}
+
+function roofCard(plan) {
+  if (plan.rows.length === 0) return null;
+  const plot = html('div.plot');
+  const redraw = () => plot.replaceChildren(drawRoofPlot(plan, plot.clientWidth, plot.clientHeight));
+  addEventListener('resize', redraw);
+  addEventListener('DOMContentLoaded', redraw);
+  return html('figure.card.roofline', cardHeading(plan.title, html('span.note', 'a larger dot takes more time')), plot);
+}
+
+// Only products have FLOPs. The other operators are held against the memory's bandwidth.
+function rooflines(operators, {peak, bandwidth}) {
+  const named = (name, roof) => roof && {rate: roof.rate, text: `${name} ${roof.text}`};
+  const cards = [
+    roofCard({
+      title: 'Roofline of the products',
+      rows: operators.filter(row => row.dot && row.is_product),
+      across: 'FLOPs a byte',
+      up: 'FLOP/s',
+      slope: named('memory', bandwidth),
+      limit: named('peak', peak),
+      color: 0,
+    }),
+    roofCard({
+      title: 'The other operators, against the bandwidth',
+      rows: operators.filter(row => row.dot && !row.is_product),
+      across: 'bytes a call',
+      up: 'bytes/s',
+      limit: named('memory', bandwidth),
+      color: 2,
+    }),
+  ];
+  return cards.some(Boolean) && html('div.pair', cards);
+}
+// What tt::Profile saw inside the step. ../profile_page.hpp makes its data.
+
+function waterfallRow({kind, title, meaning, from, to, share, step, run}) {
+  const bar = html('i');
+  bar.style.left = `${from * 100}%`;
+  bar.style.width = `${(to - from) * 100}%`;
+  return html(
+    `div.fall.${kind}`,
+    html('span.name', html('b', title), ' ', html('span.note', meaning)),
+    html('span.track', bar),
+    html('b.number', share),
+    html('span.number', step),
+    html('span.number.muted', run),
+  );
+}
+
+function waterfallCard({waterfall, basis}) {
+  const scale = ['0', '25%', '50%', '75%', '100%'].map(text => html('span', text));
+  return html(
+    'div.card.waterfall',
+    html(
+      'div.fall.head',
+      html('span.name', basis ? `Working time, ${basis}` : 'Working time'),
+      html('span.scale', scale),
+      ['Share', 'A step', 'The run'].map(text => html('span.number', text)),
+    ),
+    waterfall.rows.map(waterfallRow),
+  );
+}
+
+function shapesCell({shapes: [first, ...others]}) {
+  const lines = others.map(shape => html('div', shape));
+  return lines.length > 0 ? html('details', html('summary', first), lines) : first;
+}
+
+function operatorsCard(operators) {
+  const [lostColor, restColor] = [1, 7];
+  const hasLosses = operators.rows.some(row => row.lost);
+  const columns = [
+    ['Operator', '.name', row => row.name],
+    hasLosses && ['Lost', '.number.strong', row => row.lost],
+    ['', '.gauge.roomy', row => meter([row.lost_bar, lostColor], [row.time_bar - row.lost_bar, restColor])],
+    ['Time', '.number', row => row.time],
+    ['Calls', '.number', row => row.calls],
+    ['Rate', '.number', row => row.rate],
+    ['Mostly in', '.owner', row => row.module],
+    ['Shapes', '.shapes', shapesCell],
+  ];
+  return html(
+    'div.card.operators',
+    hasLosses
+      ? cardHeading(
+          'Time lost in a step',
+          colorLegend([lostColor, 'lost'], [restColor, 'what the peak and the bandwidth allow']),
+        )
+      : cardHeading('Time in a step'),
+    listTable(columns.filter(Boolean), operators, 12),
+  );
+}
+
+function heldCard(memory) {
+  const [madeColor, keptColor] = [2, 7];
+  const columns = [
+    ['Tensors', '.name', row => row.name],
+    ['', '.gauge.roomy', row => meter([row.bar, row.is_from_before ? keptColor : madeColor])],
+    ['Size', '.number.strong', row => row.size],
+    ['Share', '.number', row => row.share],
+  ];
+  return html(
+    'div.card.held',
+    cardHeading(
+      `${memory.total} of tensors at the peak`,
+      colorLegend([madeColor, 'made in the step'], [keptColor, 'from before']),
+    ),
+    listTable(columns, memory, 8),
+  );
+}
+
+function predictionsCard(rows) {
+  const columns = [
+    ['Samples a micro-batch', '.name', row => [row.samples, row.is_own && html('span.muted', ' this run')]],
+    ['', '.gauge', row => meter([row.bar, row.is_own ? 2 : 7])],
+    ['Tensors', '.number.strong', row => row.size],
+  ];
+  return html(
+    'div.card.predictions',
+    cardHeading('The predicted peak at other batch sizes'),
+    listTable(columns, {rows}, rows.length),
+    html('p.note', 'These are tensors alone. The process needs more, for its allocator and its libraries.'),
+  );
+}
+
+function memoryCards({memory, predictions}) {
+  const cards = [memory.rows.length > 0 && heldCard(memory), predictions.length > 0 && predictionsCard(predictions)];
+  return cards.some(Boolean) && html('div.pair', cards);
+}
+
+function waitsCard(waits) {
+  const columns = [
+    ['Operator', '.name', row => row.name],
+    ['Module', '.name', row => row.module],
+    ['Calls a step', '.number.strong', row => row.calls],
+  ];
+  return html(
+    'div.card.waits',
+    listTable(columns, waits, 8),
+    html('p.note', 'On an accelerator, each of these calls holds the host until the device has caught up.'),
+  );
 }
 // Lays out the page of one run, or of a comparison. ../page.hpp makes its data.
 
@@ -1039,32 +1818,61 @@ function ledgerCard(run, heading) {
   );
 }
 
+// The sections on what is inside the step, each with an id to link to.
+function profileSections(profile) {
+  const {operators, roofs, modules, waits} = profile;
+  const parts = [
+    ['Operators', operators.rows.length > 0 && [operatorsCard(operators), rooflines(operators.rows, roofs)]],
+    ['Modules', modules.rows.length > 0 && moduleTree(modules)],
+    ['Memory', memoryCards(profile)],
+    ['Waits for the device', waits.rows.length > 0 && waitsCard(waits)],
+  ];
+  return parts
+    .filter(([, content]) => content)
+    .map(([title, content]) => fill(section(title, content), {id: title.split(' ')[0].toLowerCase()}, []));
+}
+
+// A profile makes the page long, and puts the charts far down.
+function linksTo(targets) {
+  const link = ({id}) => fill(html('a'), {href: `#${id}`}, [id[0].toUpperCase() + id.slice(1)]);
+  return html('nav.row', targets.map(link));
+}
+
 function runPage(run) {
+  const inside = run.profile ? profileSections(run.profile) : [];
+  const charts = run.series.length > 0 ? chartSections([run]) : section('Charts', chartSections([run]));
+  charts.id = 'charts';
   const tile = ([name, value, detail]) =>
     html('div.card', html('span.muted', name), html('b', value), html('small.muted', detail));
   const listed = ([title, rows]) => rows.length > 0 && html('div.card', html('h3', title), table(rows));
   const folded = (title, rows) => rows.length > 0 && html('details.card', html('summary', title), table(rows));
   const hasSettings = run.settings.some(([, rows]) => rows.length > 0);
   return [
-    html('header.stack', html('div.row', html('h1', run.name), pill(run)), html('p.muted', run.facts.join(' · '))),
+    html(
+      'header.stack',
+      html('div.row', html('h1', run.name), pill(run)),
+      html('div.row.spread', html('p.muted', run.facts.join(' · ')), inside.length > 0 && linksTo([...inside, charts])),
+    ),
     html(
       'div.stack',
       run.ending && notice(tones[run.status], run.ending),
       html('div.tiles', run.figures.map(tile)),
       run.notes.map(note => notice('', note)),
     ),
+    run.profile?.waterfall && section(run.profile.waterfall.title, waterfallCard(run.profile)),
     (run.step > 0 || run.warnings.length > 0) &&
       section(
         'Findings',
         run.findings.map(finding => findingCard(finding)),
-        run.findings.length === 0 && notice('good', 'The run’s numbers show nothing to fix.'),
+        run.without_findings && notice(...run.without_findings),
         folded(
           `Warnings (${run.warnings.length})`,
           run.warnings.map(warning => [warning]),
         ),
       ),
     run.time.length > 0 && section('Where the time went', ledgerCard(run)),
-    run.series.length > 0 ? chartSections([run]) : section('Charts', chartSections([run])),
+    inside,
+    charts,
     run.texts.length > 0 && section('Logged text', html('div.card', table(run.texts))),
     (hasSettings || run.summary.length > 0) &&
       section(

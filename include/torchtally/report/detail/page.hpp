@@ -15,6 +15,7 @@
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/report/detail/assets.hpp"
 #include "torchtally/report/detail/curves_json.hpp"
+#include "torchtally/report/detail/profile_page.hpp"
 #include "torchtally/report/detail/run_page.hpp"
 
 namespace torchtally::detail {
@@ -66,6 +67,7 @@ inline std::string script_json(const nlohmann::json& json) {
 inline void write_page(const std::filesystem::path& path, std::span<const StoredRun> runs, nlohmann::json data,
                        std::string_view plain_text) {
   for (const StoredRun& run : runs) data["runs"].push_back(run_to_page(run));
+  if (runs.size() == 1) data["runs"][0]["profile"] = profile_to_page(runs.front());
   make_readable(data);
   // The curves get what the rest leaves of 2 MB.
   constexpr std::size_t most_bytes = 1'800'000;

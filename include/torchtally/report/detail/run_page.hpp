@@ -18,6 +18,7 @@
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/detail/time/phases.hpp"
 #include "torchtally/report/detail/stored_run.hpp"
+#include "torchtally/report/detail/waterfall_page.hpp"
 
 namespace torchtally::detail {
 
@@ -172,7 +173,7 @@ inline TextRows log_rows(const Logs& logs) {
   return rows;
 }
 
-/// All but the curves.
+/// All but the curves and the profile.
 inline nlohmann::json run_to_page(const StoredRun& run) {
   const TrainOutput& output = run.output;
   nlohmann::json page;
@@ -184,6 +185,7 @@ inline nlohmann::json run_to_page(const StoredRun& run) {
   page["figures"] = headline_figures(run);
   page["notes"] = run.notes;
   page["findings"] = finding_rows(output);
+  if (output.findings.empty()) page["without_findings"] = notice_without_findings(output);
   page["warnings"] = output.warnings;
   page["time"] = time_shares(seconds_by_phase(output.time), output.time.total());
   page["step_parts"] = time_shares(output.step_parts, output.time.step);

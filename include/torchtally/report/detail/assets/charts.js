@@ -1,6 +1,7 @@
 // Sorts the keys into charts and sections, under their controls.
 
-import {extent, fill, formatterFor, html, svg, swatch} from './basics.js';
+import {extent, fill, formatterFor, html, svg, swatch, whole} from './basics.js';
+import {markDullCharts} from './folding.js';
 import {draw, drawMarks, pointsOf, view} from './plot.js';
 import {followPointer, markNames} from './pointer.js';
 
@@ -108,6 +109,7 @@ function chartCard(chart, alone, isLarge) {
   chart.card = html(
     `figure.card.chart${isLarge ? '.large' : ''}${chart.section.minor ? '.minor' : ''}`,
     html('figcaption.row.spread', html('h3', chart.title), alone && html('span.last', last)),
+    chart.repeats && html('div.legend', `repeats ${chart.repeats.title}`),
     hasLegend &&
       html(
         'div.row.legend',
@@ -116,6 +118,21 @@ function chartCard(chart, alone, isLarge) {
     chart.plot,
   );
   return chart.card;
+}
+
+// One line that names the charts behind it.
+function foldOf(charts, alone) {
+  const mostNames = 24;
+  const cards = charts.map(chart => chartCard(chart, alone, false));
+  const named = (words, some) => {
+    const names = some.slice(0, mostNames).map(chart => chart.title);
+    const rest = some.length > mostNames ? ` and ${whole(some.length - mostNames)} more` : '';
+    return some.length > 0 && [html('b', words), ` ${names.join(', ')}${rest}. `];
+  };
+  const flat = charts.filter(chart => chart.isFlat);
+  const repeated = charts.filter(chart => chart.repeats);
+  const line = html('summary.card', named('Flat:', flat), named('The same curve as a chart above:', repeated));
+  return html('details.fold', line, html('div.charts', cards));
 }
 
 function marksLegend(charts) {
@@ -138,9 +155,12 @@ function marksLegend(charts) {
 export function chartSections(runs) {
   const charts = planCharts(runs);
   if (charts.length === 0) return html('p.card.muted', 'No number has been logged, so there are no charts.');
+  markDullCharts(charts, runs.length === 1);
+  const isDull = chart => chart.isFlat || chart.repeats;
+  const [shown, dull] = [charts.filter(chart => !isDull(chart)), charts.filter(isDull)];
   const byPlot = new Map();
   // Of thousands of charts, only those that are near the window are drawn.
-  const inSight = new Set(charts.slice(0, 100));
+  const inSight = new Set([...shown, ...dull].slice(0, 100));
   const refresh = () => {
     for (const chart of inSight) if (chart.plot.clientWidth > 0) draw(chart);
     for (const [button, isOn] of toggles) button.setAttribute('aria-pressed', isOn());
@@ -160,11 +180,16 @@ export function chartSections(runs) {
     [button('Log scale', () => (view.log = !view.log)), () => view.log],
   ];
   const reset = button('Reset zoom', () => (view.zoom = {}));
-  const blocks = [...new Set(charts.map(chart => chart.section))].map(section => {
-    const own = charts.filter(chart => chart.section === section);
+  const blocks = [...new Set(shown.map(chart => chart.section))].map(section => {
+    const own = shown.filter(chart => chart.section === section);
     const cards = own.map((chart, i) => chartCard(chart, runs.length === 1, section.place === 0 && i === 0));
     return html('section', html('h2', section.title), html('div.charts', cards));
   });
+  const fold = dull.length > 0 && foldOf(dull, runs.length === 1);
+  if (fold) {
+    fold.ontoggle = refresh;
+    blocks.push(fold);
+  }
 
   const filter = fill(html('input'), {type: 'search', placeholder: 'Filter keys', 'aria-label': 'Filter keys'}, []);
   filter.oninput = () => {
@@ -172,6 +197,7 @@ export function chartSections(runs) {
     for (const {card, lines} of charts)
       card.hidden = !lines.some(line => line.series.key.toLowerCase().includes(wanted));
     for (const block of blocks) block.hidden = !block.querySelector('.chart:not([hidden])');
+    if (fold) fold.open = wanted !== '';
     refresh();
   };
   const drawInSight = entries => {

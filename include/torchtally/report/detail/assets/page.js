@@ -2,7 +2,10 @@
 
 import {colored, fill, html, swatch} from './basics.js';
 import {chartSections} from './charts.js';
+import {moduleTree} from './modules.js';
 import {tooltip} from './pointer.js';
+import {memoryCards, operatorsCard, waitsCard, waterfallCard} from './profile.js';
+import {rooflines} from './roofline.js';
 
 const tones = {finished: 'good', running: 'live', killed: 'warn', failed: 'bad', died: 'bad'};
 const verdictTones = {ok: 'good', inconclusive: 'warn', FAILED: 'bad'};
@@ -75,32 +78,61 @@ function ledgerCard(run, heading) {
   );
 }
 
+// The sections on what is inside the step, each with an id to link to.
+function profileSections(profile) {
+  const {operators, roofs, modules, waits} = profile;
+  const parts = [
+    ['Operators', operators.rows.length > 0 && [operatorsCard(operators), rooflines(operators.rows, roofs)]],
+    ['Modules', modules.rows.length > 0 && moduleTree(modules)],
+    ['Memory', memoryCards(profile)],
+    ['Waits for the device', waits.rows.length > 0 && waitsCard(waits)],
+  ];
+  return parts
+    .filter(([, content]) => content)
+    .map(([title, content]) => fill(section(title, content), {id: title.split(' ')[0].toLowerCase()}, []));
+}
+
+// A profile makes the page long, and puts the charts far down.
+function linksTo(targets) {
+  const link = ({id}) => fill(html('a'), {href: `#${id}`}, [id[0].toUpperCase() + id.slice(1)]);
+  return html('nav.row', targets.map(link));
+}
+
 function runPage(run) {
+  const inside = run.profile ? profileSections(run.profile) : [];
+  const charts = run.series.length > 0 ? chartSections([run]) : section('Charts', chartSections([run]));
+  charts.id = 'charts';
   const tile = ([name, value, detail]) =>
     html('div.card', html('span.muted', name), html('b', value), html('small.muted', detail));
   const listed = ([title, rows]) => rows.length > 0 && html('div.card', html('h3', title), table(rows));
   const folded = (title, rows) => rows.length > 0 && html('details.card', html('summary', title), table(rows));
   const hasSettings = run.settings.some(([, rows]) => rows.length > 0);
   return [
-    html('header.stack', html('div.row', html('h1', run.name), pill(run)), html('p.muted', run.facts.join(' · '))),
+    html(
+      'header.stack',
+      html('div.row', html('h1', run.name), pill(run)),
+      html('div.row.spread', html('p.muted', run.facts.join(' · ')), inside.length > 0 && linksTo([...inside, charts])),
+    ),
     html(
       'div.stack',
       run.ending && notice(tones[run.status], run.ending),
       html('div.tiles', run.figures.map(tile)),
       run.notes.map(note => notice('', note)),
     ),
+    run.profile?.waterfall && section(run.profile.waterfall.title, waterfallCard(run.profile)),
     (run.step > 0 || run.warnings.length > 0) &&
       section(
         'Findings',
         run.findings.map(finding => findingCard(finding)),
-        run.findings.length === 0 && notice('good', 'The run’s numbers show nothing to fix.'),
+        run.without_findings && notice(...run.without_findings),
         folded(
           `Warnings (${run.warnings.length})`,
           run.warnings.map(warning => [warning]),
         ),
       ),
     run.time.length > 0 && section('Where the time went', ledgerCard(run)),
-    run.series.length > 0 ? chartSections([run]) : section('Charts', chartSections([run])),
+    inside,
+    charts,
     run.texts.length > 0 && section('Logged text', html('div.card', table(run.texts))),
     (hasSettings || run.summary.length > 0) &&
       section(
