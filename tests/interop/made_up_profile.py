@@ -1,4 +1,4 @@
-"""A profile for the report's tests, in the proportions of a small GPT on a CPU. No figure here is a measurement."""
+"""A profile for the report's tests, shaped like that of a small GPT. No figure here is a measurement."""
 
 import json
 

@@ -48,7 +48,7 @@ TEST_CASE("profile page: the waterfall falls from the peak to the MFU") {
   CHECK(column(rows, "kind") == json{"whole", "loss", "largest", "left"});
   CHECK(column(rows, "to") == json{1, 1, 0.9, 0.2});
   CHECK(column(rows, "from") == json{0, 0.9, 0.2, 0});
-  CHECK(column(rows, "step") == json{"1 s", "100 ms", "700 ms", "200 ms"});
+  CHECK(column(rows, "step") == json{"1.00 s", "100 ms", "700 ms", "200 ms"});
   CHECK(column(rows, "run") == json{"10.0 s", "1.00 s", "7.00 s", "2.00 s"});
 }
 

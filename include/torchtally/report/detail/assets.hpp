@@ -556,11 +556,14 @@ button.more {
 .list :is(th, td):first-child {
   padding-left: 0;
 }
-.list .strong {
+.list td.strong {
   font-weight: 600;
 }
 .list .gauge {
   width: 26%;
+}
+.predictions .list .gauge {
+  width: 55%;
 }
 .list .meter {
   margin-top: 4px;
@@ -578,8 +581,8 @@ button.more {
   padding-left: 24px;
 }
 .operators .list .shapes {
-  width: 24%;
-  min-width: 220px;
+  width: 20%;
+  min-width: 200px;
   color: var(--muted);
   font-size: 12px;
 }
@@ -726,6 +729,7 @@ function colored(element, color) {
 }
 const swatch = color => colored(html('i.key'), color);
 
+const shortened = (text, most) => ([...text].length > most ? `${[...text].slice(0, most - 1).join('')}…` : text);
 const whole = number => number.toLocaleString('en-US', {maximumFractionDigits: 0});
 const rounded = (number, digits) => String(Number(number.toPrecision(digits)));
 
@@ -1064,18 +1068,18 @@ function isFlat(chart, alone) {
   return groups.map(extent).every(([low, high]) => high - low <= Math.abs(high) * (chart.fromZero ? unseen : roundOff));
 }
 
-// A chart's values over the largest of them, and the records that they come from.
-function outlineOf(chart) {
-  const all = chart.lines.flatMap(valuesOf);
+// The lines' values over the largest of them, and the records that they come from.
+function outlineOf(lines, name, alone) {
+  const all = lines.flatMap(valuesOf);
   const [low, high] = extent(all);
-  const size = Math.max(-low, high);
+  const size = Math.max(-low, high) || 1;
   const values = all.map(value => value / size);
   return {
-    chart,
+    name,
     values,
     span: high / size - low / size,
     mean: values.reduce((sum, value) => sum + value) / values.length,
-    records: [values.length, ...chart.lines.map(line => `${line.color}:${line.series.axis}`)].join(),
+    records: [values.length, ...lines.map(line => `${alone ? '' : line.label}:${line.series.axis}`)].join(),
   };
 }
 
@@ -1085,26 +1089,43 @@ function isSameOutline(a, b) {
   return a.values.every((value, i) => Math.abs(value - b.values[i]) <= allowed(value));
 }
 
+// Outlines are filed by their mean, so that thousands of charts need not each meet all others.
+class Outlines {
+  shelves = new Map();
+
+  shelfOf(outline, offset = 0) {
+    const name = `${outline.records} ${Math.floor(outline.mean / (2 * unseen)) + offset}`;
+    if (!this.shelves.has(name)) this.shelves.set(name, []);
+    return this.shelves.get(name);
+  }
+
+  add(outline) {
+    this.shelfOf(outline).push(outline);
+  }
+
+  findLike(outline) {
+    // So few values may agree by chance.
+    if (outline.values.length < 4) return undefined;
+    return [0, -1, 1].flatMap(offset => this.shelfOf(outline, offset)).find(other => isSameOutline(outline, other));
+  }
+}
+
 // Sets `isFlat` or `repeats` on such charts. The first chart stays, and so does any with a value that is not finite.
 function markDullCharts(charts, alone) {
-  // Outlines are filed by their mean, so that thousands of charts need not each meet all others.
-  const shelves = new Map();
-  const shelfOf = (outline, offset) => `${outline.records} ${Math.floor(outline.mean / (2 * unseen)) + offset}`;
+  const shown = new Outlines();
   for (const chart of charts) {
     if (chart.lines.some(line => line.series.nonfinite)) continue;
     if (isFlat(chart, alone)) {
       chart.isFlat = chart !== charts[0];
       continue;
     }
-    const outline = outlineOf(chart);
-    // So few values may agree by chance.
-    if (outline.values.length < 4) continue;
-    const near = [0, -1, 1].flatMap(offset => shelves.get(shelfOf(outline, offset)) ?? []);
-    chart.repeats = near.find(other => isSameOutline(outline, other))?.chart;
-    if (chart.repeats) continue;
-    const shelf = shelfOf(outline, 0);
-    if (!shelves.has(shelf)) shelves.set(shelf, []);
-    shelves.get(shelf).push(outline);
+    // One run's lines count each by itself. The runs of a comparison must all differ by the same factor.
+    const outlines = alone
+      ? chart.lines.map(line => outlineOf([line], line.label, alone))
+      : [outlineOf(chart.lines, chart.title, alone)];
+    const originals = outlines.map(outline => shown.findLike(outline));
+    if (originals.every(Boolean)) chart.repeats = [...new Set(originals.map(original => original.name))].join(' and ');
+    else for (const outline of outlines) shown.add(outline);
   }
 }
 // Sorts the keys into charts and sections, under their controls.
@@ -1213,7 +1234,7 @@ function chartCard(chart, alone, isLarge) {
   chart.card = html(
     `figure.card.chart${isLarge ? '.large' : ''}${chart.section.minor ? '.minor' : ''}`,
     html('figcaption.row.spread', html('h3', chart.title), alone && html('span.last', last)),
-    chart.repeats && html('div.legend', `repeats ${chart.repeats.title}`),
+    chart.repeats && html('div.legend', `repeats ${chart.repeats}`),
     hasLegend &&
       html(
         'div.row.legend',
@@ -1383,7 +1404,7 @@ function listTable(columns, {rows, left_out: leftOut}, most) {
 }
 // The tree of modules. A module's children are drawn when it is first opened.
 
-const [forwardColor, backwardColor] = [0, 3];
+const [forwardColor, backwardColor] = [6, 3];
 const mostSiblings = 16;
 const deepestIndent = 12;
 
@@ -1488,9 +1509,12 @@ function moduleTree({rows, left_out: leftOut}) {
 }
 // Operators as dots under their roof, on two logarithmic axes.
 
-const mostDotLabels = 10;
+// Only the largest dots may have their labels away from them, at the end of a leader.
+const mostLeaders = 8;
+const mostDotLabels = 20;
 const labelHeight = 13;
 const metric = number => compact(number, 3).replace('B', 'G');
+const drawable = number => Math.min(Math.max(number, 1e-30), 1e30);
 const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
 const boxAround = (x, y, across, up) => ({left: x - across, right: x + across, top: y - up, bottom: y + up});
 
@@ -1500,28 +1524,28 @@ function labelWidth(text) {
   return pen.measureText(text).width + 6;
 }
 
-// Places are tried ever farther from the dot. Undefined if none is inside the frame and clear of all that is `taken`.
-function freePlace({x, y, radius}, width, frame, taken) {
-  const sides = [0, 4, 2, 6, 1, 3, 7, 5].map(eighth => [Math.cos, Math.sin].map(of => of((eighth * Math.PI) / 4)));
-  for (const gap of [1, 12, 26, 42]) {
-    for (const [across, down] of sides) {
-      const end = {x: x + across * (radius + gap), y: y + down * (radius + gap)};
-      const [middle, level] = [end.x + (Math.round(across) * width) / 2, end.y + (Math.round(down) * labelHeight) / 2];
-      const box = boxAround(middle, level, width / 2, labelHeight / 2);
-      const isInside =
-        box.left >= frame.left && box.right <= frame.right && box.top >= frame.top && box.bottom <= frame.bottom;
-      if (!isInside || taken.some(other => overlap(box, other))) continue;
-      const start = {x: x + across * radius, y: y + down * radius};
-      return {box, middle, level, leader: gap > 1 && [start, end]};
-    }
-  }
-}
-
 // Small boxes along a line, which keep labels off it.
 function boxesAlong([from, to]) {
   const count = Math.ceil(Math.hypot(to.x - from.x, to.y - from.y) / 4);
   const between = (name, i) => from[name] + ((to[name] - from[name]) * i) / count;
-  return Array.from({length: count}, (_, i) => boxAround(between('x', i), between('y', i), 1, 1));
+  return Array.from({length: count}, (_, i) => ({...boxAround(between('x', i), between('y', i), 1, 1), isLine: true}));
+}
+
+// A label `gap` away from its mark, in a direction that is given in eighths of a turn, clockwise from the right.
+function placeBeside({x, y, radius}, width, gap, eighths) {
+  const [across, down] = [Math.cos, Math.sin].map(of => of((eighths * Math.PI) / 4));
+  const [start, end] = [radius, radius + gap].map(far => ({x: x + across * far, y: y + down * far}));
+  const [middle, level] = [end.x + (Math.round(across) * width) / 2, end.y + (Math.round(down) * labelHeight) / 2];
+  return {box: boxAround(middle, level, width / 2, labelHeight / 2), middle, level, leader: gap > 1 && [start, end]};
+}
+
+// A leader may cross a line and leave its own dot, but must not run through another dot or a label.
+function isFree({box, leader}, mark, frame, taken) {
+  if (box.left < frame.left || box.right > frame.right || box.top < frame.top || box.bottom > frame.bottom)
+    return false;
+  const way = leader ? boxesAlong(leader) : [];
+  const isInTheWay = other => !other.isLine && other !== mark.box && way.some(part => overlap(part, other));
+  return !taken.some(other => overlap(box, other) || isInTheWay(other));
 }
 
 const linePath = (name, points) => svg('path', {class: name, d: `M${points.map(({x, y}) => `${x} ${y}`).join('L')}`});
@@ -1529,7 +1553,11 @@ const linePath = (name, points) => svg('path', {class: name, d: `M${points.map((
 // Each mark is a place, a radius and a text. Earlier marks choose first, and one that finds no room gets no label.
 function placeLabels(marks, frame, taken) {
   return marks.map(mark => {
-    const place = freePlace(mark, labelWidth(mark.text), frame, taken);
+    const width = labelWidth(mark.text);
+    const sides = mark.isRoof ? [6, 5, 2, 1] : [0, 4, 2, 6, 1, 3, 7, 5];
+    const place = (mark.isMinor ? [1] : [1, 12, 26, 42])
+      .flatMap(gap => sides.map(side => placeBeside(mark, width, gap, side)))
+      .find(each => isFree(each, mark, frame, taken));
     if (!place) return null;
     taken.push(place.box, ...(place.leader ? boxesAlong(place.leader) : []));
     const at = {class: mark.isRoof ? 'label' : 'label strong', x: place.middle, y: place.level + 4};
@@ -1539,8 +1567,10 @@ function placeLabels(marks, frame, taken) {
 
 function operatorDot(row, x, y) {
   const name = row.name.replace(/^aten::_*/, '').replace(/scaled_dot_product_|_for_cpu/g, '');
-  const text = name.length > 32 ? `${[...name].slice(0, 31).join('')}…` : name;
-  return {row, text, x: x.at(row.dot[0]), y: y.at(row.dot[1]), radius: 2.5 + 11 * Math.sqrt(row.time_bar)};
+  const text = shortened(name, 32);
+  const place = {x: x.at(drawable(row.dot[0])), y: y.at(drawable(row.dot[1]))};
+  const radius = 2.5 + 11 * Math.sqrt(row.time_bar);
+  return {row, text, ...place, radius, box: boxAround(place.x, place.y, radius, radius)};
 }
 
 function dotCircle({row, x, y, radius}, color) {
@@ -1575,7 +1605,6 @@ function roofPieces({slope, limit}, low, high) {
 function drawRoofPlot(plan, width, height) {
   const {rows, slope, limit} = plan;
   const frame = {left: 42, right: width - 10, top: 22, bottom: height - 38};
-  const drawable = number => Math.min(Math.max(number, 1e-30), 1e30);
   const ridges = slope && limit ? [limit.rate / slope.rate] : [];
   const [least, most] = extent([...rows.map(row => row.dot[0]), ...ridges].map(drawable));
   const pieces = roofPieces(plan, least / 3, most * 3);
@@ -1592,14 +1621,15 @@ function drawRoofPlot(plan, width, height) {
     const place = {x: from.x * 0.6 + to.x * 0.4, y: from.y * 0.6 + to.y * 0.4};
     return {...place, radius: 3, text: pieces[i].text, isRoof: true};
   });
-  const taken = [...dots.map(dot => boxAround(dot.x, dot.y, dot.radius, dot.radius)), ...lines.flatMap(boxesAlong)];
+  const dotMarks = dots.slice(0, mostDotLabels).map((dot, i) => ({...dot, isMinor: i >= mostLeaders}));
+  const taken = [...dots.map(dot => dot.box), ...lines.flatMap(boxesAlong)];
   return svg(
     'svg',
     {role: 'img', 'aria-label': `${plan.title}: ${plan.up} by ${plan.across}`},
     roofAxes(plan, frame, x, y),
     lines.map(line => linePath('roof', line)),
     dots.map(dot => dotCircle(dot, plan.color)),
-    placeLabels([...roofMarks, ...dots.slice(0, mostDotLabels)], frame, taken),
+    placeLabels([...roofMarks, ...dotMarks], frame, taken),
   );
 }
 
@@ -1666,7 +1696,12 @@ function waterfallCard({waterfall, basis}) {
   );
 }
 
-function shapesCell({shapes: [first, ...others]}) {
+// A long name wraps between its words.
+const breakable = name => name.split(/(?<=[^:_][._])/).map((part, i) => [i > 0 && html('wbr'), part]);
+
+// An operator on lists of tensors may have hundreds of inputs.
+function shapesCell({shapes}) {
+  const [first, ...others] = shapes.map(shape => shortened(shape, 100));
   const lines = others.map(shape => html('div', shape));
   return lines.length > 0 ? html('details', html('summary', first), lines) : first;
 }
@@ -1675,13 +1710,13 @@ function operatorsCard(operators) {
   const [lostColor, restColor] = [1, 7];
   const hasLosses = operators.rows.some(row => row.lost);
   const columns = [
-    ['Operator', '.name', row => row.name],
+    ['Operator', '.name', row => breakable(row.name)],
     hasLosses && ['Lost', '.number.strong', row => row.lost],
     ['', '.gauge.roomy', row => meter([row.lost_bar, lostColor], [row.time_bar - row.lost_bar, restColor])],
     ['Time', '.number', row => row.time],
     ['Calls', '.number', row => row.calls],
     ['Rate', '.number', row => row.rate],
-    ['Mostly in', '.owner', row => row.module],
+    ['Mostly in', '.owner', row => breakable(row.module)],
     ['Shapes', '.shapes', shapesCell],
   ];
   return html(
@@ -1699,7 +1734,7 @@ function operatorsCard(operators) {
 function heldCard(memory) {
   const [madeColor, keptColor] = [2, 7];
   const columns = [
-    ['Tensors', '.name', row => row.name],
+    ['Tensors', '.name', row => breakable(row.name)],
     ['', '.gauge.roomy', row => meter([row.bar, row.is_from_before ? keptColor : madeColor])],
     ['Size', '.number.strong', row => row.size],
     ['Share', '.number', row => row.share],

@@ -19,6 +19,7 @@ export function colored(element, color) {
 }
 export const swatch = color => colored(html('i.key'), color);
 
+export const shortened = (text, most) => ([...text].length > most ? `${[...text].slice(0, most - 1).join('')}…` : text);
 export const whole = number => number.toLocaleString('en-US', {maximumFractionDigits: 0});
 const rounded = (number, digits) => String(Number(number.toPrecision(digits)));
 

@@ -109,7 +109,7 @@ function chartCard(chart, alone, isLarge) {
   chart.card = html(
     `figure.card.chart${isLarge ? '.large' : ''}${chart.section.minor ? '.minor' : ''}`,
     html('figcaption.row.spread', html('h3', chart.title), alone && html('span.last', last)),
-    chart.repeats && html('div.legend', `repeats ${chart.repeats.title}`),
+    chart.repeats && html('div.legend', `repeats ${chart.repeats}`),
     hasLegend &&
       html(
         'div.row.legend',

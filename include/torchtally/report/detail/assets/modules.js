@@ -3,7 +3,7 @@
 import {fill, html, whole} from './basics.js';
 import {cardHeading, colorLegend, leftOutNote, meter} from './lists.js';
 
-const [forwardColor, backwardColor] = [0, 3];
+const [forwardColor, backwardColor] = [6, 3];
 const mostSiblings = 16;
 const deepestIndent = 12;
 

@@ -1,6 +1,6 @@
 // What tt::Profile saw inside the step. ../profile_page.hpp makes its data.
 
-import {html} from './basics.js';
+import {html, shortened} from './basics.js';
 import {cardHeading, colorLegend, listTable, meter} from './lists.js';
 
 function waterfallRow({kind, title, meaning, from, to, share, step, run}) {
@@ -31,7 +31,12 @@ export function waterfallCard({waterfall, basis}) {
   );
 }
 
-function shapesCell({shapes: [first, ...others]}) {
+// A long name wraps between its words.
+const breakable = name => name.split(/(?<=[^:_][._])/).map((part, i) => [i > 0 && html('wbr'), part]);
+
+// An operator on lists of tensors may have hundreds of inputs.
+function shapesCell({shapes}) {
+  const [first, ...others] = shapes.map(shape => shortened(shape, 100));
   const lines = others.map(shape => html('div', shape));
   return lines.length > 0 ? html('details', html('summary', first), lines) : first;
 }
@@ -40,13 +45,13 @@ export function operatorsCard(operators) {
   const [lostColor, restColor] = [1, 7];
   const hasLosses = operators.rows.some(row => row.lost);
   const columns = [
-    ['Operator', '.name', row => row.name],
+    ['Operator', '.name', row => breakable(row.name)],
     hasLosses && ['Lost', '.number.strong', row => row.lost],
     ['', '.gauge.roomy', row => meter([row.lost_bar, lostColor], [row.time_bar - row.lost_bar, restColor])],
     ['Time', '.number', row => row.time],
     ['Calls', '.number', row => row.calls],
     ['Rate', '.number', row => row.rate],
-    ['Mostly in', '.owner', row => row.module],
+    ['Mostly in', '.owner', row => breakable(row.module)],
     ['Shapes', '.shapes', shapesCell],
   ];
   return html(
@@ -64,7 +69,7 @@ export function operatorsCard(operators) {
 function heldCard(memory) {
   const [madeColor, keptColor] = [2, 7];
   const columns = [
-    ['Tensors', '.name', row => row.name],
+    ['Tensors', '.name', row => breakable(row.name)],
     ['', '.gauge.roomy', row => meter([row.bar, row.is_from_before ? keptColor : madeColor])],
     ['Size', '.number.strong', row => row.size],
     ['Share', '.number', row => row.share],

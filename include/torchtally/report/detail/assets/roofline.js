@@ -1,11 +1,14 @@
 // Operators as dots under their roof, on two logarithmic axes.
 
-import {colored, compact, extent, html, logScale, svg} from './basics.js';
+import {colored, compact, extent, html, logScale, shortened, svg} from './basics.js';
 import {cardHeading} from './lists.js';
 
-const mostDotLabels = 10;
+// Only the largest dots may have their labels away from them, at the end of a leader.
+const mostLeaders = 8;
+const mostDotLabels = 20;
 const labelHeight = 13;
 const metric = number => compact(number, 3).replace('B', 'G');
+const drawable = number => Math.min(Math.max(number, 1e-30), 1e30);
 const overlap = (a, b) => a.left < b.right && b.left < a.right && a.top < b.bottom && b.top < a.bottom;
 const boxAround = (x, y, across, up) => ({left: x - across, right: x + across, top: y - up, bottom: y + up});
 
@@ -15,28 +18,28 @@ function labelWidth(text) {
   return pen.measureText(text).width + 6;
 }
 
-// Places are tried ever farther from the dot. Undefined if none is inside the frame and clear of all that is `taken`.
-function freePlace({x, y, radius}, width, frame, taken) {
-  const sides = [0, 4, 2, 6, 1, 3, 7, 5].map(eighth => [Math.cos, Math.sin].map(of => of((eighth * Math.PI) / 4)));
-  for (const gap of [1, 12, 26, 42]) {
-    for (const [across, down] of sides) {
-      const end = {x: x + across * (radius + gap), y: y + down * (radius + gap)};
-      const [middle, level] = [end.x + (Math.round(across) * width) / 2, end.y + (Math.round(down) * labelHeight) / 2];
-      const box = boxAround(middle, level, width / 2, labelHeight / 2);
-      const isInside =
-        box.left >= frame.left && box.right <= frame.right && box.top >= frame.top && box.bottom <= frame.bottom;
-      if (!isInside || taken.some(other => overlap(box, other))) continue;
-      const start = {x: x + across * radius, y: y + down * radius};
-      return {box, middle, level, leader: gap > 1 && [start, end]};
-    }
-  }
-}
-
 // Small boxes along a line, which keep labels off it.
 function boxesAlong([from, to]) {
   const count = Math.ceil(Math.hypot(to.x - from.x, to.y - from.y) / 4);
   const between = (name, i) => from[name] + ((to[name] - from[name]) * i) / count;
-  return Array.from({length: count}, (_, i) => boxAround(between('x', i), between('y', i), 1, 1));
+  return Array.from({length: count}, (_, i) => ({...boxAround(between('x', i), between('y', i), 1, 1), isLine: true}));
+}
+
+// A label `gap` away from its mark, in a direction that is given in eighths of a turn, clockwise from the right.
+function placeBeside({x, y, radius}, width, gap, eighths) {
+  const [across, down] = [Math.cos, Math.sin].map(of => of((eighths * Math.PI) / 4));
+  const [start, end] = [radius, radius + gap].map(far => ({x: x + across * far, y: y + down * far}));
+  const [middle, level] = [end.x + (Math.round(across) * width) / 2, end.y + (Math.round(down) * labelHeight) / 2];
+  return {box: boxAround(middle, level, width / 2, labelHeight / 2), middle, level, leader: gap > 1 && [start, end]};
+}
+
+// A leader may cross a line and leave its own dot, but must not run through another dot or a label.
+function isFree({box, leader}, mark, frame, taken) {
+  if (box.left < frame.left || box.right > frame.right || box.top < frame.top || box.bottom > frame.bottom)
+    return false;
+  const way = leader ? boxesAlong(leader) : [];
+  const isInTheWay = other => !other.isLine && other !== mark.box && way.some(part => overlap(part, other));
+  return !taken.some(other => overlap(box, other) || isInTheWay(other));
 }
 
 const linePath = (name, points) => svg('path', {class: name, d: `M${points.map(({x, y}) => `${x} ${y}`).join('L')}`});
@@ -44,7 +47,11 @@ const linePath = (name, points) => svg('path', {class: name, d: `M${points.map((
 // Each mark is a place, a radius and a text. Earlier marks choose first, and one that finds no room gets no label.
 function placeLabels(marks, frame, taken) {
   return marks.map(mark => {
-    const place = freePlace(mark, labelWidth(mark.text), frame, taken);
+    const width = labelWidth(mark.text);
+    const sides = mark.isRoof ? [6, 5, 2, 1] : [0, 4, 2, 6, 1, 3, 7, 5];
+    const place = (mark.isMinor ? [1] : [1, 12, 26, 42])
+      .flatMap(gap => sides.map(side => placeBeside(mark, width, gap, side)))
+      .find(each => isFree(each, mark, frame, taken));
     if (!place) return null;
     taken.push(place.box, ...(place.leader ? boxesAlong(place.leader) : []));
     const at = {class: mark.isRoof ? 'label' : 'label strong', x: place.middle, y: place.level + 4};
@@ -54,8 +61,10 @@ function placeLabels(marks, frame, taken) {
 
 function operatorDot(row, x, y) {
   const name = row.name.replace(/^aten::_*/, '').replace(/scaled_dot_product_|_for_cpu/g, '');
-  const text = name.length > 32 ? `${[...name].slice(0, 31).join('')}…` : name;
-  return {row, text, x: x.at(row.dot[0]), y: y.at(row.dot[1]), radius: 2.5 + 11 * Math.sqrt(row.time_bar)};
+  const text = shortened(name, 32);
+  const place = {x: x.at(drawable(row.dot[0])), y: y.at(drawable(row.dot[1]))};
+  const radius = 2.5 + 11 * Math.sqrt(row.time_bar);
+  return {row, text, ...place, radius, box: boxAround(place.x, place.y, radius, radius)};
 }
 
 function dotCircle({row, x, y, radius}, color) {
@@ -90,7 +99,6 @@ function roofPieces({slope, limit}, low, high) {
 function drawRoofPlot(plan, width, height) {
   const {rows, slope, limit} = plan;
   const frame = {left: 42, right: width - 10, top: 22, bottom: height - 38};
-  const drawable = number => Math.min(Math.max(number, 1e-30), 1e30);
   const ridges = slope && limit ? [limit.rate / slope.rate] : [];
   const [least, most] = extent([...rows.map(row => row.dot[0]), ...ridges].map(drawable));
   const pieces = roofPieces(plan, least / 3, most * 3);
@@ -107,14 +115,15 @@ function drawRoofPlot(plan, width, height) {
     const place = {x: from.x * 0.6 + to.x * 0.4, y: from.y * 0.6 + to.y * 0.4};
     return {...place, radius: 3, text: pieces[i].text, isRoof: true};
   });
-  const taken = [...dots.map(dot => boxAround(dot.x, dot.y, dot.radius, dot.radius)), ...lines.flatMap(boxesAlong)];
+  const dotMarks = dots.slice(0, mostDotLabels).map((dot, i) => ({...dot, isMinor: i >= mostLeaders}));
+  const taken = [...dots.map(dot => dot.box), ...lines.flatMap(boxesAlong)];
   return svg(
     'svg',
     {role: 'img', 'aria-label': `${plan.title}: ${plan.up} by ${plan.across}`},
     roofAxes(plan, frame, x, y),
     lines.map(line => linePath('roof', line)),
     dots.map(dot => dotCircle(dot, plan.color)),
-    placeLabels([...roofMarks, ...dots.slice(0, mostDotLabels)], frame, taken),
+    placeLabels([...roofMarks, ...dotMarks], frame, taken),
   );
 }
 
