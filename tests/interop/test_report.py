@@ -204,7 +204,7 @@ def test_a_profile_has_a_waterfall_operators_and_rooflines(browser, open_profile
     assert left["width"] / whole["width"] == pytest.approx(0.4096 / 1.25, abs=0.005)
     assert width < 1280 or left["bottom"] < 900
 
-    assert browser.texts(".operators tbody tr:first-child td")[:5] == ["aten::mm", "145 ms", "", "500 ms", "51"]
+    assert browser.texts(".operators tr:first-child td.number") == ["145 ms", "500 ms", "51", "7.10 TFLOP/s"]
     assert len(browser.texts(".operators td.name")) == 12
     browser.value("document.querySelector('.operators .more').click()")
     assert len(browser.texts(".operators td.name")) == len(made_up_profile.OPERATORS)

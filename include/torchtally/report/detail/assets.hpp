@@ -280,6 +280,9 @@ button[aria-pressed="true"] {
     grid-area: span 2 / span 2;
   }
 }
+.charts .chart.large:nth-last-child(2) {
+  grid-row: auto;
+}
 .charts .chart.large:only-child {
   grid-column: 1 / -1;
 }

@@ -19,15 +19,16 @@
 
 namespace torchtally::detail {
 
-struct WaterfallWords {
+/// The page has room for more words than the printed summary.
+struct RowCaption {
   std::string_view name;
   std::string_view title;
   std::string_view meaning;
 };
 
 /// A row of an unknown kind goes by its own name.
-inline WaterfallWords words_for(const StepProfile::Share& row) {
-  static constexpr std::array<WaterfallWords, 10> known{{
+inline RowCaption caption_of(const StepProfile::Share& row) {
+  static constexpr std::array<RowCaption, 10> known{{
       {"products_at_peak", "This run's MFU", "the model's FLOPs, at the peak"},
       {"products", "Products", "matrix products, convolutions, attention"},
       {"products_below_peak", "Products below the peak", "matrix products, convolutions, attention"},
@@ -39,8 +40,8 @@ inline WaterfallWords words_for(const StepProfile::Share& row) {
       {"data", "Data", "waiting for the next batch"},
       {"other_work", "Other work", "named work between steps"},
   }};
-  for (const WaterfallWords& words : known) {
-    if (words.name == row.name) return words;
+  for (const RowCaption& caption : known) {
+    if (caption.name == row.name) return caption;
   }
   return {row.name, row.name, ""};
 }
@@ -61,10 +62,10 @@ inline bool starts_at_the_peak(const std::vector<StepProfile::Share>& waterfall)
 inline nlohmann::json waterfall_to_page(const TrainOutput& output, const std::vector<StepProfile::Share>& waterfall) {
   if (waterfall.empty()) return nullptr;
   std::vector<nlohmann::json> rows;
-  const auto add = [&](const char* kind, const WaterfallWords& words, const StepProfile::Share& row, double to) {
+  const auto add = [&](const char* kind, const RowCaption& caption, const StepProfile::Share& row, double to) {
     rows.push_back({{"kind", kind},
-                    {"title", words.title},
-                    {"meaning", words.meaning},
+                    {"title", caption.title},
+                    {"meaning", caption.meaning},
                     {"from", bar_length(to - as_amount(row.share), 1)},
                     {"to", bar_length(to, 1)},
                     {"share", format_percent(row.share)},
@@ -76,15 +77,15 @@ inline nlohmann::json waterfall_to_page(const TrainOutput& output, const std::ve
   for (const StepProfile::Share& row : waterfall) whole.seconds += row.seconds;
   const bool has_peak = starts_at_the_peak(waterfall);
   const std::string peak = output.metrics.contains("peak_flops") ? peak_text(output.metrics) : "";
-  add("whole", has_peak ? WaterfallWords{"", "The peak", peak} : WaterfallWords{"", "Working time", "no peak is known"},
-      whole, 1);
+  add("whole", has_peak ? RowCaption{"", "The peak", peak} : RowCaption{"", "Working time", "no peak is known"}, whole,
+      1);
   const StepProfile::Share* largest = largest_loss(waterfall);
   double level = 1;
   for (auto row = waterfall.begin() + 1; row != waterfall.end(); ++row) {
-    add(&*row == largest ? "largest" : "loss", words_for(*row), *row, level);
+    add(&*row == largest ? "largest" : "loss", caption_of(*row), *row, level);
     level -= as_amount(row->share);
   }
-  add("left", words_for(waterfall.front()), waterfall.front(), as_amount(waterfall.front().share));
+  add("left", caption_of(waterfall.front()), waterfall.front(), as_amount(waterfall.front().share));
 
   nlohmann::json page = rows_within(std::move(rows), 20'000);
   page["title"] = has_peak ? "Where the rest of the peak went" : "Where a step's time went";
@@ -106,7 +107,7 @@ inline std::array<std::string, 2> notice_without_findings(const TrainOutput& out
   const std::string start = fmt::format("No single fault stands out, but MFU is only {}. ", format_percent(mfu));
   if (const StepProfile::Share* loss = output.profile ? largest_loss(output.profile->waterfall) : nullptr) {
     return {"warn", start + fmt::format("The waterfall's largest loss is \"{}\", with {} of the working time.",
-                                        words_for(*loss).title, format_percent(loss->share))};
+                                        caption_of(*loss).title, format_percent(loss->share))};
   }
   if (!output.status) return {"warn", start + "With tt::Profile, a run shows where the rest went once it has ended."};
   return {"warn", start + "Add tt::Profile to the run's callbacks to see where the rest of the peak goes."};
