@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <torch/torch.h>
 
+#include <algorithm>
 #include <filesystem>
 #include <map>
 #include <memory>
@@ -134,6 +135,9 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
   tt::Trainer trainer{model, optimizer, tt::Shard{batches, *job.group}, step, options.training, job.environment()};
   if (validation) trainer.set_evaluation(tt::Shard{*validation, *job.group}, step);
   trainer.add_all(setup);
+  // Not part of the setup, which is made without LibTorch. The config may have added it, or switched it off.
+  if (std::ranges::count(options.config.section("callbacks").keys(), "profile") == 0)
+    trainer.add_callback(tt::Profile{});
   report_padding_cost(trainer, config, batches.dataset());
   trainer.add_all(extras);
   trainer.add_metadata({{"train_data_fingerprint", fmt::format("{:016x}", batches.dataset().fingerprint())}});

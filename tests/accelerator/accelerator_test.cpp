@@ -4,6 +4,7 @@
 #include "torchtally/callbacks/mfu.hpp"
 #include "torchtally/callbacks/model_load_timer.hpp"
 #include "torchtally/torch/prefetch.hpp"
+#include "torchtally/torch/profile.hpp"
 #include "torchtally/torch/trainer.hpp"
 
 namespace tt = torchtally;
@@ -221,4 +222,61 @@ TEST_CASE("a model's load is timed until the device has it") {
   const tt::TrainOutput output = run.end();
   CHECK(output.model_load_time == 3);
   CHECK(output.metrics.number("model_load_bytes") == 40);
+}
+
+namespace {
+
+/// An operator that takes the device 50 ms, and the host no time.
+Tensor slow_on_the_device(const Tensor& x) {
+  static const torch::Library library = [] {
+    torch::Library made{torch::Library::DEF, "fake_test", std::nullopt, __FILE__, __LINE__};
+    made.def("slow(Tensor x) -> Tensor", torch::dispatch(c10::DispatchKey::PrivateUse1, [](const Tensor& input) {
+               machine.queue(0.05);
+               return torch::empty_like(input);
+             }));
+    return made;
+  }();
+  return c10::Dispatcher::singleton().findSchemaOrThrow("fake_test::slow", "").typed<Tensor(const Tensor&)>().call(x);
+}
+
+}  // namespace
+
+TEST_CASE("a profile has the device's times, which it reads without a wait, and names the model's own waits") {
+  const bool waits = GENERATE(false, true);
+  tt::Run run{{.logging_strategy = tt::IntervalStrategy::no}, on_the_fake()};
+  torch::nn::Sequential model{torch::nn::Linear{4, 4}, torch::nn::Functional{[&](const Tensor& x) {
+                                slow_on_the_device(x.detach());
+                                static_cast<void>(torch::ones({1}).item());  // On the host, so no wait.
+                                if (waits) static_cast<void>(x.detach().sum().cpu());
+                                if (waits) machine.host_time += 0.01;
+                                return x;
+                              }},
+                              torch::nn::Linear{4, 1}};
+  model->to(fake::device);
+  const Tensor batch = torch::ones({2, 4}, fake::device);
+  run.add_callback(tt::Profile{model, {.budget = 1}});
+  run.begin();
+  machine.synchronizations = 0;
+  for (int step = 0; step < 10; ++step) {
+    run.step_begin();
+    model->forward(batch).sum().backward();
+    run.step_end(1.0, {.samples = 2});
+  }
+  CHECK(machine.synchronizations == (waits ? 10 : 0));
+  const tt::TrainOutput output = run.end();
+  const tt::StepProfile& profile = output.profile.value();
+  const auto slow = std::ranges::find(profile.operators, "fake_test::slow", &tt::StepProfile::Operator::name);
+  REQUIRE(slow != profile.operators.end());
+  CHECK(slow->seconds == Approx(0.5));
+  CHECK(slow->module == "1");
+  CHECK(profile.modules.at(3).flops == 10 * 3 * (2 * 2 * 4));  // Its backward pass ran on the device's thread.
+  const auto finding = std::ranges::find(output.findings, "device_waits", &tt::Finding::kind);
+  if (waits) {
+    CHECK(profile.device_waits == std::vector<tt::StepProfile::Wait>{{"aten::_to_copy", "1", 1}});
+    REQUIRE(finding != output.findings.end());
+    CHECK(finding->gain_seconds.value() == Approx(0.1));
+  } else {
+    CHECK(profile.device_waits.empty());
+    CHECK(finding == output.findings.end());
+  }
 }

@@ -26,4 +26,4 @@ set_source_files_properties(without_torch.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUS
 add_executable(counting_with_ndebug counting_with_ndebug.cpp)
 target_link_libraries(counting_with_ndebug PRIVATE torchtally::torchtally)
 target_compile_definitions(counting_with_ndebug PRIVATE NDEBUG)
-add_test(NAME "operators are counted with NDEBUG" COMMAND counting_with_ndebug)
+add_test(NAME "operators are counted and recorded with NDEBUG" COMMAND counting_with_ndebug)

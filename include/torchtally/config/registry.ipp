@@ -1,9 +1,6 @@
 #pragma once
 
-#include <concepts>
 #include <memory>
-#include <typeinfo>
-#include <utility>
 
 #include "torchtally/callbacks/cpu_memory.hpp"
 #include "torchtally/callbacks/early_stopping.hpp"
@@ -15,10 +12,12 @@
 #include "torchtally/callbacks/time_budget.hpp"
 #include "torchtally/callbacks/trace.hpp"
 #include "torchtally/callbacks/watchdog.hpp"
+#include "torchtally/config/detail/adjusting_recipe.hpp"
 #include "torchtally/config/detail/components.hpp"
 #include "torchtally/config/registry.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/face/torch_recipes.hpp"
 #include "torchtally/report/html_report.hpp"
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/prometheus.hpp"
@@ -28,22 +27,6 @@ namespace torchtally {
 
 // The library's own callbacks and trackers, by name. A section's keys are the fields of their options.
 namespace detail {
-
-/// For a callback that a program may have given more than a config can say: it keeps all that the section leaves out.
-template <std::derived_from<Callback> T, class Read>
-Recipe adjusting_recipe(Read read) {
-  Recipe recipe = callback_recipe([](const Config& /*section*/) { return T{}; });
-  recipe.add = [read](const Config& section, PendingSetup& pending) {
-    const T* const present = pending.target->find_callback<T>();
-    auto made =
-        present != nullptr && typeid(*present) == typeid(T) ? std::make_shared<T>(*present) : std::make_shared<T>();
-    auto options = made->options();
-    read(section, options);
-    made->set_options(options);
-    add_unless_present(std::move(made), section, pending);
-  };
-  return recipe;
-}
 
 inline void read_mfu_options(const Config& section, MfuOptions& options) {
   if (!section.json("dtype").is_null()) section.read_choice("dtype", options.dtype.emplace(), precision_names);
@@ -109,6 +92,13 @@ inline Trace trace_from(const Config& section) {
   return Trace{options};
 }
 
+inline Recipe libtorch_recipe(RecipeSource source) {
+  if (source != nullptr) return source();
+  return {.add = [](const Config& /*section*/, PendingSetup& /*pending*/) {
+    fail("Registry", "this callback needs LibTorch; include torchtally/torchtally.hpp in one file of the program");
+  }};
+}
+
 inline Recipes built_in_callbacks() {
   return {{"mfu", adjusting_recipe<Mfu>(read_mfu_options)},
           {"cpu_memory", callback_recipe([](const Config& /*section*/) { return CpuMemory{}; })},
@@ -120,6 +110,8 @@ inline Recipes built_in_callbacks() {
           {"progress", callback_recipe(progress_from)},
           {"report", callback_recipe([](const Config& /*section*/) { return HtmlReport{}; })},
           {"trace", callback_recipe(trace_from)},
+          {"profile", libtorch_recipe(profile_recipe)},
+          {"nan_trace", libtorch_recipe(nan_trace_recipe)},
           {"watchdog", callback_recipe(watchdog_from)}};
 }
 

@@ -7,13 +7,20 @@
 
 #include "torchtally/core/callback.hpp"
 #include "torchtally/core/step_profile.hpp"
+#include "torchtally/detail/face/torch_recipes.hpp"
 #include "torchtally/torch/detail/face/model.hpp"
 
 namespace torchtally {
 
-namespace detail::profile {
+namespace detail {
+namespace profile {
 class Profiler;
-}  // namespace detail::profile
+}  // namespace profile
+
+Recipe make_profile_recipe();
+// Set here and not in the .ipp file, which a linker leaves out of a program that uses nothing else of it.
+inline const bool profile_recipe_is_set = (profile_recipe = make_profile_recipe) != nullptr;
+}  // namespace detail
 
 /// How much Profile may cost.
 struct ProfileOptions {
@@ -43,6 +50,11 @@ class Profile : public Callback {
     model_ = detail::handle_of(model);
     kept_alive_ = model_->owner();
   }
+
+  /// What it was made with, or was last given.
+  [[nodiscard]] const ProfileOptions& options() const { return options_; }
+  /// Replaces the options, from the next run on. Throws as the constructor does.
+  void set_options(const ProfileOptions& options);
 
   /// Starts afresh, also after a resume. Warns if the run cannot be profiled.
   void on_train_begin(Context& ctx) override;

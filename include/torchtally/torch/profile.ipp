@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "torchtally/config/detail/adjusting_recipe.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
@@ -16,10 +17,13 @@
 
 namespace torchtally {
 
-TORCHTALLY_INLINE Profile::Profile(ProfileOptions options) : options_(options) {
+TORCHTALLY_INLINE Profile::Profile(ProfileOptions options) { set_options(options); }
+
+TORCHTALLY_INLINE void Profile::set_options(const ProfileOptions& options) {
   if (!detail::is_above(options.budget, 0) || options.budget > 1) {
     detail::fail("Profile", "budget must be above 0 and at most 1, got {}", options.budget);
   }
+  options_ = options;
 }
 
 TORCHTALLY_INLINE void Profile::on_train_begin(Context& ctx) {
@@ -51,5 +55,12 @@ TORCHTALLY_INLINE void Profile::on_exception(Context& ctx, std::exception_ptr /*
 }
 
 TORCHTALLY_INLINE std::string Profile::name() const { return std::string{detail::profile_account}; }
+
+TORCHTALLY_INLINE detail::Recipe detail::make_profile_recipe() {
+  return adjusting_recipe<Profile>([](const Config& section, ProfileOptions& options) {
+    section.read("budget", options.budget);
+    section.refuse_unknown_keys();
+  });
+}
 
 }  // namespace torchtally

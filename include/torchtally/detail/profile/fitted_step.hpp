@@ -46,6 +46,10 @@ struct FittedSite {
   double fault_seconds = 0;
 
   [[nodiscard]] double seconds() const { return work.seconds + fault_seconds; }
+  /// Whether its calls have so little to do that their time is the dispatcher's.
+  [[nodiscard]] bool is_tiny() const {
+    return work.bytes <= 16384 * work.calls && work.flops <= 65536 * work.calls && work.seconds <= 25e-6 * work.calls;
+  }
   [[nodiscard]] bool is_in_model() const { return site.stage == Stage::forward || site.stage == Stage::backward; }
 };
 
@@ -79,6 +83,22 @@ class StepFitter {
   [[nodiscard]] const FittedStep& step() const { return step_; }
 
  private:
+  struct Group {
+    std::vector<FittedSite*> sites{};
+    double seconds = 0;
+
+    void add(FittedSite& site) {
+      sites.push_back(&site);
+      seconds += site.seconds();
+    }
+    void scale(double factor) const {
+      for (FittedSite* site : sites) {
+        site->work.seconds *= factor;
+        site->fault_seconds *= factor;
+      }
+    }
+  };
+
   /// Stage::forward stands for the model's account.
   [[nodiscard]] Stage account_of(const FittedSite& each) const {
     const Stage stage = each.site.stage;
@@ -93,10 +113,8 @@ class StepFitter {
     const double releases = std::min(recorded_faults_ * cost.release, overhead);
     release_seconds_ = recorded_faults_ > 0 ? releases / recorded_faults_ : cost.release;
     if (overhead <= 0) return;
-    for (OverheadRange* range : {&in_model, &in_optimizer}) {
-      const double own = releases * range->most / overhead;
-      *range = {std::max(0.0, range->least - own), range->most - own};
-    }
+    in_model.most *= 1 - (releases / overhead);
+    in_optimizer.most *= 1 - (releases / overhead);
   }
 
   void split_off_page_faults(const Roofline::PageFault& cost, std::optional<double> usual_faults) {
@@ -116,30 +134,30 @@ class StepFitter {
     }
   }
 
-  /// Scales the sites of an account to its `seconds`, and gives its overhead. Within the range, that is what the
-  /// kernels leave over. Without a range it is all that they leave over.
+  /// Scales the sites of an account to its `seconds`, and gives its overhead. Recording slows the overhead and the tiny
+  /// kernels, so those get what the others leave over, within the range. Without a range the overhead gets all of it.
   double fit(Stage account, double seconds, const std::optional<OverheadRange>& range) {
-    const auto total = [&](const std::vector<FittedSite>& sites) {
-      double sum = 0;
-      for (const FittedSite& each : sites) sum += account_of(each) == account ? each.seconds() : 0;
-      return sum;
-    };
-    const auto scale = [&](std::vector<FittedSite>& sites, double factor) {
-      for (FittedSite& each : sites) {
-        if (account_of(each) != account) continue;
-        each.work.seconds *= factor;
-        each.fault_seconds *= factor;
-      }
-    };
-    const double in_kernels = total(step_.kernels);
-    if (in_kernels <= 0) return seconds;
-    const double left_over = std::max(0.0, seconds - in_kernels);
-    const double recorded = range ? std::clamp(left_over, range->least, range->most) : left_over;
-    const double factor = seconds / (in_kernels + recorded);
-    scale(step_.kernels, factor);
-    const double placed = std::max(total(step_.overheads), range ? range->most : left_over);
-    if (placed > 0) scale(step_.overheads, factor * recorded / placed);
-    return factor * recorded;
+    Group firm;
+    Group tiny;
+    Group overheads;
+    for (FittedSite& each : step_.kernels) {
+      if (account_of(each) == account) (range && each.is_tiny() ? tiny : firm).add(each);
+    }
+    for (FittedSite& each : step_.overheads) {
+      if (account_of(each) == account) overheads.add(each);
+    }
+    const double left_over = std::max(0.0, seconds - firm.seconds);
+    const double overhead = range ? range->most : left_over;
+    const double most = overhead + tiny.seconds;
+    const double least = range ? std::max(most - range->doubt, most / 10) : 0;
+    const double soft = std::clamp(left_over, least, most);
+    if (firm.seconds + soft <= 0) return seconds;
+    const double factor = seconds / (firm.seconds + soft);
+    const double soft_factor = most > 0 ? factor * soft / most : 0;
+    firm.scale(factor);
+    tiny.scale(soft_factor);
+    overheads.scale(overheads.seconds > overhead ? soft_factor * overhead / overheads.seconds : soft_factor);
+    return soft_factor * overhead;
   }
 
   void move_unbooked_optimizer() {

@@ -155,8 +155,8 @@ class PatternRows {
       return roofline_.least_seconds(each.work).value_or(each.work.seconds);
     };
     const Sites slow = select(plain, [&](const FittedSite& each) {
-      const bool is_tiny = each.work.seconds < 10e-6 * each.work.calls;
-      return !is_tiny && each.work.seconds > (each.work.flops > 0 ? 12 : 4) * least(each);
+      const bool is_brief = each.work.seconds < 25e-6 * each.work.calls;
+      return !is_brief && each.work.seconds > (each.work.flops > 0 ? 12 : 8) * least(each);
     });
     const Measure lost = [&](const FittedSite& each) { return each.work.seconds - least(each); };
     const Sites slowest = select(slow, is_named(largest(slow, &Site::name, lost)));
@@ -170,7 +170,8 @@ class PatternRows {
     const Sites calls = select(select(in_model, has(Mark::plain)),
                                [](const FittedSite& each) { return each.site.stage == Stage::forward; });
     const double explained = sum(select(in_model, std::not_fn(has(Mark::plain))));
-    const double rest = std::max(0.0, step_->model_overhead - explained);
+    const Sites plain = select(select(step_->kernels, has(Mark::plain)), &FittedSite::is_in_model);
+    const double rest = std::max(0.0, step_->model_overhead - explained) + sum(select(plain, &FittedSite::is_tiny));
     add("overhead", calls, rest, rest);
   }
 

@@ -35,8 +35,10 @@ inline Losses losses_of(const FittedStep& step, const Pace& pace) {
     losses.page_faults += kernel.fault_seconds;
     if (kernel.site.stage == Stage::optimizer) {
       losses.optimizer += kernel.work.seconds;
+    } else if (kernel.work.flops > 0) {
+      losses.products += kernel.work.seconds;
     } else {
-      (kernel.work.flops > 0 ? losses.products : losses.memory_bound) += kernel.work.seconds;
+      (kernel.is_tiny() ? losses.framework : losses.memory_bound) += kernel.work.seconds;
     }
   }
   return losses;

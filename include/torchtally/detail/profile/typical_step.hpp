@@ -41,11 +41,12 @@ struct BookedSeconds {
   double communication = 0;
 };
 
-/// The time outside kernels in the model's or the optimizer's part of a step. It lies between the two figures, as
-/// LibTorch itself takes some time to tell of each operator.
+/// The time outside kernels in the model's or the optimizer's part of a step.
 struct OverheadRange {
-  double least = 0;
+  /// As it was recorded.
   double most = 0;
+  /// How much of the recorded time LibTorch itself may have taken to tell of each operator.
+  double doubt = 0;
 };
 
 /// Makes one step out of the recorded ones, in bounded memory. The amount of work at each site is the mean of the
@@ -119,10 +120,10 @@ class TypicalStep {
     RecentMedian observed{};
 
     [[nodiscard]] std::optional<OverheadRange> value() const {
-      constexpr double most_seconds_to_tell = 2e-6;
+      constexpr double most_seconds_to_tell = 3e-6;
       const std::optional<double> most = seconds.value();
       if (!most) return std::nullopt;
-      return OverheadRange{std::max(0.0, *most - (observed.value().value_or(0) * most_seconds_to_tell)), *most};
+      return OverheadRange{*most, observed.value().value_or(0) * most_seconds_to_tell};
     }
   };
 

@@ -63,10 +63,11 @@ class TorchOperatorCounter final : public OperatorCounter {
 struct FlopCounting {
   /// Copies of other versions call through this struct too. Raise the number when the struct or OperatorCounter
   /// changes.
-  static constexpr const char* published_as = "torchtally::flop_counting_2";
+  static constexpr const char* published_as = "torchtally::flop_counting_3";
 
   std::unique_ptr<OperatorCounter> (*make_counter)(c10::Device device);
   void (*set_count)(const std::string& name, FlopCount count);
+  std::shared_ptr<const FlopCount> (*users_count)(const std::string& name);
 };
 
 inline constexpr FlopCounting own_flop_counting{
@@ -74,7 +75,8 @@ inline constexpr FlopCounting own_flop_counting{
       return std::make_unique<TorchOperatorCounter>(device);
     },
     .set_count = [](const std::string& name,
-                    FlopCount count) { FlopTap::instance().set_count(name, std::move(count)); }};
+                    FlopCount count) { FlopTap::instance().set_count(name, std::move(count)); },
+    .users_count = [](const std::string& name) { return FlopTap::instance().users_count(name); }};
 
 /// Offers this copy to the process, and gives the copy that was offered first.
 ///

@@ -52,6 +52,14 @@ class FlopTap {
     stale_ = true;
   }
 
+  /// Null unless set_count() was given one.
+  std::shared_ptr<const FlopCount> users_count(const std::string& name) {
+    if (!any_users_count_) return nullptr;
+    const std::scoped_lock lock{mutex_};
+    const auto found = users_counts_.find(name);
+    return found != users_counts_.end() ? found->second : nullptr;
+  }
+
   /// Taps the operators that were defined since the last call.
   void tap_new_operators();
 
@@ -79,13 +87,6 @@ class FlopTap {
   }
 
   void tap(const c10::OperatorName& name);
-
-  std::shared_ptr<const FlopCount> users_count(const std::string& name) {
-    if (!any_users_count_) return nullptr;
-    const std::scoped_lock lock{mutex_};
-    const auto found = users_counts_.find(name);
-    return found != users_counts_.end() ? found->second : nullptr;
-  }
 
   std::mutex mutex_;
   std::vector<torch::Library> libraries_;

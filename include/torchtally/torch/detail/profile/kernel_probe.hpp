@@ -7,6 +7,7 @@
 #include <optional>
 #include <utility>
 
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/profile/event_log.hpp"
 #include "torchtally/detail/profile/kernel_timer.hpp"
 #include "torchtally/detail/support/clock.hpp"
@@ -34,9 +35,11 @@ class KernelProbe {
 
   /// An operator without a formula has the FLOPs of the products that it calls. `id` tells the call from others.
   void start_inner(const void* id, const OperatorKind& kind, Values inputs) {
-    if (product_ != nullptr || kind.formula == nullptr) return;
+    if (product_ != nullptr || (kind.formula == nullptr && !kind.users_count)) return;
     try {
-      kernel_.flops += kind.formula->count(inputs);
+      const c10::impl::ExcludeDispatchKeyGuard not_the_models_work{counting_key};
+      const double flops = kind.users_count ? (*kind.users_count)(inputs) : kind.formula->count(inputs);
+      if (is_finite(flops) && flops > 0) kernel_.flops += flops;
       product_ = id;
     } catch (const std::exception&) {
       return;  // If the arguments are wrong, the operator itself says so better.

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -15,6 +16,7 @@
 #include <vector>
 
 #include "torchtally/detail/profile/step_events.hpp"
+#include "torchtally/torch/detail/flops/flop_counting.hpp"
 #include "torchtally/torch/detail/flops/formulas.hpp"
 
 namespace torchtally::detail::profile {
@@ -38,6 +40,8 @@ struct OperatorKind {
   bool reads_values = false;
   bool writes_first_input = false;
   const flops::Formula* formula = nullptr;
+  /// From register_flop_count(). It comes before the formula.
+  std::shared_ptr<const FlopCount> users_count{};
 };
 
 /// Looks each operator up once.
@@ -89,6 +93,8 @@ class OperatorKinds {
     kind.writes_first_input = (first != nullptr && first->isWrite()) || kind.text.ends_with('_');
     const auto formula = std::ranges::find(flops::formulas, without_namespace(kind.text), &flops::Formula::name);
     if (formula != flops::formulas.end()) kind.formula = &*formula;
+    kind.users_count = flop_counting().users_count(kind.text);
+    if (kind.users_count && kind.role == OperatorKind::Role::composite) kind.role = OperatorKind::Role::worker;
     return kind;
   }
 

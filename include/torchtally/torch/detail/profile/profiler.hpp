@@ -42,9 +42,7 @@ class Profiler final : public StepWatcher {
       if (step == 2) at_second_step_ = Booked::now(ctx);
       take_in_samples(ctx, /*may_wait=*/waiting_.size() >= most_waiting);
       const bool is_due = step >= next_sample_ && budget_.allows(step, elapsed());
-      if ((is_due || is_traced(ctx)) && is_free_to_record(ctx)) {
-        sample_ = std::make_unique<StepSample>(ctx, ModelMap::of(model_, ctx), kinds_, place_, events_);
-      }
+      if (is_due || is_traced(ctx)) begin_sample(ctx);
       faults_before_ = platform::page_faults();
     });
   }
@@ -54,22 +52,16 @@ class Profiler final : public StepWatcher {
   }
 
   void end_step(Context& ctx) noexcept override {
-    const std::int64_t step = own_steps(ctx) + 1;
     const bool was_recorded = sample_ != nullptr;
     guarded(ctx, [&] {
-      if (!sample_) {
+      if (was_recorded) {
+        end_sample(ctx);
+      } else {
         typical_.add_unrecorded_step(static_cast<double>(platform::page_faults() - faults_before_));
-        return;
       }
-      sample_->end_step(ctx);
-      cost_ += sample_->events.recorder_seconds + (static_cast<double>(sample_->events.observed) * seconds_to_tell);
-      waiting_.push_back(std::move(sample_));
-      take_in_samples(ctx, /*may_wait=*/false);
     });
     if (was_recorded) budget_.spend(std::exchange(cost_, 0));
-    if (step >= next_sample_) next_sample_ = budget_.next_after(step, elapsed());
-    if (!has_failed_)
-      next_step = std::min(earlier_steps_ + next_sample_ - 1, first_traced(ctx, ctx.state.global_step + 2));
+    guarded(ctx, [&] { plan(ctx); });
   }
 
   void catch_up(Context& ctx) noexcept override {
@@ -136,10 +128,35 @@ class Profiler final : public StepWatcher {
     return first_traced(ctx, ctx.state.global_step + 1) == ctx.state.global_step + 1;
   }
 
-  static bool is_free_to_record(const Context& ctx) {
-    if (!another_profiler_is_running()) return true;
+  static void stand_back(const Context& ctx) {
     ctx.warn("[Profile] another profiler is running, so no step is recorded while it does");
-    return false;
+  }
+
+  void begin_sample(Context& ctx) {
+    if (another_profiler_is_running()) {
+      stand_back(ctx);
+    } else {
+      sample_ = std::make_unique<StepSample>(ctx, ModelMap::of(model_, ctx), kinds_, place_, events_);
+    }
+  }
+
+  void end_sample(const Context& ctx) {
+    std::unique_ptr<StepSample> sample = std::move(sample_);
+    sample->end_step(ctx);
+    cost_ += sample->events.recorder_seconds + (static_cast<double>(sample->events.observed) * seconds_to_tell);
+    if (sample->met_another_profiler) {
+      stand_back(ctx);
+    } else {
+      waiting_.push_back(std::move(sample));
+      take_in_samples(ctx, /*may_wait=*/false);
+    }
+  }
+
+  /// At the end of a step, which ctx.state does not count yet.
+  void plan(const Context& ctx) {
+    const std::int64_t step = own_steps(ctx) + 1;
+    if (step >= next_sample_) next_sample_ = budget_.next_after(step, elapsed());
+    next_step = std::min(earlier_steps_ + next_sample_ - 1, first_traced(ctx, ctx.state.global_step + 2));
   }
 
   void take_in_samples(const Context& ctx, bool may_wait) {

@@ -110,6 +110,7 @@ class StepRecorder final : private OperatorListener {
     if (failure_) return;
     const double entered = steady_seconds();
     try {
+      const at::DisableRecordFunctionGuard unrecorded;
       Thread& thread = threads_.try_emplace(at::RecordFunction::currentThreadId(), size_of(threads_)).first->second;
       work(thread, entered - began_ - thread.recorder_seconds);
       const double taken = steady_seconds() - entered;
@@ -229,9 +230,7 @@ class StepRecorder final : private OperatorListener {
 
   void inspect(void (OperatorInspector::*event)(const Observed&, Values), const Observed& observed,
                Values values) const {
-    if (options_.inspector == nullptr) return;
-    const at::DisableRecordFunctionGuard unrecorded;
-    (options_.inspector->*event)(observed, values);
+    if (options_.inspector != nullptr) (options_.inspector->*event)(observed, values);
   }
 
   OperatorKinds* kinds_;

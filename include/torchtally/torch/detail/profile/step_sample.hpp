@@ -25,7 +25,10 @@ struct StepSample {
   StepSample(Context& ctx, ModelMap map, OperatorKinds& kinds, c10::Device place, KernelTimer::Pool& pool)
       : step(ctx.state.global_step + 1), model(std::move(map)), at_start_(Booked::now(ctx)) {
     if (ctx.device.is_accelerator()) timer_.emplace(ctx.device, pool);
-    const auto stage = [&run = services_of(ctx)] { return stage_of(run.current_span()); };
+    const auto stage = [this, &run = services_of(ctx)] {
+      if (another_profiler_is_running()) met_another_profiler = true;
+      return stage_of(run.current_span());
+    };
     recorder_.emplace(kinds, model,
                       StepRecorder::Options{.device = place, .stage = stage, .timer = timer_ ? &*timer_ : nullptr});
   }
@@ -56,6 +59,8 @@ struct StepSample {
   StepEvents events;
   /// Absent on an accelerator.
   std::optional<BookedSeconds> booked;
+  /// One that was started inside the step, and has slowed it.
+  bool met_another_profiler = false;
 
  private:
   Booked at_start_;

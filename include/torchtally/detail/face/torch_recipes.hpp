@@ -1,0 +1,13 @@
+#pragma once
+
+// How a config makes the callbacks that need LibTorch, though nothing in config/ includes it. Their headers set these
+// at start-up. As inline variables they exist once in a program.
+namespace torchtally::detail {
+
+struct Recipe;
+using RecipeSource = Recipe (*)();
+
+inline RecipeSource profile_recipe = nullptr;
+inline RecipeSource nan_trace_recipe = nullptr;
+
+}  // namespace torchtally::detail

@@ -1,0 +1,128 @@
+#include <catch2/catch_test_macros.hpp>
+
+#include "profile/scripted_step.hpp"
+#include "torchtally/detail/profile/event_log.hpp"
+
+namespace labels_test {
+
+using scripted::Stage;
+using Names = std::vector<std::string>;
+
+TEST_CASE("labels: a call without weights belongs to the common ancestor of its neighbours") {
+  scripted::Step step;
+  step.module("block", "Block");
+  step.module("block.mlp", "Mlp");
+  const int up = step.layer("block.mlp.up");
+  const int down = step.layer("block.mlp.down");
+  const int norm = step.layer("block.norm", "nn.LayerNorm");
+  step.forward("aten::to");
+  step.forward("aten::linear", up);
+  const int gelu = step.forward("aten::gelu");
+  step.forward("aten::linear", down);
+  step.forward("aten::add");
+  step.forward("aten::layer_norm", norm);
+  step.forward("aten::mse_loss");
+  step.backward_of(gelu);
+  CHECK(step.labels() ==
+        Names{"(model)", "block.mlp.up", "block.mlp", "block.mlp.down", "block", "block.norm", "(model)", "block.mlp"});
+}
+
+TEST_CASE("labels: sibling dropouts each get their own call") {
+  scripted::Step step;
+  const int attention = step.layer("attention");
+  const int up = step.layer("up");
+  step.module("dropout", "nn.Dropout");
+  const int down = step.layer("down");
+  const int norm1 = step.layer("norm1", "nn.LayerNorm");
+  const int norm2 = step.layer("norm2", "nn.LayerNorm");
+  step.module("dropout1", "nn.Dropout");
+  step.module("dropout2", "nn.Dropout");
+  for (const auto& [before, after] : {std::pair{attention, norm1}, {up, down}, {down, norm2}}) {
+    if (before != down) step.forward("aten::linear", before);
+    step.forward("aten::dropout");
+    step.forward("aten::linear", after);
+  }
+  CHECK(step.labels() == Names{"attention", "dropout1", "norm1", "up", "dropout", "down", "dropout2", "norm2"});
+}
+
+TEST_CASE("labels: a tied weight has a row for each use") {
+  scripted::Step step;
+  const int embedding = step.module("tokens", "nn.Embedding");
+  const int hidden = step.layer("hidden");
+  std::vector owners{embedding};
+  std::string head = "tokens (linear)";
+  SECTION("where only the embedding owns it") {}
+  SECTION("where the head owns it too") {
+    head = "head";
+    owners.push_back(step.module("head", "nn.Linear"));
+  }
+  const int tied = step.weight_of(owners);
+  step.forward("aten::embedding", tied);
+  step.forward("aten::linear", hidden);
+  step.backward_of(step.forward("aten::linear", tied));
+  CHECK(step.labels() == Names{"tokens", "hidden", head, head});
+}
+
+TEST_CASE("labels: what a loop does between LibTorch's layers is not theirs") {
+  scripted::Step step;
+  step.module("net", "Recurrent");
+  const int cell = step.layer("net.cell", "nn.LSTMCell");
+  step.module("net.layers", "nn.ModuleList");
+  const int first = step.layer("net.layers.0");
+  const int second = step.layer("net.layers.1");
+  for (const int weight : {cell, cell, first}) {
+    step.forward("aten::linear", weight);
+    step.forward("aten::mul");
+  }
+  step.forward("aten::linear", second);
+  CHECK(step.labels() == Names{"net.cell", "net", "net.cell", "net", "net.layers.0", "net", "net.layers.1"});
+}
+
+TEST_CASE("labels: a child of your own without weights gets the calls at its place") {
+  scripted::Step step{"Sequential"};
+  const int first = step.layer("0");
+  step.module("1", "Shuffle");
+  const int second = step.layer("2");
+  step.forward("aten::linear", first);
+  step.forward("aten::clone");
+  step.forward("aten::linear", second);
+  CHECK(step.labels() == Names{"0", "1", "2"});
+}
+
+TEST_CASE("labels: an optimizer that the loop does not book is found, and a teacher's pass is not taken for it") {
+  scripted::Step step;
+  const int weight = step.layer("layer");
+  step.backward_of(step.forward("aten::linear", weight));
+  step.update("aten::norm", Stage::forward);
+  scripted::row(step.events.calls, step.update("aten::add_", Stage::forward)).updates_a_weight = true;
+  step.update("aten::linear", Stage::forward);
+  step.forward("aten::linear", weight);
+  CHECK(step.labels() == Names{"layer", "layer", "(optimizer)", "(optimizer)", "(model)", "layer"});
+}
+
+TEST_CASE("labels: without a model no call has a module") {
+  scripted::Step step;
+  step.model = {};
+  step.backward_of(step.forward("aten::linear"));
+  CHECK(step.labels() == Names{"", ""});
+  CHECK(step.events.call(1).origin == 0);
+}
+
+TEST_CASE("a step of a million operators is kept in few entries, and loses no time") {
+  using scripted::EventLog;
+  EventLog log;
+  for (int index = 0; index < 1'000'000; ++index) {
+    const int call = log.add(scripted::Call{.name = index % 3});
+    log.add(scripted::Kernel{.name = index % 3, .call = call, .seconds = 1, .shapes = {index, scripted::end_of_shape}});
+  }
+  CHECK(std::ssize(log.events.calls) < EventLog::exact_entries + 5000);
+  CHECK(std::ssize(log.events.kernels) < EventLog::exact_entries + 5000);
+  double seconds = 0;
+  int calls = 0;
+  for (const scripted::Kernel& kernel : log.events.kernels) seconds += kernel.seconds;
+  for (const scripted::Call& call : log.events.calls) calls += call.count;
+  CHECK(seconds == 1e6);
+  CHECK(calls == 1'000'000);
+}
+
+}  // namespace labels_test

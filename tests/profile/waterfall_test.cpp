@@ -1,0 +1,243 @@
+#include <catch2/catch_approx.hpp>
+#include <catch2/catch_test_macros.hpp>
+#include <catch2/generators/catch_generators.hpp>
+#include <catch2/matchers/catch_matchers_string.hpp>
+#include <functional>
+
+#include "profile/scripted_step.hpp"
+#include "torchtally/core/diagnosis.hpp"
+#include "torchtally/detail/profile/pattern_rows.hpp"
+#include "torchtally/detail/profile/run_pace.hpp"
+#include "torchtally/detail/profile/sample_budget.hpp"
+
+namespace waterfall_test {
+
+namespace tt = torchtally;
+using Catch::Approx;
+using Catch::Matchers::ContainsSubstring;
+using scripted::Stage;
+
+const scripted::Roofline roofline{1e9, 1e9, {{.touch = 1e-3, .release = 0}}};
+
+/// Each of two layers takes 2 s, of which 1 s would do at the peak. `between` runs between them.
+scripted::Step step_with(const std::function<void(scripted::Step&)>& between) {
+  scripted::Step step;
+  step.module("mlp", "Mlp");
+  const int up = step.layer("mlp.up");
+  const int down = step.layer("mlp.down");
+  step.forward("aten::linear", up);
+  step.kernel("aten::mm", {.seconds = 2, .flops = 1e9, .bytes = 1e6, .shapes = {4, 8, -1, 8, 2, -1}});
+  between(step);
+  step.forward("aten::linear", down);
+  step.kernel("aten::mm", {.seconds = 2, .flops = 1e9, .bytes = 1e6, .shapes = {4, 8, -1, 8, 2, -1}});
+  step.labels();
+  return step;
+}
+
+/// Ten steps at that pace.
+tt::TrainOutput output_of(const scripted::TypicalStep& typical, const scripted::Pace& pace, std::optional<double> mfu) {
+  const scripted::FittedStep fitted = scripted::StepFitter{typical, pace, roofline}.step();
+  tt::TrainOutput output{
+      .global_step = 10, .train_runtime = 10 * pace.working(), .time = {.step = 10 * pace.working()}};
+  output.profile = {.waterfall = waterfall_of(fitted, pace, roofline, mfu, output.time.working()),
+                    .operators = operators_of(fitted, typical, roofline, 10),
+                    .modules = modules_of(fitted, typical.model(), 10),
+                    .patterns = scripted::PatternRows{fitted, pace, roofline}.rows(10)};
+  output.findings = tt::diagnose(output);
+  return output;
+}
+
+tt::TrainOutput output_of(const scripted::Step& step) {
+  scripted::TypicalStep typical;
+  typical.add(step.events, step.model, scripted::BookedSeconds{.model = step.now});
+  return output_of(typical, {.step = {.model = step.now}}, 2 / step.now);
+}
+
+std::map<std::string, double> seconds_by_row(const tt::TrainOutput& output) {
+  std::map<std::string, double> seconds;
+  for (const auto& row : output.profile.value().waterfall) seconds[row.name] = std::round(row.seconds * 1e6) / 1e6;
+  return seconds;
+}
+
+TEST_CASE("waterfall: every second of the working time is in one row") {
+  scripted::Step step = step_with([](scripted::Step& inside) {
+    inside.forward("aten::gelu");
+    inside.kernel("aten::gelu", {.seconds = 1.5, .bytes = 4e8, .page_faults = 500});
+  });
+  step.update("aten::_fused_adamw_");
+  step.kernel("aten::_fused_adamw_", {.seconds = 0.75, .bytes = 7e8});
+  const scripted::BookedSeconds booked{.model = 6, .optimizer = 1, .communication = 0.25};
+  scripted::TypicalStep typical;
+  typical.add(step.events, step.model, booked);
+  const tt::TrainOutput output = output_of(typical, {.step = booked, .data = 2.75}, 0.2);
+  CHECK(seconds_by_row(output) == std::map<std::string, double>{{"products_at_peak", 20},
+                                                                {"products_below_peak", 20},
+                                                                {"memory_bound_operators", 10},
+                                                                {"optimizer", 10},
+                                                                {"page_faults", 5},
+                                                                {"framework", 5},
+                                                                {"communication", 2.5},
+                                                                {"data", 27.5}});
+  const tt::StepProfile& profile = output.profile.value();
+  CHECK(profile.waterfall.front().share == 0.2);
+  CHECK(profile.operators.at(0) ==
+        tt::StepProfile::Operator{"aten::mm", "mlp.down", 20, 40, 2e10, 2e7, 20, {"[4x8] [8x2]"}});
+  CHECK(profile.operators.at(1).module == "mlp");
+  CHECK(profile.operators.at(1).seconds_lost.value() == Approx(11));
+  CHECK(profile.operators.at(2).module == "(optimizer)");
+  CHECK(profile.modules.at(2) == tt::StepProfile::Module{"mlp.up", "Linear", 2, 20, 0, 1e10});
+}
+
+TEST_CASE("waterfall: without an MFU the products have one row, and reported FLOPs come out of the other rows") {
+  const scripted::Step step = step_with([](scripted::Step& inside) {
+    inside.forward("my::kernel");
+    inside.kernel("my::kernel", {.seconds = 6, .bytes = 6e9});
+  });
+  scripted::TypicalStep typical;
+  typical.add(step.events, step.model, scripted::BookedSeconds{.model = 10});
+  auto unknown = seconds_by_row(output_of(typical, {.step = {.model = 10}}, std::nullopt));
+  CHECK(unknown["products"] == 40);
+  CHECK_FALSE(unknown.contains("products_at_peak"));
+  auto reported = seconds_by_row(output_of(typical, {.step = {.model = 10}}, 0.7));
+  CHECK(reported["products_at_peak"] == 70);
+  CHECK(reported["products_below_peak"] == 0);
+  CHECK(reported["memory_bound_operators"] == 30);
+}
+
+TEST_CASE("waterfall: one stalled step blames no operator") {
+  scripted::TypicalStep typical;
+  for (const double seconds : {0.1, 50.0, 0.1}) {
+    const scripted::Step step = step_with([&](scripted::Step& inside) {
+      inside.forward("aten::relu");
+      inside.kernel("aten::relu", {.seconds = seconds, .bytes = 1e8});
+    });
+    typical.add(step.events, step.model, scripted::BookedSeconds{.model = step.now});
+  }
+  const tt::TrainOutput output = output_of(typical, {.step = {.model = 4.1}}, 0.4);
+  CHECK(seconds_by_row(output)["memory_bound_operators"] == 1);
+  CHECK(output.findings.empty());
+}
+
+TEST_CASE("waterfall: named work between steps is told from data and from named work inside them") {
+  const tt::SteadyTimes times{.step = 60, .working = 100};
+  const scripted::Pace pace = steady_pace(times, scripted::Pace{.step = {80, 10, 0}, .data = 10}, 50, 10);
+  CHECK(pace.step.model == Approx(5));
+  CHECK(pace.step.optimizer == Approx(1));
+  CHECK(pace.data == Approx(1));
+  CHECK(pace.other_work == Approx(3));
+}
+
+void check_only_finding(const tt::TrainOutput& output, const std::string& kind, const std::string& place, double gain,
+                        const std::string& fix) {
+  REQUIRE(output.findings.size() == 1);
+  CHECK(output.findings[0].kind == kind);
+  CHECK_THAT(output.findings[0].evidence, ContainsSubstring(place));
+  CHECK(output.findings[0].gain_seconds.value() == Approx(gain));
+  CHECK_THAT(output.findings[0].advice, ContainsSubstring(fix));
+}
+
+TEST_CASE("profile findings: copies count with their backward pass, but not autocast's") {
+  const auto with_a_copy_in = [](const char* call) {
+    scripted::Step step = step_with([&](scripted::Step& inside) {
+      inside.forward(call);
+      inside.kernel("aten::_to_copy", {.seconds = 1, .bytes = 1e9});
+    });
+    step.backward_of(1);
+    step.kernel("aten::_to_copy", {.seconds = 1, .bytes = 1e9});
+    step.labels();
+    return output_of(step);
+  };
+  check_only_finding(with_a_copy_in("aten::to"), "slow_operator", "aten::_to_copy in mlp", 20, "contiguous()");
+  CHECK(with_a_copy_in("aten::matmul").findings.empty());
+}
+
+TEST_CASE("profile findings: many tiny calls are a loop, which may be one of waits") {
+  const bool waits = GENERATE(false, true);
+  const tt::TrainOutput output = output_of(step_with([&](scripted::Step& inside) {
+    for (int round = 0; round < 50'000; ++round) {
+      const int call = inside.forward(waits ? "aten::item" : "aten::mul");
+      inside.kernel(waits ? "aten::_local_scalar_dense" : "aten::mul", {.seconds = 2e-5, .bytes = 8});
+      if (waits) inside.events.waits.push_back({.name = inside.number("aten::item"), .call = call});
+    }
+  }));
+  if (waits) check_only_finding(output, "device_waits", "aten::item in mlp", 10, "without item()");
+  if (!waits) check_only_finding(output, "framework_bound", "aten::mul in mlp", 10, "whole tensors");
+  CHECK(seconds_by_row(output)["framework"] == 10);
+}
+
+TEST_CASE("profile findings: a softmax is attention only between two products of batches") {
+  const auto with_products = [](const char* product) {
+    return output_of(step_with([&](scripted::Step& inside) {
+      for (const char* name : {product, "aten::masked_fill", "aten::_softmax", product}) {
+        inside.forward(name);
+        inside.kernel(name, {.seconds = 1, .flops = name == product ? 1e9 : 0, .bytes = 1e9, .elements = 64});
+      }
+    }));
+  };
+  const tt::TrainOutput attention = with_products("aten::bmm");
+  REQUIRE(attention.findings.size() == 1);
+  CHECK(attention.findings[0].kind == "unfused_attention");
+  CHECK_THAT(attention.findings[0].advice, ContainsSubstring("scaled_dot_product_attention"));
+  CHECK(with_products("aten::mm").findings.empty());
+}
+
+TEST_CASE("profile findings: page faults, a slow operator, and code between operators") {
+  const auto with_kernel = [](const char* name, const scripted::Kernel& kernel, double pause = 0) {
+    return output_of(step_with([&](scripted::Step& inside) {
+      inside.now += pause;
+      inside.forward(name);
+      inside.kernel(name, kernel);
+    }));
+  };
+  check_only_finding(with_kernel("aten::gelu", {.seconds = 3, .bytes = 1e9, .page_faults = 2000}), "page_faults",
+                     "aten::gelu in mlp", 20, "keep_freed_memory");
+  check_only_finding(with_kernel("aten::bernoulli_", {.seconds = 3, .bytes = 1e8}), "slow_operator",
+                     "aten::bernoulli_ in mlp", 29, "tt::dropout");
+  check_only_finding(with_kernel("aten::gelu", {.seconds = 1, .bytes = 1e9}, 5), "framework_bound",
+                     "before aten::gelu in mlp", 50, "own code");
+  CHECK(with_kernel("aten::gelu", {.seconds = 3, .bytes = 1e9}).findings.empty());
+}
+
+TEST_CASE("profile findings: only Adam in many passes is a slow optimizer") {
+  const auto updated_by = [](const std::vector<const char*>& names) {
+    scripted::Step step = step_with([](scripted::Step& /*inside*/) {});
+    for (const char* name : names) {
+      step.update(name);
+      step.kernel(name, {.seconds = 1, .bytes = 1e9});
+    }
+    return output_of(step);
+  };
+  check_only_finding(updated_by({"aten::mul_", "aten::addcmul_", "aten::sqrt", "aten::div", "aten::addcdiv_"}),
+                     "slow_optimizer", "in the optimizer", 32.5, "tt::AdamW");
+  CHECK(updated_by({"aten::_fused_adamw_", "aten::_fused_adamw_"}).findings.empty());
+}
+
+TEST_CASE("profile findings: a run far from the peak is always told why") {
+  const tt::TrainOutput output = output_of(step_with([](scripted::Step& inside) {
+    inside.forward("aten::add");
+    inside.kernel("aten::add", {.seconds = 96, .bytes = 90e9});
+  }));
+  REQUIRE(output.findings.size() == 1);
+  CHECK(output.findings[0].title == "The run uses 2.0% of the device's peak");
+  CHECK_THAT(output.findings[0].evidence, ContainsSubstring("memory bound") && ContainsSubstring("aten::add in mlp"));
+}
+
+TEST_CASE("recording stays within its budget, whatever a step and its recording take") {
+  const double step_seconds = GENERATE(5e-5, 0.01, 2.0);
+  const double cost = GENERATE(0.02, 3.0) * step_seconds;
+  scripted::SampleBudget budget{0.0025};
+  double now = 0;
+  int recorded = 0;
+  std::int64_t next = 1;
+  for (std::int64_t step = 1; step <= 1'000'000; ++step) {
+    const bool records = step >= next && budget.allows(step, now);
+    now += step_seconds + (records ? cost : 0);
+    if (records) budget.spend(cost);
+    if (records) ++recorded;
+    if (step >= next) next = budget.next_after(step, now);
+  }
+  CHECK(recorded * cost <= 0.0025 * now);
+  CHECK(recorded >= 50);
+}
+
+}  // namespace waterfall_test
