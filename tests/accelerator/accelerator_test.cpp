@@ -272,7 +272,8 @@ TEST_CASE("a profile has the device's times, which it reads without a wait, and 
   CHECK(profile.modules.at(3).flops == 10 * 3 * (2 * 2 * 4));  // Its backward pass ran on the device's thread.
   const auto finding = std::ranges::find(output.findings, "device_waits", &tt::Finding::kind);
   if (waits) {
-    CHECK(profile.device_waits == std::vector<tt::StepProfile::Wait>{{"aten::_to_copy", "1", 1}});
+    REQUIRE(profile.device_waits.size() == 1);
+    CHECK(profile.device_waits[0] == tt::StepProfile::Wait{"aten::_to_copy", "1", 1});
     REQUIRE(finding != output.findings.end());
     CHECK(finding->gain_seconds.value() == Approx(0.1));
   } else {

@@ -96,7 +96,7 @@ def test_counts_equal_flop_counter_mode(program, tmp_path, monkeypatch, make, sh
         for batch in batches.values():
             model(batch).backward()
 
-    command = [program("count_flops"), tmp_path / "model.pt", tmp_path / "batches.safetensors"]
-    ours = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
+    command = [program("train_script"), tmp_path / "model.pt", tmp_path / "batches.safetensors"]
+    ours = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)["metrics"]
     assert peer.get_total_flops() > 0
     assert ours["total_flops"] == peer.get_total_flops()

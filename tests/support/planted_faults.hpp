@@ -36,7 +36,7 @@ inline GptShape shape_for(std::string_view fault, bool is_planted) {
   if (!is_planted) return shape;
   if (fault == "copies") {
     shape.planted = [](Tensor x) {
-      for (int round = 0; round < 12; ++round) x = x.transpose(1, 2).contiguous();
+      for (int round = 0; round < 40; ++round) x = x.transpose(1, 2).contiguous();
       return x;
     };
   } else if (fault == "tiny operators") {
@@ -56,7 +56,8 @@ inline GptShape shape_for(std::string_view fault, bool is_planted) {
 }
 
 /// It changes how malloc works for good, so a process may run page faults only before anything else.
-inline torchtally::TrainOutput train_with(std::string_view fault, bool is_planted, std::int64_t steps) {
+inline torchtally::TrainOutput train_with(std::string_view fault, bool is_planted, std::int64_t steps,
+                                          const torchtally::RunSetup& extras = {}) {
   if (fault != "page faults" || !is_planted) torchtally::keep_freed_memory();
   torch::manual_seed(0);
   Gpt model{shape_for(fault, is_planted)};
@@ -66,6 +67,7 @@ inline torchtally::TrainOutput train_with(std::string_view fault, bool is_plante
   Trainer trainer = trainer_for(model, *optimizer, 4, {.max_steps = steps});
   trainer.add_callback(torchtally::Mfu{});
   trainer.add_callback(torchtally::Profile{});
+  trainer.add_all(extras);
   return trainer.train();
 }
 

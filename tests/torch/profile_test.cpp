@@ -7,6 +7,8 @@
 #include "support/planted_faults.hpp"
 #include "support/thread_group.hpp"
 #include "support/torch_test.hpp"
+#include "torchtally/detail/face/services.hpp"
+#include "torchtally/detail/face/step_watch.hpp"
 #include "torchtally/detail/profile/labels.hpp"
 #include "torchtally/torch/detail/profile/step_recorder.hpp"
 
@@ -145,8 +147,9 @@ TEST_CASE("profile: it lists the waits with their module, and a tied head in a r
   const tt::StepProfile found = models::trainer_for(model, optimizer, 2, {.max_steps = 3})
                                     .train({std::make_shared<tt::Profile>()})
                                     .profile.value();
-  CHECK(found.device_waits ==
-        std::vector<tt::StepProfile::Wait>{{"aten::item", "blocks.1.mlp", 2}, {"aten::index", "blocks.1.mlp", 1}});
+  CHECK(nlohmann::json(found)["device_waits"] == nlohmann::json::parse(R"([
+      {"name": "aten::item", "module": "blocks.1.mlp", "calls": 2},
+      {"name": "aten::index", "module": "blocks.1.mlp", "calls": 1}])"));
   CHECK(row_named(found.modules, "tokens").flops == 0);
   CHECK(row_named(found.modules, "tokens (linear)").flops == 3 * 3 * 2.0 * (2 * 64) * 128 * 256);
   CHECK(found.waterfall.front().name == "products_at_peak");
@@ -250,7 +253,7 @@ TEST_CASE("profile: a failure inside it drops the profile and not the run") {
   tt::Run run{{}, tt::environment(at::kCPU)};
   run.add_callback(tt::Profile{model});
   run.on_train_begin(
-      [](tt::Context& ctx) { services_of(ctx).insight().observers.push_back(std::make_shared<Broken>()); });
+      [](tt::Context& ctx) { tt::detail::services_of(ctx).insight().observers.push_back(std::make_shared<Broken>()); });
   const tt::TrainOutput output = train_by_hand(run, model.parameters(), 6, [&] { return model.loss(model.batch(4)); });
   CHECK(output.global_step == 6);
   CHECK_FALSE(output.profile);

@@ -59,27 +59,23 @@ inline void mark_attention(const StepEvents& events, std::vector<Mark>& marks) {
 
 /// A loop is an operator that one module calls very often in a micro-batch, for very little each time.
 inline void mark_loops(const StepEvents& events, std::vector<Mark>& marks) {
-  static constexpr double least_calls = 32;
-  static constexpr double most_seconds = 50e-6;
   struct Sum {
-    double calls = 0;
-    std::vector<double> seconds{};
+    int calls = 0;
+    int slow_calls = 0;
+
+    [[nodiscard]] bool is_a_loop() const { return calls >= 32 && 2 * slow_calls <= calls; }
   };
+  constexpr double most_seconds = 50e-6;
   const auto key_of = [](const Call& call) { return std::tuple{call.module, call.name, call.micro_batch}; };
   std::map<std::tuple<int, int, int>, Sum> sums;
   for (const Call& call : events.calls) {
     if (call.stage != Stage::forward) continue;
     Sum& sum = sums[key_of(call)];
     sum.calls += call.count;
-    sum.seconds.push_back(call.seconds / call.count);
+    if (call.seconds > most_seconds * call.count) sum.slow_calls += call.count;
   }
-  std::erase_if(sums, [](const auto& each) { return each.second.calls < least_calls; });
-  std::erase_if(sums, [](const auto& each) {
-    const std::vector<double>& seconds = each.second.seconds;
-    return 2 * std::ranges::count_if(seconds, [](double one) { return one > most_seconds; }) > std::ssize(seconds);
-  });
   const auto is_in_a_loop = [&](const Call& call) {
-    return call.stage == Stage::forward && sums.contains(key_of(call));
+    return call.stage == Stage::forward && sums.at(key_of(call)).is_a_loop();
   };
   std::set<int> waiting_modules;
   for (const DeviceWait& wait : events.waits) {

@@ -91,7 +91,11 @@ class StepFitter {
       sites.push_back(&site);
       seconds += site.seconds();
     }
-    void scale(double factor) const {
+    void limit_to(double most) {
+      if (seconds > most && seconds > 0) scale(std::max(most, 0.0) / seconds);
+    }
+    void scale(double factor) {
+      seconds *= factor;
       for (FittedSite* site : sites) {
         site->work.seconds *= factor;
         site->fault_seconds *= factor;
@@ -139,12 +143,13 @@ class StepFitter {
   double fit(Stage account, double seconds, const std::optional<OverheadRange>& range) {
     Group firm;
     Group tiny;
+    Group idle;
     Group overheads;
     for (FittedSite& each : step_.kernels) {
       if (account_of(each) == account) (range && each.is_tiny() ? tiny : firm).add(each);
     }
     for (FittedSite& each : step_.overheads) {
-      if (account_of(each) == account) overheads.add(each);
+      if (account_of(each) == account) (each.site.mark == Mark::wait ? idle : overheads).add(each);
     }
     const double left_over = std::max(0.0, seconds - firm.seconds);
     const double overhead = range ? range->most : left_over;
@@ -156,7 +161,10 @@ class StepFitter {
     const double soft_factor = most > 0 ? factor * soft / most : 0;
     firm.scale(factor);
     tiny.scale(soft_factor);
-    overheads.scale(overheads.seconds > overhead ? soft_factor * overhead / overheads.seconds : soft_factor);
+    overheads.scale(soft_factor);
+    // An accelerator's idle time was measured on the device, so it comes before the host's times.
+    idle.limit_to(soft_factor * overhead);
+    overheads.limit_to((soft_factor * overhead) - idle.seconds);
     return soft_factor * overhead;
   }
 

@@ -95,13 +95,16 @@ inline void find_origin(StepEvents& events, const ModelTree& model, const std::v
 
 inline void label_backward(StepEvents& events, const ModelTree& model) {
   CallsByThread forward;
+  int last_module = model.modules.empty() ? none : ModelTree::root;  // For a call that gives no sign of its own.
   for (int index = 0; index < size_of(events.calls); ++index) {
     Call& call = row(events.calls, index);
     if (call.stage == Stage::forward) forward[call.node_thread].push_back(index);
     if (call.stage != Stage::backward) continue;
     if (call.end_node > call.first_node) find_origin(events, model, forward[call.node_thread], index);
+    if (call.module == none && call.origin != none) call.module = events.call(call.origin).module;
     if (call.weight != none) call.module = row(model.weights, call.weight).owners.front();
-    if (call.module == none && !model.modules.empty()) call.module = ModelTree::root;
+    if (call.module == none) call.module = last_module;
+    last_module = call.module;
   }
 }
 

@@ -28,7 +28,7 @@ inline const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
 class ModelMap {
  public:
   ModelMap() = default;
-  explicit ModelMap(const ModelHandle& model) {
+  explicit ModelMap(const ModelHandle& model) : is_a_script_(model.is_a_script()) {
     model.visit([this](const auto& module) { add(module, "", none); });
   }
 
@@ -41,6 +41,7 @@ class ModelMap {
   }
 
   [[nodiscard]] const ModelTree& tree() const { return tree_; }
+  [[nodiscard]] bool is_a_script() const { return is_a_script_; }
 
   /// The weight that the tensor is, or is a view of; or `none`. Weights may lie side by side in one storage.
   [[nodiscard]] int weight_of(const at::Tensor& tensor) const {
@@ -101,6 +102,7 @@ class ModelMap {
     row(tree_.modules, owner).has_own_weights = true;
   }
 
+  bool is_a_script_ = false;
   ModelTree tree_;
   std::map<std::pair<const c10::StorageImpl*, std::int64_t>, int> weights_;  // By storage and first byte.
 };

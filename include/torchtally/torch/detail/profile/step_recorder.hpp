@@ -20,6 +20,7 @@
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/torch/detail/profile/kernel_probe.hpp"
 #include "torchtally/torch/detail/profile/operator_feed.hpp"
+#include "torchtally/torch/detail/profile/saved_tensors.hpp"
 #include "torchtally/torch/detail/profile/weight_tracker.hpp"
 
 namespace torchtally::detail::profile {
@@ -85,6 +86,7 @@ class StepRecorder final : private OperatorListener {
     Observed observed{};
     bool is_call = false;
     bool is_outside_the_step = false;
+    bool is_in_a_script_graph = false;  // Its operators are backward calls of their own.
     bool waits = false;
     double start = 0;
     double seconds_in_children = 0;
@@ -131,9 +133,12 @@ class StepRecorder final : private OperatorListener {
       frame.observed.call = outer.observed.call;
       frame.observed.is_inside_a_kernel = outer.observed.is_kernel || outer.observed.is_inside_a_kernel;
       frame.is_outside_the_step = outer.is_outside_the_step;
+      frame.is_in_a_script_graph = outer.is_in_a_script_graph;
       frame.waits = outer.waits;
     }
-    if (frame.observed.call == none && !frame.is_outside_the_step && kind.role != Role::scope) {
+    const bool is_a_graph = model_->is_a_script() && is_a_script_graph(kind.text);
+    if (is_a_graph) frame.is_in_a_script_graph = true;
+    if (frame.observed.call == none && !frame.is_outside_the_step && kind.role != Role::scope && !is_a_graph) {
       start_call(thread, frame, inputs);
     }
     const bool is_open_work = frame.observed.call != none && !frame.observed.is_inside_a_kernel;
@@ -161,6 +166,10 @@ class StepRecorder final : private OperatorListener {
     call.start = frame.start;
     if (kind.role == Role::backward || kind.role == Role::node) {
       call.stage = Stage::backward;
+    } else if (frame.is_in_a_script_graph) {
+      call.stage = Stage::backward;
+      weights_.read_inputs(call, kind, inputs);
+      if (call.weight == none) call.origin = saved_.origin_of(kind, inputs);
     } else {
       if (kind.text.starts_with("c10d::")) call.stage = Stage::communication;
       call.node_thread = at::RecordFunction::currentThreadId();
@@ -170,6 +179,7 @@ class StepRecorder final : private OperatorListener {
     }
     frame.observed.call = log_.add(call);
     frame.is_call = true;
+    if (model_->is_a_script() && call.stage == Stage::forward) saved_.note_inputs(frame.observed.call, kind, inputs);
   }
 
   void note_node(const Thread& thread, Frame& frame, Values inputs) {
@@ -207,13 +217,17 @@ class StepRecorder final : private OperatorListener {
     } else {
       note_own_code(thread, frame, seconds - frame.seconds_in_children);
     }
-    if (frame.is_call) {
-      Call& call = row(log_.events.calls, frame.observed.call);
-      call.seconds += seconds;
-      if (call.stage != Stage::backward) call.end_node = at::sequence_number::peek();
-      if (call.stage == Stage::forward) weights_.read_results(call, results);
-    }
+    if (frame.is_call) end_call(frame, results, seconds);
     inspect(&OperatorInspector::after, frame.observed, results);
+  }
+
+  void end_call(const Frame& frame, Values results, double seconds) {
+    Call& call = row(log_.events.calls, frame.observed.call);
+    call.seconds += seconds;
+    if (call.stage != Stage::backward) call.end_node = at::sequence_number::peek();
+    if (call.stage != Stage::forward) return;
+    weights_.read_results(call, results);
+    if (model_->is_a_script()) saved_.note_results(frame.observed.call, *frame.observed.kind, results);
   }
 
   /// The backward() of an autograd::Function may compute without operators, and is then a kernel itself.
@@ -237,6 +251,7 @@ class StepRecorder final : private OperatorListener {
   const ModelMap* model_;
   Options options_;
   WeightTracker weights_;
+  SavedTensors saved_;
   EventLog log_;
   std::map<std::uint64_t, Thread> threads_;
   double began_ = steady_seconds();
