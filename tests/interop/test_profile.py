@@ -12,7 +12,7 @@ import torch
 from safetensors.torch import load_file, save_file
 from torch import nn
 
-BATCHES = 12
+BATCHES = 48
 # One thread, and a heap that keeps its pages: the two processes would else differ in their page faults.
 ALIKE = {
     "OMP_NUM_THREADS": "1",
@@ -70,7 +70,7 @@ def profile_in_python(script, batches, names):
             model(batch).backward()
         steps.append(list(outermost((event for event in profile.events() if not event.cpu_parent), names)))
     calls, seconds = Counter(), Counter()
-    for same_call in zip(*steps[3:], strict=True):
+    for same_call in zip(*steps[4:], strict=True):
         calls[same_call[0].name] += 1
         seconds[same_call[0].name] += statistics.median(event.cpu_time_total for event in same_call) / 1e6
     return calls, seconds
@@ -80,6 +80,7 @@ def output_of(*command):
     return json.loads(subprocess.run(command, env=os.environ | ALIKE, check=True, capture_output=True).stdout)
 
 
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize(
     ("module", "shape", "layer", "flops"),
     [

@@ -55,7 +55,7 @@ inline constexpr auto pattern_findings = std::to_array<PatternFinding>({
      "Long pauses between operators took {0}. The longest come before {1}.",
      "Look at the program's own code there. Move the preparing of data into the loader, and waiting out of the step."},
     {"overhead", "framework_bound", 0.25, "The operators are too small for the cost of calling them",
-     "LibTorch's dispatcher and autograd took {0}, for {2} calls a step. The largest part is {1}.",
+     "LibTorch's dispatcher and autograd took {0}, for {2} operators a step. The most frequent is {1}.",
      "Use larger batches, or fewer and larger operators."},
 });
 

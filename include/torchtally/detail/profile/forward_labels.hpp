@@ -18,7 +18,8 @@ inline std::string likeness(std::string_view name) {
   for (const char letter : without_namespace(name)) {
     if (letter != '_') letters += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
   }
-  if (letters == "featuredropout" || letters == "dropout2d" || letters == "dropout3d") return "dropout";
+  if (letters == "nativedropout" || letters == "featuredropout" || letters == "dropout2d" || letters == "dropout3d")
+    return "dropout";
   return letters == "bcewithlogitsloss" ? "binarycrossentropywithlogits" : letters;
 }
 
@@ -208,7 +209,8 @@ class ForwardLabels {
 
   [[nodiscard]] bool is_container(int module) const {
     const std::string& type = model_->at(module).type;
-    return type == "Sequential" || type == "ModuleList" || type == "ModuleDict";
+    const bool is_bare = type == "Module" && model_->at(module).is_stock;
+    return is_bare || type == "Sequential" || type == "ModuleList" || type == "ModuleDict";
   }
 
   /// A container has no code of its own.

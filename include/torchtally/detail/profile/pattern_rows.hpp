@@ -167,12 +167,10 @@ class PatternRows {
     const Sites in_model = select(step_->overheads, &FittedSite::is_in_model);
     const Sites own_code = select(in_model, has(Mark::own_code));
     add("code_between_operators", own_code, sum(own_code), sum(own_code));
-    const Sites calls = select(select(in_model, has(Mark::plain)),
-                               [](const FittedSite& each) { return each.site.stage == Stage::forward; });
     const double explained = sum(select(in_model, std::not_fn(has(Mark::plain))));
     const Sites plain = select(select(step_->kernels, has(Mark::plain)), &FittedSite::is_in_model);
     const double rest = std::max(0.0, step_->model_overhead - explained) + sum(select(plain, &FittedSite::is_tiny));
-    add("overhead", calls, rest, rest);
+    add("overhead", plain, rest, rest, calls_of);
   }
 
   const FittedStep* step_;
