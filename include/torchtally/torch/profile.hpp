@@ -60,7 +60,7 @@ class Profile : public Callback {
   void on_train_begin(Context& ctx) override;
   /// Measures the device's memory, once in a process, and makes the profile.
   void on_train_end(Context& ctx) override;
-  /// Makes the profile of the steps that were finished.
+  /// Makes the profile of the steps that were finished. If memory ran out in your own loop, it warns of what held it.
   void on_exception(Context& ctx, std::exception_ptr error) override;
 
   /// True, as it reads what Mfu writes, and measures only when the memory callbacks have read their peaks.

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <fmt/format.h>
+
 #include <exception>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -10,6 +13,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/face/services.hpp"
+#include "torchtally/torch/allocation_failure.hpp"
 #include "torchtally/torch/detail/device/torch_device.hpp"
 #include "torchtally/torch/detail/profile/profiler.hpp"
 #include "torchtally/torch/footprint.hpp"
@@ -44,14 +48,24 @@ TORCHTALLY_INLINE void Profile::on_train_begin(Context& ctx) {
   run.watch_steps(profiler);
   run.insight().has_a_profiler = true;
   profiler_ = profiler;
+  run.insight().explain_memory = [weak = profiler_](const auto&... failure) {
+    const auto explainer = weak.lock();
+    return explainer ? explainer->explain_memory(failure...) : std::string{};
+  };
 }
 
 TORCHTALLY_INLINE void Profile::on_train_end(Context& ctx) {
   if (const auto profiler = profiler_.lock()) profiler->finish(ctx, /*run_has_failed=*/false);
 }
 
-TORCHTALLY_INLINE void Profile::on_exception(Context& ctx, std::exception_ptr /*error*/) {
-  if (const auto profiler = profiler_.lock()) profiler->finish(ctx, /*run_has_failed=*/true);
+TORCHTALLY_INLINE void Profile::on_exception(Context& ctx, std::exception_ptr error) {
+  const auto profiler = profiler_.lock();
+  if (!profiler) return;
+  // The Trainer's error is explained already, and gives no cause here.
+  const std::optional<std::string> cause = allocation_failure(error);
+  const std::string advice = cause ? profiler->explain_memory(ctx, *cause, std::nullopt) : "";
+  if (!advice.empty()) ctx.warn(fmt::format("[Profile] out of memory at step {}. {}", ctx.state.global_step + 1, advice));
+  profiler->finish(ctx, /*run_has_failed=*/true);
 }
 
 TORCHTALLY_INLINE std::string Profile::name() const { return std::string{detail::profile_account}; }

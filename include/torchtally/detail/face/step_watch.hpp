@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <span>
@@ -68,6 +69,9 @@ struct StepInsight {
   /// Add to them in on_train_begin. Each may be given steps that only another wants.
   std::vector<std::shared_ptr<OperatorObserver>> observers{};
   bool has_a_profiler = false;
+  /// Says what held the memory, and which batch should fit; or gives nothing. It takes the allocator's error, and the
+  /// samples of the micro-batch that failed. Call it before the run is failed. Null without a Profile.
+  std::function<std::string(const Context&, std::string_view, std::optional<std::int64_t>)> explain_memory{};
   /// Goes into the TrainOutput.
   std::optional<StepProfile> profile{};
 };

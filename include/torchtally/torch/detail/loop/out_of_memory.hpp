@@ -8,6 +8,8 @@
 #include <string>
 
 #include "torchtally/core/context.hpp"
+#include "torchtally/detail/face/services.hpp"
+#include "torchtally/detail/face/step_watch.hpp"
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/system/detail/memory_limit.hpp"
 #include "torchtally/system/detail/process_memory.hpp"
@@ -15,9 +17,15 @@
 
 namespace torchtally::detail {
 
+/// What the loop knows of the step that is under way.
+struct OpenStep {
+  /// Of its latest micro-batch.
+  std::optional<std::int64_t> samples{};
+};
+
 /// Call it while handling an exception. Gives that one, or for want of memory an OutOfMemoryError with it nested
 /// inside.
-inline std::exception_ptr explain_current_exception(const Context& ctx, std::int64_t step) {
+inline std::exception_ptr explain_current_exception(const Context& ctx, std::int64_t step, const std::optional<OpenStep>& open_step) {
   const std::optional<std::string> cause = allocation_failure(std::current_exception());
   if (!cause) return std::current_exception();
   std::string figures;
@@ -35,9 +43,15 @@ inline std::exception_ptr explain_current_exception(const Context& ctx, std::int
     figures += fmt::format("; on the device {:.3g} GiB allocated, at most {:.3g}, and {:.3g} reserved", *allocated,
                            to_gib(memory->peak), *reserved);
   }
+  std::string advice;
+  if (const auto& explain = services_of(ctx).insight().explain_memory; open_step && explain) {
+    advice = explain(ctx, *cause, open_step->samples);
+  } else if (open_step) {
+    figures += "; tt::Profile would tell what held it, and which batch size fits";
+  }
   try {
     std::throw_with_nested(
-        OutOfMemoryError{fmt::format("[Trainer] out of memory at step {}{}: {}", step, figures, *cause), step, resident,
+        OutOfMemoryError{fmt::format("[Trainer] out of memory at step {}{}: {}{}{}", step, figures, *cause, advice.empty() ? "" : "\n", advice), step, resident,
                          allocated, reserved});
   } catch (...) {
     return std::current_exception();

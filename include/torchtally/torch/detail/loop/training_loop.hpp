@@ -68,7 +68,7 @@ class TrainingLoop {
 
   /// Fails the run with the exception that is being handled, also inside a hook. train() throws the first such error.
   void fail_run() {
-    if (!failure_) failure_ = explain_current_exception(run_.context(), run_.state().global_step + 1);
+    if (!failure_) failure_ = explain_current_exception(run_.context(), run_.state().global_step + 1, open_step_);
     run_.fail(failure_);
   }
 
@@ -121,7 +121,9 @@ class TrainingLoop {
       run_.epoch_begin();
       while (goes_on() && windows_.next()) {
         run_.set_epoch(windows_.epochs());
+        open_step_.emplace();
         run_step();
+        open_step_.reset();
         serve_requests(checkpoints);
       }
       if (run_.is_killed()) break;  // The resumed run ends this epoch.
@@ -156,7 +158,9 @@ class TrainingLoop {
   StepResult run_micro_batch(std::size_t position) {
     if (failure_) std::rethrow_exception(failure_);
     const TimeScope forward = run_.time(StepPart::forward);
+    open_step_ = OpenStep{data_.batch_size()};
     StepResult result = run_forward(data_, position, run_.context(), device_);
+    if (result.counts.samples) open_step_ = OpenStep{result.counts.samples};
     updater_.backward(result, position + 1 == windows_.size());
     return result;
   }
@@ -236,6 +240,7 @@ class TrainingLoop {
   Updater updater_;
   JobWindows windows_;
   c10::Device device_ = at::kCPU;
+  std::optional<OpenStep> open_step_;
   std::exception_ptr failure_;
 };
 

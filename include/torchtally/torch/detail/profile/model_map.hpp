@@ -24,6 +24,14 @@ inline const c10::StorageImpl* storage_of(const at::Tensor& tensor) {
   return tensor.defined() && tensor.has_storage() ? tensor.storage().unsafeGetStorageImpl() : nullptr;
 }
 
+/// `given`, or else the module that is attached to the run, as the Trainer's is.
+inline std::optional<ModelHandle> model_of(const std::optional<ModelHandle>& given, const Context& ctx) {
+  if (given) return given;
+  if (const auto* module = ctx.find<const torch::nn::Module>()) return handle_of(*module);
+  if (const auto* script = ctx.find<const torch::jit::Module>()) return handle_of(*script);
+  return std::nullopt;
+}
+
 /// A model as it is at one moment: its modules, and where in memory their weights are. It holds no tensor.
 class ModelMap {
  public:
@@ -32,12 +40,10 @@ class ModelMap {
     model.visit([this](const auto& module) { add(module, "", none); });
   }
 
-  /// Of `given`, or else of the module that is attached to the run, as the Trainer's is. Empty if there is neither.
+  /// Empty if model_of() finds none.
   static ModelMap of(const std::optional<ModelHandle>& given, const Context& ctx) {
-    if (given) return ModelMap{*given};
-    if (const auto* module = ctx.find<const torch::nn::Module>()) return ModelMap{handle_of(*module)};
-    if (const auto* script = ctx.find<const torch::jit::Module>()) return ModelMap{handle_of(*script)};
-    return {};
+    const std::optional<ModelHandle> model = model_of(given, ctx);
+    return model ? ModelMap{*model} : ModelMap{};
   }
 
   [[nodiscard]] const ModelTree& tree() const { return tree_; }

@@ -39,6 +39,7 @@ struct OperatorKind {
   /// Whether its result, or the shape of that, must come from the device before the host can go on.
   bool reads_values = false;
   bool writes_first_input = false;
+  bool is_pointwise = false;
   const flops::Formula* formula = nullptr;
   /// From register_flop_count(). It comes before the formula.
   std::shared_ptr<const FlopCount> users_count{};
@@ -89,6 +90,7 @@ class OperatorKinds {
     const c10::FunctionSchema& schema = handle.schema();
     OperatorKind kind{.text = schema.name(), .name = number(schema.name()), .role = role_of(handle)};
     kind.reads_values = handle.hasTag(at::Tag::data_dependent_output) || handle.hasTag(at::Tag::dynamic_output_shape);
+    kind.is_pointwise = handle.hasTag(at::Tag::pointwise);
     const c10::AliasInfo* first = schema.arguments().empty() ? nullptr : schema.arguments().front().alias_info();
     kind.writes_first_input = (first != nullptr && first->isWrite()) || kind.text.ends_with('_');
     const auto formula = std::ranges::find(flops::formulas, without_namespace(kind.text), &flops::Formula::name);

@@ -8,13 +8,16 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "torchtally/core/context.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/step_watch.hpp"
 #include "torchtally/detail/profile/operator_spans.hpp"
+#include "torchtally/detail/profile/run_memory.hpp"
 #include "torchtally/detail/profile/sample_budget.hpp"
+#include "torchtally/torch/detail/profile/shortage.hpp"
 #include "torchtally/torch/detail/profile/profile_summary.hpp"
 #include "torchtally/torch/detail/profile/step_sample.hpp"
 
@@ -68,6 +71,22 @@ class Profiler final : public StepWatcher {
     if (!waiting_.empty()) guarded(ctx, [&] { take_in_samples(ctx, /*may_wait=*/true); });
   }
 
+  /// See StepInsight::explain_memory. It ends the recording of the step.
+  std::string explain_memory(const Context& ctx, std::string_view cause, std::optional<std::int64_t> samples) noexcept {
+    std::string text;
+    guarded(ctx, [&] {
+      const std::unique_ptr<StepSample> failed = std::move(sample_);
+      if (!is_about_the_models_device(ctx, cause)) return;
+      if (failed) failed->end_recording();
+      for (const auto& sample : waiting_) take_in_memory(*sample);
+      const Shortage shortage = shortage_of(ctx, cause, samples);
+      text = failed && failed->memory
+                 ? memory_.explain(shortage, std::move(*failed->memory), failed->events, failed->model.tree())
+                 : memory_.explain(shortage);
+    });
+    return text;
+  }
+
   /// Leaves the profile with the run. After a failure an accelerator is not touched again.
   void finish(Context& ctx, bool run_has_failed) noexcept {
     sample_.reset();
@@ -79,7 +98,8 @@ class Profiler final : public StepWatcher {
       if (typical.steps() == 0 || pace.working() <= 0) return;
       ProfileSummary summary{ctx, typical, pace};
       if (may_use_the_device) summary.measure(place_);
-      services_of(ctx).insight().profile = summary.profile();
+      memory_.write(services_of(ctx).insight().profile.emplace(summary.profile()));
+      if (const std::optional<double> gib = memory_.peak_gib()) ctx.logs["tensor_peak_gib"] = *gib;
       ctx.logs["profiled_steps"] = first_.steps() + typical_.steps();
     });
   }
@@ -136,7 +156,7 @@ class Profiler final : public StepWatcher {
     if (another_profiler_is_running()) {
       stand_back(ctx);
     } else {
-      sample_ = std::make_unique<StepSample>(ctx, ModelMap::of(model_, ctx), kinds_, place_, events_);
+      sample_ = std::make_unique<StepSample>(ctx, model_of(model_, ctx), kinds_, place_, events_);
     }
   }
 
@@ -163,12 +183,19 @@ class Profiler final : public StepWatcher {
     for (; !waiting_.empty() && (may_wait || waiting_.front()->is_ready()); waiting_.pop_front()) {
       StepSample& sample = *waiting_.front();
       sample.complete();
+      take_in_memory(sample);
       (sample.step == earlier_steps_ + 1 ? first_ : typical_).add(sample.events, sample.model.tree(), sample.booked);
       for (const auto& observer : services_of(ctx).insight().observers) {
         if (observer->first_wanted(sample.step) != sample.step) continue;
         tell_of_operators(*observer, sample.step, sample.events, sample.model.tree());
       }
     }
+  }
+
+  void take_in_memory(StepSample& sample) {
+    if (!sample.memory) return;
+    memory_.add(sample.step, std::move(*sample.memory), sample.events, sample.model.tree());
+    sample.memory.reset();
   }
 
   [[nodiscard]] Pace pace_of(const Context& ctx) const {
@@ -196,6 +223,7 @@ class Profiler final : public StepWatcher {
   std::deque<std::unique_ptr<StepSample>> waiting_;
   TypicalStep first_;  // It warms up, so its times count only if there is no other.
   TypicalStep typical_;
+  RunMemory memory_;
 };
 
 }  // namespace torchtally::detail::profile
