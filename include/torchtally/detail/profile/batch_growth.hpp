@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <cstdint>
-#include <limits>
 #include <string_view>
 #include <unordered_set>
 #include <utility>
@@ -97,9 +96,9 @@ class BatchGrowth {
     if (operand.repeats > 1 && operand.repeats % samples == 0) return true;
     const Block& block = log_->block(operand.block);
     if (block.holder != Holder::step && block.holder != Holder::earlier) return false;
-    if (row(states_, operand.block) >= State::carries) return true;
-    // A slice of a data set.
     const Shape& shape = shape_of(operand);
+    if (row(states_, operand.block) >= State::carries) return !shape.sizes.empty();
+    // A slice of a data set.
     return block.is_older && block.shape != none && shape.has(samples) && !shape.is_square() &&
            shape.elements < log_->shape(block.shape).elements;
   }
@@ -120,6 +119,7 @@ class BatchGrowth {
     const bool is_a_factory = operation.first_input == operation.first_result || name_of(operation).starts_with("new_");
     const Flow flow = flow_into(operation);
     bool has_growth = flow.elements > 0;
+    if (has_growth && name_of(operation).find("loss") != std::string_view::npos) find_the_target(operation);
     for (int index = operation.first_result; index < operation.end_result; ++index) {
       const Operand& result = log_->operand(index);
       if (log_->block(result.block).is_older) continue;
@@ -137,6 +137,15 @@ class BatchGrowth {
     }
   }
 
+  /// A square target looks like a mask, until a loss compares it with a result of the same shape.
+  void find_the_target(const Operation& loss) {
+    if (loss.first_result - loss.first_input < 2) return;
+    const Operand& target = log_->operand(loss.first_input + 1);
+    const Block& block = log_->block(target.block);
+    const bool is_alike = target.shape == log_->operand(loss.first_input).shape && target.shape == block.shape;
+    if (is_alike && block.holder == Holder::earlier && block.is_whole) row(states_, target.block) = State::grows;
+  }
+
   /// For a tensor that is made from nothing.
   [[nodiscard]] bool looks_like_a_batch(const Operation& operation, const Operand& result) const {
     const Shape& shape = shape_of(result);
@@ -151,7 +160,8 @@ class BatchGrowth {
     const Shape& shape = shape_of(result);
     const std::int64_t samples = samples_in(operation.micro_batch);
     if (flow.elements == 0) return name_of(operation) == "repeat" && looks_like_a_batch(operation, result);
-    if (shape.sizes.empty()) return false;
+    // A loss may keep the storage of the elements that it has summed.
+    if (shape.sizes.empty()) return log_->block(result.block).bytes > result.element_bytes;
     if (operation.end_result - operation.first_result > 1 && is_shaped_like_a_weight(operation, result)) return false;
     const bool is_summed_over_the_batch = shape.elements % samples != 0 && shape.elements <= flow.elements / samples;
     return !is_summed_over_the_batch || flow.is_ragged || operation.reads_values;
@@ -169,21 +179,25 @@ class BatchGrowth {
     return is_alike;
   }
 
-  /// Scratch space is mostly a copy of an operand in another layout, so it goes with the one nearest in size.
-  [[nodiscard]] bool scratch_grows(const Operation& operation, int block) const {
+  /// Scratch space grows, unless it is a buffer for each thread, or a weight in another layout, which may be padded.
+  [[nodiscard]] bool scratch_grows(const Operation& operation, int index) const {
+    constexpr double most_padding = 1.1;
+    const Block& block = log_->block(index);
     const std::int64_t samples = samples_in(operation.micro_batch);
-    const auto bytes = static_cast<double>(log_->block(block).bytes);
-    double nearest_growing = std::numeric_limits<double>::max();
-    double nearest_fixed = nearest_growing;
-    for (int index = operation.first_input; index < operation.end_result; ++index) {
-      const Operand& operand = log_->operand(index);
-      const auto size = static_cast<double>(shape_of(operand).elements * operand.element_bytes);
-      if (size == 0 || bytes == 0) continue;
-      const bool is_growing = has_the_batch(operand, samples) && !row(is_a_weights_gradient_, operand.block);
-      double& nearest = is_growing ? nearest_growing : nearest_fixed;
-      nearest = std::min(nearest, std::max(size / bytes, bytes / size));
+    bool is_like_a_weight = false;
+    for (int each = operation.first_input; each < operation.end_result; ++each) {
+      const Operand& operand = log_->operand(each);
+      const std::int64_t bytes = shape_of(operand).elements * operand.element_bytes;
+      if (!has_the_batch(operand, samples) || row(is_a_weights_gradient_, operand.block)) {
+        const bool is_near = static_cast<double>(block.bytes) <= most_padding * static_cast<double>(bytes);
+        is_like_a_weight = is_like_a_weight || (block.bytes >= bytes && is_near);
+      } else if (block.bytes == bytes && operand.element_bytes > 1) {  // Bytes are a workspace, which is not copied.
+        return true;
+      }
     }
-    return nearest_growing <= nearest_fixed;
+    if (is_like_a_weight || block.shape == none) return !is_like_a_weight;
+    const std::vector<std::int64_t>& sizes = log_->shape(block.shape).sizes;
+    return sizes.size() != 2 || sizes[0] != log_->threads || sizes[0] == samples;
   }
 
   const MemoryLog* log_;

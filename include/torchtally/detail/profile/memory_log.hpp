@@ -24,7 +24,7 @@ struct Block {
   bool is_older = false;
   /// Of an older block: whether the tensor in which it was first seen fills it.
   bool is_whole = false;
-  /// The shape of that tensor.
+  /// The shape of that tensor, or of the empty tensor that a kernel has made for itself.
   int shape = none;
   /// The outermost operator that made it, and the call that made or first used it.
   int name = none;
@@ -104,6 +104,8 @@ struct MemoryLog {
   std::vector<WeightBlock> weights{};
   /// Of each micro-batch that has ended.
   std::vector<std::optional<std::int64_t>> samples{};
+  /// That an operator on the CPU runs on.
+  int threads = 1;
   /// Whether the optimizer could be asked for its state.
   bool knows_the_state = false;
   /// The last, if there was one.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ATen/Parallel.h>
 #include <ATen/record_function.h>
 #include <torch/optim/optimizer.h>
 
@@ -36,6 +37,7 @@ class MemoryRecorder final : public OperatorInspector {
   };
 
   explicit MemoryRecorder(const Options& options) : options_(options) {
+    log_.threads = at::get_num_threads();
     finder_.emplace(log_, options.device);
     if (options.model) {
       for (const at::Tensor& parameter : options.model->parameters()) note_weight(parameter);
@@ -100,9 +102,7 @@ class MemoryRecorder final : public OperatorInspector {
     const Block made = origin_in(thread, observed.call);
     if (!catch_up(made)) return;
     if (kind.role == Role::node) return note_stored_gradient(made);
-    if (!ends_a_frame) {
-      return for_each_tensor(results, [&](const at::Tensor& tensor) { finder_->block_of(tensor, made); });
-    }
+    if (!ends_a_frame) return for_each_tensor(results, [&](const at::Tensor& tensor) { note_scratch(tensor, made); });
     const Frame frame = thread.frames.back();
     const bool is_noted = log_.refusal && log_.refusal->block >= frame.first_block;
     if (std::uncaught_exceptions() > frame.exceptions && !is_noted) finder_->refuse(made, 0);
@@ -189,6 +189,11 @@ class MemoryRecorder final : public OperatorInspector {
                             .shape = finder_->shape_of(parameter),
                             .bytes = std::min(log_.block(block).bytes, static_cast<std::int64_t>(bytes_of(parameter))),
                             .is_trained = parameter.requires_grad()});
+  }
+
+  void note_scratch(const at::Tensor& tensor, const Block& made) {
+    const int block = finder_->block_of(tensor, made);
+    if (block != none) row(log_.blocks, block).shape = finder_->shape_of(tensor);
   }
 
   void note_state() {
