@@ -281,3 +281,24 @@ TEST_CASE("a profile has the device's times, which it reads without a wait, and 
     CHECK(finding == output.findings.end());
   }
 }
+
+TEST_CASE("a profile has the peak of the device's tensors, and predicts it for another batch") {
+  const auto train = [](std::int64_t samples) {
+    tt::Run run{{}, on_the_fake()};
+    torch::nn::Sequential model{torch::nn::Linear{64, 256}, torch::nn::Tanh{}, torch::nn::Linear{256, 64}};
+    model->to(fake::device);
+    const Tensor untouched = torch::empty({100'000}, fake::device);
+    const Tensor batch = torch::ones({samples, 10, 64});
+    run.add_callback(tt::Profile{model});
+    run.begin();
+    run.context().device.reset_peak_memory();
+    run.step_begin();
+    model->forward(batch.to(fake::device)).sum().backward();
+    run.step_end(1.0, {.samples = samples});
+    const auto truth = static_cast<double>(run.context().device.memory().value().peak) / 0x1p30;
+    return std::pair{run.end(), truth};
+  };
+  const auto [output, truth] = train(12);
+  CHECK(figure(output.metrics, "tensor_peak_gib") == Approx(truth).epsilon(0.01));
+  CHECK(output.profile.value().tensor_peak_gib(96).value() == Approx(train(96).second).epsilon(0.05));
+}

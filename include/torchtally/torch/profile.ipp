@@ -64,7 +64,8 @@ TORCHTALLY_INLINE void Profile::on_exception(Context& ctx, std::exception_ptr er
   // The Trainer's error is explained already, and gives no cause here.
   const std::optional<std::string> cause = allocation_failure(error);
   const std::string advice = cause ? profiler->explain_memory(ctx, *cause, std::nullopt) : "";
-  if (!advice.empty()) ctx.warn(fmt::format("[Profile] out of memory at step {}. {}", ctx.state.global_step + 1, advice));
+  if (!advice.empty())
+    ctx.warn(fmt::format("[Profile] out of memory at step {}. {}", ctx.state.global_step + 1, advice));
   profiler->finish(ctx, /*run_has_failed=*/true);
 }
 

@@ -123,7 +123,8 @@ class BatchGrowth {
     for (int index = operation.first_result; index < operation.end_result; ++index) {
       const Operand& result = log_->operand(index);
       if (log_->block(result.block).is_older) continue;
-      const bool result_grows = is_a_factory ? looks_like_a_batch(operation, result) : inherits(operation, flow, result);
+      const bool result_grows =
+          is_a_factory ? looks_like_a_batch(operation, result) : inherits(operation, flow, result);
       const bool is_new = result.block >= operation.first_block;
       if (is_new || result_grows) row(states_, result.block) = result_grows ? State::grows : State::fixed;
       if (result_grows && grows(result.block)) growing_sizes_.insert(shape_of(result).elements);
@@ -179,18 +180,23 @@ class BatchGrowth {
     return is_alike;
   }
 
-  /// Scratch space grows, unless it is a buffer for each thread, or a weight in another layout, which may be padded.
+  /// Another layout may pad rows to whole cache lines.
+  static bool may_be_a_copy(std::int64_t bytes, std::int64_t original) {
+    return bytes == original || (bytes > original && bytes <= original + (original / 10) && bytes % 64 == 0);
+  }
+
+  /// Scratch space grows, unless it is a buffer for each thread, or a weight in another layout.
   [[nodiscard]] bool scratch_grows(const Operation& operation, int index) const {
-    constexpr double most_padding = 1.1;
     const Block& block = log_->block(index);
     const std::int64_t samples = samples_in(operation.micro_batch);
+    // Only a single image is unfolded. For more, LibTorch takes another kernel.
+    if (samples == 1 && name_of(operation).starts_with("_slow_conv2d")) return false;
     bool is_like_a_weight = false;
     for (int each = operation.first_input; each < operation.end_result; ++each) {
       const Operand& operand = log_->operand(each);
       const std::int64_t bytes = shape_of(operand).elements * operand.element_bytes;
       if (!has_the_batch(operand, samples) || row(is_a_weights_gradient_, operand.block)) {
-        const bool is_near = static_cast<double>(block.bytes) <= most_padding * static_cast<double>(bytes);
-        is_like_a_weight = is_like_a_weight || (block.bytes >= bytes && is_near);
+        is_like_a_weight = is_like_a_weight || may_be_a_copy(block.bytes, bytes);
       } else if (block.bytes == bytes && operand.element_bytes > 1) {  // Bytes are a workspace, which is not copied.
         return true;
       }

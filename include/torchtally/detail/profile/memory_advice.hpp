@@ -5,9 +5,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <limits>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <locale>
 #include <optional>
 #include <sstream>
@@ -15,9 +15,9 @@
 #include <string_view>
 #include <vector>
 
+#include "torchtally/core/error.hpp"
 #include "torchtally/detail/profile/memory_needs.hpp"
 #include "torchtally/detail/profile/memory_peak.hpp"
-#include "torchtally/core/error.hpp"
 #include "torchtally/detail/support/units.hpp"
 
 namespace torchtally::detail::profile {
@@ -31,8 +31,8 @@ struct Shortage {
   /// The tightest limit on memory, and what is left of it now.
   std::optional<double> limit{};
   std::optional<double> room{};
-  /// What the process or the device's allocator takes for each byte of the tensors that come and go.
-  double overhead = 1;
+  /// What the allocator takes for each byte of the tensors that come and go.
+  double overhead = 1.1;
   OptimizerNeeds optimizer{};
 };
 
@@ -157,10 +157,10 @@ class FailedStep {
           format_bytes(needs.least));
     }
     if (needs.most.empty()) return std::nullopt;
-    const std::int64_t fitting = samples_within(needs.most, margin * capacity(), shortage_->overhead, samples - 1);
+    const std::int64_t fitting = samples_within(needs.most, margin * capacity(), overhead(), samples - 1);
     if (fitting < 1) {
-      return fmt::format("Even a micro-batch of 1 may not fit: it needs at least {}, and only {} is known to be there.",
-                         format_bytes(needs.least), format_bytes(capacity()));
+      return fmt::format("Try a micro-batch of 1; {}. Even that may not fit, as it needs at least {}.",
+                         accumulation_text(1, samples), format_bytes(needs.least));
     }
     const std::int64_t size = even_part(fitting, samples);
     return fmt::format("A micro-batch of {} should fit in place of {}{}; {}.", size, samples,
@@ -169,6 +169,7 @@ class FailedStep {
 
  private:
   static constexpr double margin = 0.95;
+  static constexpr double unbounded = std::numeric_limits<double>::max();
   static constexpr double nearly_all = 0.99;
 
   [[nodiscard]] double held_at(int moment) const {
@@ -183,16 +184,26 @@ class FailedStep {
   /// What tensors cannot have.
   [[nodiscard]] double ceiling() const {
     const auto asked = static_cast<double>(log_->block(refusal_.block).bytes);
-    const double refused = asked > 0 ? held_at(refusal_.moment) + asked : std::numeric_limits<double>::max();
+    const double refused = asked > 0 ? held_at(refusal_.moment) + asked : unbounded;
     return std::min(refused, shortage_->limit.value_or(refused));
   }
 
   /// What tensors can have: as much as they had, or what the limit leaves, if it was that limit which was hit.
   [[nodiscard]] double capacity() const {
     const auto had = static_cast<double>(highest_level(*log_, refusal_.moment).bytes);
-    if (!shortage_->room || log_->block(refusal_.block).bytes == 0) return had;
-    const double left = held_at(size_of(log_->changes)) + *shortage_->room;
-    return left <= ceiling() ? std::max(had, left) : had;
+    const bool was_hit = log_->block(refusal_.block).bytes > 0 && left_by_the_limit() <= ceiling();
+    return was_hit ? std::max(had, left_by_the_limit()) : had;
+  }
+
+  [[nodiscard]] double left_by_the_limit() const {
+    return shortage_->room ? held_at(size_of(log_->changes)) + *shortage_->room : unbounded;
+  }
+
+  /// A limit on the process also counts the holes in its heap, where tensors of other sizes were.
+  [[nodiscard]] double overhead() const {
+    constexpr double with_holes = 1.6;
+    const bool is_near_the_limit = left_by_the_limit() / 4 <= ceiling();
+    return is_near_the_limit ? with_holes : shortage_->overhead;
   }
 
   const MemoryLog* log_;

@@ -126,7 +126,8 @@ struct MemoryLog {
     std::vector<bool> alive;
     alive.reserve(blocks.size());
     for (const Block& each : blocks) alive.push_back(each.is_older);
-    for (int index = 0; index < moment; ++index) row(alive, row(changes, index).block) = !row(changes, index).is_release;
+    for (int index = 0; index < moment; ++index)
+      row(alive, row(changes, index).block) = !row(changes, index).is_release;
     return alive;
   }
 };

@@ -150,8 +150,8 @@ inline Needs needs_after(const Refusal& refusal, const MemoryLog& log, const Ste
   const double state = std::max(held.state, optimizer.state * trained);
   const double sure_state = optimizer.is_known ? state : held.state;
   Needs needs;
-  needs.least = std::max(lasting + sure_state, held.lasting + held.gradients + held.state + held.made_fixed +
-                                                   held.made_growing + held.batch);
+  needs.least = std::max(lasting + sure_state,
+                         held.lasting + held.gradients + held.state + held.made_fixed + held.made_growing + held.batch);
   const std::optional<Line> pass = rest_of_the_pass(held, stage_at(events, log.block(refusal.block).call), log, events);
   if (!pass || log.weights.empty()) return needs;
   double per_sample = held.batch + pass->per_sample;

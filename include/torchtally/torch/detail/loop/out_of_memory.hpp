@@ -25,7 +25,8 @@ struct OpenStep {
 
 /// Call it while handling an exception. Gives that one, or for want of memory an OutOfMemoryError with it nested
 /// inside.
-inline std::exception_ptr explain_current_exception(const Context& ctx, std::int64_t step, const std::optional<OpenStep>& open_step) {
+inline std::exception_ptr explain_current_exception(const Context& ctx, std::int64_t step,
+                                                    const std::optional<OpenStep>& open_step) {
   const std::optional<std::string> cause = allocation_failure(std::current_exception());
   if (!cause) return std::current_exception();
   std::string figures;
@@ -43,15 +44,16 @@ inline std::exception_ptr explain_current_exception(const Context& ctx, std::int
     figures += fmt::format("; on the device {:.3g} GiB allocated, at most {:.3g}, and {:.3g} reserved", *allocated,
                            to_gib(memory->peak), *reserved);
   }
-  std::string advice;
+  std::string ending = *cause;
   if (const auto& explain = services_of(ctx).insight().explain_memory; open_step && explain) {
-    advice = explain(ctx, *cause, open_step->samples);
+    const std::string advice = explain(ctx, *cause, open_step->samples);
+    if (!advice.empty()) ending += (ending.ends_with('.') ? " " : ". ") + advice;
   } else if (open_step) {
     figures += "; tt::Profile would tell what held it, and which batch size fits";
   }
   try {
     std::throw_with_nested(
-        OutOfMemoryError{fmt::format("[Trainer] out of memory at step {}{}: {}{}{}", step, figures, *cause, advice.empty() ? "" : "\n", advice), step, resident,
+        OutOfMemoryError{fmt::format("[Trainer] out of memory at step {}{}: {}", step, figures, ending), step, resident,
                          allocated, reserved});
   } catch (...) {
     return std::current_exception();

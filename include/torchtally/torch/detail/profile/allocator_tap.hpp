@@ -75,7 +75,9 @@ class AllocatorTap {
       if (is_heard) tell({.kind = Event::Kind::made, .context = data.get_context(), .bytes = bytes});
       return data;
     }
-    [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override { return inner_deleter != nullptr ? deleter : nullptr; }
+    [[nodiscard]] c10::DeleterFnPtr raw_deleter() const override {
+      return inner_deleter != nullptr ? deleter : nullptr;
+    }
     [[nodiscard]] bool is_simple_data_ptr(const c10::DataPtr& data) const override {
       return inner->is_simple_data_ptr(data);
     }

@@ -135,7 +135,8 @@ class BlockFinder {
     if (block.is_older) return index;
     for (Group* group : {&passing_, &lasting_}) {
       group->allocated_since += bytes;
-      const bool is_due = static_cast<double>(group->allocated_since) > group->share * static_cast<double>(group->bytes);
+      const bool is_due =
+          static_cast<double>(group->allocated_since) > group->share * static_cast<double>(group->bytes);
       if (is_due && group->checks_allowed >= size_of(group->storages)) sweep(*group);
     }
     log_->changes.push_back({.block = index});

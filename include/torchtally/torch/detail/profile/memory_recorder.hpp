@@ -127,7 +127,8 @@ class MemoryRecorder final : public OperatorInspector {
   };
 
   static bool leaves_empty(const OperatorKind& kind) {
-    return kind.role == Role::view && (kind.text.starts_with("aten::empty") || kind.text.starts_with("aten::new_empty"));
+    return kind.role == Role::view &&
+           (kind.text.starts_with("aten::empty") || kind.text.starts_with("aten::new_empty"));
   }
   static bool has_a_frame(const OperatorKind& kind, bool is_inner) {
     return kind.role == Role::worker || (!is_inner && leaves_empty(kind));

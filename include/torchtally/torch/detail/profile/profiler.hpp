@@ -17,8 +17,8 @@
 #include "torchtally/detail/profile/operator_spans.hpp"
 #include "torchtally/detail/profile/run_memory.hpp"
 #include "torchtally/detail/profile/sample_budget.hpp"
-#include "torchtally/torch/detail/profile/shortage.hpp"
 #include "torchtally/torch/detail/profile/profile_summary.hpp"
+#include "torchtally/torch/detail/profile/shortage.hpp"
 #include "torchtally/torch/detail/profile/step_sample.hpp"
 
 namespace torchtally::detail::profile {

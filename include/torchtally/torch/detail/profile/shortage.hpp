@@ -42,11 +42,11 @@ inline Shortage shortage_of(const Context& ctx, std::string_view cause, std::opt
                     .optimizer = needs_of(ctx.find<const torch::optim::Optimizer>())};
   if (ctx.device.is_accelerator()) {
     const DeviceMemory memory = ctx.device.memory().value_or(DeviceMemory{});
-    const double ratio = static_cast<double>(memory.reserved) / static_cast<double>(std::max<std::int64_t>(memory.peak, 1));
+    const double ratio =
+        static_cast<double>(memory.reserved) / static_cast<double>(std::max<std::int64_t>(memory.peak, 1));
     shortage.overhead = std::clamp(ratio, 1.2, 2.0);
     return shortage;
   }
-  shortage.overhead = 1.5;  // The heap has holes where tensors of other sizes were.
   const ResidentMemory now = read_resident_memory().value_or(ResidentMemory{});
   if (const auto limit = tightest_memory_limit({.unreclaimable_peak = now.current_bytes - now.file_bytes})) {
     shortage.limit = static_cast<double>(limit->bytes);

@@ -23,16 +23,24 @@ inline std::optional<Stage> stage_of(const Span& span) {
 
 /// One step of a run, from the start of its recording until its times have been read.
 struct StepSample {
-  StepSample(Context& ctx, const std::optional<ModelHandle>& module, OperatorKinds& kinds, c10::Device place, KernelTimer::Pool& pool)
-      : step(ctx.state.global_step + 1), model(module ? ModelMap{*module} : ModelMap{}), at_start_(Booked::now(ctx)),
- memory_recorder_({.device = place, .model = module, .optimizer = ctx.find<const torch::optim::Optimizer>(), .allocated_bytes = ctx.device.memory().value_or(DeviceMemory{}).allocated}) {
+  StepSample(Context& ctx, const std::optional<ModelHandle>& module, OperatorKinds& kinds, c10::Device place,
+             KernelTimer::Pool& pool)
+      : step(ctx.state.global_step + 1),
+        model(module ? ModelMap{*module} : ModelMap{}),
+        at_start_(Booked::now(ctx)),
+        memory_recorder_({.device = place,
+                          .model = module,
+                          .optimizer = ctx.find<const torch::optim::Optimizer>(),
+                          .allocated_bytes = ctx.device.memory().value_or(DeviceMemory{}).allocated}) {
     if (ctx.device.is_accelerator()) timer_.emplace(ctx.device, pool);
     const auto stage = [this, &run = services_of(ctx)] {
       if (another_profiler_is_running()) met_another_profiler = true;
       return stage_of(run.current_span());
     };
-    recorder_.emplace(kinds, model,
-                      StepRecorder::Options{.device = place, .stage = stage, .timer = timer_ ? &*timer_ : nullptr, .inspector = &memory_recorder_});
+    recorder_.emplace(
+        kinds, model,
+        StepRecorder::Options{
+            .device = place, .stage = stage, .timer = timer_ ? &*timer_ : nullptr, .inspector = &memory_recorder_});
   }
 
   void end_micro_batch(const Context& ctx) {
