@@ -137,7 +137,7 @@ class FailedStep {
   [[nodiscard]] std::string what_held(const ModelTree& model) const {
     const Block& wanted = log_->block(refusal_.block);
     const std::string size = wanted.bytes > 0 ? format_bytes(static_cast<double>(wanted.bytes)) : "memory";
-    return fmt::format("When {} asked for {}, tensors held {}.", printable(row_for(wanted, *events_, model).name), size,
+    return fmt::format("When {} asked for {}, tensors held {}.", printable(asker(wanted, model)), size,
                        holders_text(memory_rows(*log_, *events_, model, refusal_.moment)));
   }
 
@@ -171,6 +171,18 @@ class FailedStep {
   static constexpr double margin = 0.95;
   static constexpr double unbounded = std::numeric_limits<double>::max();
   static constexpr double nearly_all = 0.99;
+
+  /// A pass that was cut short has no later weight to tell the module by, so the last one that is known stands in.
+  [[nodiscard]] std::string asker(const Block& wanted, const ModelTree& model) const {
+    if (wanted.call != none && events_->call(wanted.call).stage == Stage::forward &&
+        events_->call(wanted.call).module == ModelTree::root) {
+      for (int call = wanted.call; call >= 0 && events_->call(call).stage == Stage::forward; --call) {
+        if (events_->call(call).module <= ModelTree::root) continue;
+        return maker_of(wanted, *events_) + " after " + module_name(*events_, model, call);
+      }
+    }
+    return row_for(wanted, *events_, model).name;
+  }
 
   [[nodiscard]] double held_at(int moment) const {
     const std::vector<bool> alive = log_->alive_at(moment);

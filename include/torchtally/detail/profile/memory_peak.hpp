@@ -9,9 +9,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <string_view>
-#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -91,23 +91,43 @@ struct Line {
   [[nodiscard]] double at(double samples) const { return fixed + (per_sample * samples); }
 };
 
+/// How far `middle` is above the point where its neighbours cross, as a factor.
+inline double rise_over(const Line& middle, const Line& flatter, const Line& steeper) {
+  const double crossing = (flatter.fixed - steeper.fixed) / (steeper.per_sample - flatter.per_sample);
+  return middle.at(crossing) / steeper.at(crossing);
+}
+
+/// Leaves out the lines of an envelope that raise it by less than 0.05%, which keeps it short.
+inline std::vector<Line> thin_out(const std::vector<Line>& envelope) {
+  constexpr double least_rise = 1.0005;
+  std::vector<Line> kept;
+  std::vector<Line> skipped;
+  for (std::size_t index = 0; index < envelope.size(); ++index) {
+    skipped.push_back(envelope[index]);
+    const auto matters = [&](const Line& line) {
+      return rise_over(line, kept.back(), envelope[index + 1]) > least_rise;
+    };
+    if (kept.empty() || index + 1 == envelope.size() || std::ranges::any_of(skipped, matters)) {
+      kept.push_back(envelope[index]);
+      skipped.clear();
+    }
+  }
+  return kept;
+}
+
 /// The lines that are the highest for some number of samples from 1 on, the flattest first.
 inline std::vector<Line> upper_envelope(std::vector<Line> lines) {
-  constexpr double least_gain = 1.0001;  // A line must be so much above its neighbours, which keeps the list short.
   std::ranges::sort(lines, {}, [](const Line& line) { return std::pair{line.per_sample, line.fixed}; });
   std::vector<Line> kept;
   const auto is_last_hidden_by = [&](const Line& steeper) {
     if (kept.back().at(1) <= steeper.at(1)) return true;
-    if (kept.size() < 2) return false;
-    const Line& flatter = kept[kept.size() - 2];
-    const double crossing = (flatter.fixed - steeper.fixed) / (steeper.per_sample - flatter.per_sample);
-    return kept.back().at(crossing) <= steeper.at(crossing) * least_gain;
+    return kept.size() > 1 && rise_over(kept.back(), kept[kept.size() - 2], steeper) <= 1;
   };
   for (const Line& line : lines) {
     while (!kept.empty() && is_last_hidden_by(line)) kept.pop_back();
     kept.push_back(line);
   }
-  return kept;
+  return thin_out(kept);
 }
 
 /// Replays the first `end` changes, and gives a line for each moment before a release. State that the optimizer makes
@@ -144,7 +164,7 @@ inline std::vector<Line> replay(const MemoryLog& log, const BatchGrowth& growth,
   return lines;
 }
 
-/// The samples of each micro-batch, or nothing unless all are known. An empty micro-batch has nothing that could grow.
+/// The samples of each micro-batch, or nothing unless all are known and above 0.
 inline std::vector<std::int64_t> counted_samples(const MemoryLog& log) {
   std::vector<std::int64_t> samples;
   for (const std::optional<std::int64_t>& count : log.samples) {
