@@ -106,6 +106,12 @@ inline std::optional<std::int64_t> guess_samples(const MemoryLog& log) {
       return (first_seen.elements == used.elements ? first_seen : used).sizes.front();
     }
   }
+  // The step may make its batch itself.
+  for (const Operation& operation : log.operations) {
+    if (operation.first_input < operation.first_result || operation.first_result == operation.end_result) continue;
+    const Shape& made = log.shape(log.operand(operation.first_result).shape);
+    if (made.elements > 1) return made.sizes.front();
+  }
   return std::nullopt;
 }
 
