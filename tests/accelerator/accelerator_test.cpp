@@ -294,6 +294,7 @@ TEST_CASE("a profile has the peak of the device's tensors, and predicts it for a
     run.context().device.reset_peak_memory();
     run.step_begin();
     model->forward(batch.to(fake::device)).sum().backward();
+    machine.queue(0.1);
     run.step_end(1.0, {.samples = samples});
     const auto truth = static_cast<double>(run.context().device.memory().value().peak) / 0x1p30;
     return std::pair{run.end(), truth};
@@ -301,4 +302,27 @@ TEST_CASE("a profile has the peak of the device's tensors, and predicts it for a
   const auto [output, truth] = train(12);
   CHECK(figure(output.metrics, "tensor_peak_gib") == Approx(truth).epsilon(0.01));
   CHECK(output.profile.value().tensor_peak_gib(96).value() == Approx(train(96).second).epsilon(0.05));
+}
+
+TEST_CASE("when the device runs out of memory, a profile tells what held it before the pass was unwound") {
+  tt::Run run{{}, on_the_fake()};
+  torch::Library library{torch::Library::DEF, "fake_memory", std::nullopt, __FILE__, __LINE__};
+  library.def("greedy(Tensor x) -> Tensor", torch::dispatch(c10::DispatchKey::PrivateUse1, [](const Tensor&) -> Tensor {
+                C10_THROW_ERROR(OutOfMemoryError, "Out of memory. Tried to allocate 1.00 MiB.");
+              }));
+  const auto greedy = c10::Dispatcher::singleton().findSchemaOrThrow("fake_memory::greedy", "");
+  torch::nn::Sequential model{torch::nn::Linear{64, 256}, torch::nn::Tanh{}};
+  model->to(fake::device);
+  const Tensor batch = torch::ones({1024, 64}, fake::device);
+  run.add_callback(tt::Profile{model});
+  run.begin();
+  run.step_begin();
+  try {
+    greedy.typed<Tensor(const Tensor&)>().call(model->forward(batch));
+  } catch (const c10::OutOfMemoryError&) {
+    run.fail(std::current_exception());
+  }
+  CHECK_THAT(run.output().warnings.at(0), ContainsSubstring("fake_memory::greedy after 1 asked for 1.00 MiB") &&
+                                              ContainsSubstring("1.00 MiB aten::tanh in 1") &&
+                                              ContainsSubstring("should fit in place of 1024"));
 }
