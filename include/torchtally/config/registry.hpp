@@ -75,6 +75,22 @@ Recipe callback_recipe(Factory make) {
       .is_in = [](const RunSetup& setup) { return !std::same_as<T, Callback> && setup.find_callback<T>() != nullptr; }};
 }
 
+/// For a callback that a program may have given more than a config can say: it keeps all that the section leaves out.
+template <std::derived_from<Callback> T, class Read>
+Recipe adjusting_recipe(Read read) {
+  Recipe recipe = callback_recipe([](const Config& /*section*/) { return T{}; });
+  recipe.add = [read](const Config& section, PendingSetup& pending) {
+    const T* const present = pending.target->find_callback<T>();
+    auto made =
+        present != nullptr && typeid(*present) == typeid(T) ? std::make_shared<T>(*present) : std::make_shared<T>();
+    auto options = made->options();
+    read(section, options);
+    made->set_options(options);
+    add_unless_present(std::move(made), section, pending);
+  };
+  return recipe;
+}
+
 template <class Factory>
 Recipe tracker_recipe(Factory make) {
   using T = decltype(as_shared(make(std::declval<const Config&>())))::element_type;

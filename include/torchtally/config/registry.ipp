@@ -12,7 +12,6 @@
 #include "torchtally/callbacks/time_budget.hpp"
 #include "torchtally/callbacks/trace.hpp"
 #include "torchtally/callbacks/watchdog.hpp"
-#include "torchtally/config/detail/adjusting_recipe.hpp"
 #include "torchtally/config/detail/components.hpp"
 #include "torchtally/config/registry.hpp"
 #include "torchtally/detail/face/fail.hpp"

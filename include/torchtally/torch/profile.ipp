@@ -8,7 +8,7 @@
 #include <string>
 #include <utility>
 
-#include "torchtally/config/detail/adjusting_recipe.hpp"
+#include "torchtally/config/registry.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/non_finite.hpp"

@@ -155,7 +155,7 @@ class StepFitter {
     const double overhead = range ? range->most : left_over;
     const double most = overhead + tiny.seconds;
     const double least = range ? std::max(most - range->doubt, most / 10) : 0;
-    const double soft = std::clamp(left_over, least, most);
+    const double soft = std::min(std::max(left_over, least), most);
     if (firm.seconds + soft <= 0) return seconds;
     const double factor = seconds / (firm.seconds + soft);
     const double soft_factor = most > 0 ? factor * soft / most : 0;
