@@ -131,8 +131,10 @@ class PatternRows {
       if (std::ranges::none_of(update, is_named(sign))) return;
     }
     const double seconds = sum(update) + step_->optimizer_overhead;
-    add("unfused_adam", update, seconds,
-        seconds - (1.75 * sum(select(update, is_named("aten::addcdiv_")), without_faults)));
+    const Measure bytes = [](const FittedSite& each) { return each.work.bytes; };
+    const double fused_bytes = sum(select(update, is_named("aten::addcdiv_")), bytes) * 7 / 4;
+    const double fused = fused_bytes > 0 ? sum(update, without_faults) * fused_bytes / sum(update, bytes) : 0;
+    add("unfused_adam", update, seconds, seconds - fused);
   }
 
   void add_page_faults() {

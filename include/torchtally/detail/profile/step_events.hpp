@@ -30,6 +30,8 @@ struct Call {
   std::uint64_t first_node = 0;
   std::uint64_t end_node = 0;
   bool records_gradients = true;
+  /// The size of the gradients that a node gets, which is that of its forward call's results.
+  double gradient_bytes = 0;
 
   /// The first and the last weight among its inputs. What is computed from weights alone counts as those weights.
   int weight = none;

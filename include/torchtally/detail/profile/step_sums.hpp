@@ -69,15 +69,12 @@ inline std::vector<double> gaps_before_calls(const StepEvents& events) {
   return gaps;
 }
 
-/// The forward() of an autograd::Function may compute without operators. On a CPU, that time becomes a kernel.
+/// The forward() of an autograd::Function may compute without operators. On a CPU, that time becomes a kernel, which is
+/// taken to read as much as it writes.
 inline void add_kernels_of_functions(StepEvents& events) {
   const std::vector<double> gaps = gaps_before_calls(events);
   std::vector<double> ends(events.calls.size());
-  std::vector<double> bytes(events.calls.size());
-  for (const Kernel& kernel : events.kernels) {
-    row(ends, kernel.call) = kernel.start + kernel.seconds;
-    if (kernel.name == events.call(kernel.call).name) row(bytes, kernel.call) = kernel.bytes;
-  }
+  for (const Kernel& kernel : events.kernels) row(ends, kernel.call) = kernel.start + kernel.seconds;
   double last_end = 0;
   for (int index = 0; index + 1 < size_of(events.calls); ++index) {
     Call& call = row(events.calls, index);
@@ -88,7 +85,7 @@ inline void add_kernels_of_functions(StepEvents& events) {
                               .call = index,
                               .start = last_end,
                               .seconds = seconds,
-                              .bytes = row(bytes, call.function)});
+                              .bytes = 2 * events.call(call.function).gradient_bytes});
     call.seconds += seconds;
   }
 }

@@ -15,6 +15,8 @@
 #include <utility>
 #include <vector>
 
+#include "torchtally/detail/support/os/libraries.hpp"
+
 namespace torchtally::detail::profile {
 
 /// While it lives, it lists what the calling thread gets from the CPU's allocator. That shows the scratch space of
@@ -147,6 +149,7 @@ class AllocatorTap {
     for (std::size_t index = 0; index < wrapper_count; ++index) {
       Wrapper& wrapper = shared().wrappers.at(index);
       if (wrapper.inner == nullptr) {
+        platform::keep_loaded(&wrapper_count);  // Blocks keep their deleter after this library's run.
         wrapper.inner = inner;
         wrapper.inner_deleter = inner->raw_deleter();
         wrapper.deleter = deleters(std::make_index_sequence<wrapper_count>{}).at(index);

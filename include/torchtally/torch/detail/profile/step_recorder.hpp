@@ -187,6 +187,7 @@ class StepRecorder final : private OperatorListener {
     Call& call = row(log_.events.calls, frame.observed.call);
     const bool is_the_calls_own = frame.is_call || thread.frames.back().is_call;
     if (!is_the_calls_own || call.stage != Stage::backward || call.count > 1) return;
+    call.gradient_bytes = frame.input_bytes;
     const auto node = torch::autograd::get_current_node();
     if (const auto* store = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get())) {
       call.weight = model_->weight_of(store->variable);
