@@ -16,6 +16,7 @@
 #include "torchtally/torch/job.hpp"
 #include "torchtally/torch/linear_cross_entropy.hpp"
 #include "torchtally/torch/mixed_precision.hpp"
+#include "torchtally/torch/nan_trace.hpp"
 #include "torchtally/torch/operator_counter.hpp"
 #include "torchtally/torch/prefetch.hpp"
 #include "torchtally/torch/profile.hpp"

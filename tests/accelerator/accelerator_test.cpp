@@ -3,6 +3,7 @@
 #include "torchtally/callbacks/gpu_memory.hpp"
 #include "torchtally/callbacks/mfu.hpp"
 #include "torchtally/callbacks/model_load_timer.hpp"
+#include "torchtally/torch/nan_trace.hpp"
 #include "torchtally/torch/prefetch.hpp"
 #include "torchtally/torch/profile.hpp"
 #include "torchtally/torch/trainer.hpp"
@@ -325,4 +326,55 @@ TEST_CASE("when the device runs out of memory, a profile tells what held it befo
   CHECK_THAT(run.output().warnings.at(0), ContainsSubstring("fake_memory::greedy after 1 asked for 1.00 MiB") &&
                                               ContainsSubstring("1.00 MiB aten::tanh in 1") &&
                                               ContainsSubstring("should fit in place of 1024"));
+}
+
+TEST_CASE("NanTrace waits once a step, or not at all where the device skips the update") {
+  const auto policy = GENERATE(tt::NonFinitePolicy::proceed, tt::NonFinitePolicy::skip, tt::NonFinitePolicy::stop);
+  const bool lags = GENERATE(false, true);
+  tt::Environment environment = on_the_fake();
+  environment.warn = [](const std::string&) {};
+  torch::nn::Linear model{4, 2};
+  model->to(fake::device);
+  const auto step = [&](const Tensor& batch, tt::Context& ctx) {
+    machine.host_time += 0.1;
+    if (lags) machine.queue(0.05);
+    return (model(batch).abs() * (ctx.state.global_step % 5 == 4 ? 0 : 1)).sqrt().mean();
+  };
+  tt::Trainer trainer{model,
+                      tt::AdamW{model->parameters()},
+                      torch::randn({12, 4}).to(fake::device).split(1),
+                      step,
+                      {.num_train_epochs = 1, .on_nonfinite = policy},
+                      environment};
+  trainer.add_callback(tt::NanTrace{});
+  std::vector<int> waits;
+  trainer.on_step_begin([&](tt::Context&) { waits.push_back(std::exchange(machine.synchronizations, 0)); });
+  const tt::TrainOutput output = trainer.train();
+  const bool skips = policy == tt::NonFinitePolicy::skip;
+  for (const std::size_t healthy : {2U, 3U, 4U}) CHECK(waits.at(healthy) == (skips ? 0 : 1));
+  CHECK(output.metrics.text("nonfinite_origin_operator") == "aten::sqrt");
+  CHECK(figure(output.metrics, "nonfinite_origin_step") == (skips && lags ? 10 : 5));
+}
+
+TEST_CASE("in a loop of one's own, NanTrace does not wait for the device") {
+  tt::Environment environment = on_the_fake();
+  environment.warn = [](const std::string&) {};
+  torch::nn::Linear model{4, 2};
+  model->to(fake::device);
+  const Tensor batch = torch::randn({3, 4}).to(fake::device);
+  tt::Run run{{}, environment};
+  run.add_callback(tt::NanTrace{model});
+  run.begin();
+  for (int step = 1; step <= 12; ++step) {
+    if (step == 2) machine.synchronizations = 0;
+    if (step == 5) CHECK(machine.synchronizations == 0);
+    run.step_begin();
+    machine.host_time += 0.1;
+    machine.queue(0.05);
+    model->zero_grad();
+    const Tensor loss = (model(batch).abs() * (step < 5 ? 1 : 0)).sqrt().mean();
+    loss.backward();
+    run.step_end(loss);
+  }
+  CHECK(run.end().metrics.text("nonfinite_origin_operator") == "aten::sqrt");
 }

@@ -5,6 +5,7 @@
 #include "torchtally/core/diagnosis.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/figures/findings_on_health.hpp"
+#include "torchtally/detail/figures/findings_on_the_origin.hpp"
 #include "torchtally/detail/figures/findings_on_the_peak.hpp"
 #include "torchtally/detail/figures/findings_on_the_step.hpp"
 #include "torchtally/detail/figures/findings_on_time.hpp"
@@ -20,6 +21,7 @@ TORCHTALLY_INLINE std::vector<Finding> diagnose(const TrainOutput& output) {
                           find::unsteady_loss, find::costly_patterns, find::device_waits, find::low_mfu}) {
     if (output.global_step > 0) look(output, findings);
   }
+  find::nonfinite_origin(output, findings);  // Also of a run that failed in its first step.
   std::stable_sort(findings.begin(), findings.end(),
                    [](const Finding& a, const Finding& b) { return a.gain_seconds > b.gain_seconds; });
   return findings;

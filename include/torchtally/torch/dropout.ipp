@@ -23,7 +23,7 @@ struct SeededDropout : torch::autograd::Function<SeededDropout> {
     ctx->saved_data["p"] = p;
     ctx->saved_data["seed"] = seed;
     const at::Tensor source = input.contiguous();
-    at::Tensor result = at::empty(input.sizes(), input.options());
+    at::Tensor result = at::empty_like(source, at::MemoryFormat::Contiguous);
     const auto* from = source.const_data_ptr<float>();
     auto* to = result.mutable_data_ptr<float>();
     const auto threshold = static_cast<std::uint64_t>(p * 0x1p64);

@@ -19,6 +19,7 @@
 
 namespace torchtally::detail {
 
+class Aggregate;
 class Branch;
 struct JobFlops;
 class StepWatcher;
@@ -60,6 +61,8 @@ class RunServices {
 
   /// Books a scope to a named part of Phase::callbacks.
   virtual TimeScope time_callback(std::string_view name) = 0;
+  /// As time_callback(), and the scopes that are opened inside it are booked there too.
+  virtual TimeScope time_sealed(std::string_view name) = 0;
   [[nodiscard]] virtual std::shared_ptr<JobFlops> job_flops() const = 0;
 
   /// The run holds the watcher until it is over.
@@ -68,6 +71,8 @@ class RunServices {
   /// The phase and the name that time is being booked to. Only the training thread may ask.
   [[nodiscard]] virtual Span current_span() const = 0;
   [[nodiscard]] virtual SecondsByName step_parts() const = 0;
+  /// Of this rank's micro-batches in the current step.
+  [[nodiscard]] virtual const Aggregate& step_loss() const = 0;
 
   /// output_dir as an absolute path, which stays the same when the program changes its working folder.
   virtual const std::filesystem::path& output_dir() = 0;

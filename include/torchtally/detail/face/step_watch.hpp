@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "torchtally/core/logs.hpp"
 #include "torchtally/core/step_profile.hpp"
 
 namespace torchtally {
@@ -16,6 +17,10 @@ class Context;
 }  // namespace torchtally
 
 namespace torchtally::detail {
+
+namespace nan_trace {
+class Inquiry;
+}  // namespace nan_trace
 
 /// Looks inside some steps. Unlike a callback's hooks, it costs the other steps nothing. It is called on the training
 /// thread, inside the hooks of a step: after on_step_begin, and before on_substep_end and on_step_end.
@@ -37,6 +42,8 @@ class StepWatcher {
   std::int64_t next_step = 0;
   /// The callback that its time is booked to.
   std::string account;
+  /// While this is set, only end_step() is called.
+  bool wants_only_the_end = false;
 };
 
 /// One call of an operator.
@@ -74,6 +81,12 @@ struct StepInsight {
   std::function<std::string(const Context&, std::string_view, std::optional<std::int64_t>)> explain_memory{};
   /// Goes into the TrainOutput.
   std::optional<StepProfile> profile{};
+
+  /// The Trainer sets this before the run begins, and then serves the `inquiry` that NanTrace leaves here.
+  bool can_replay = false;
+  std::shared_ptr<nan_trace::Inquiry> inquiry{};
+  /// Goes into the summary, however the run ends.
+  Logs nonfinite_origin{};
 };
 
 }  // namespace torchtally::detail

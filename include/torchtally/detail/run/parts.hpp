@@ -93,6 +93,9 @@ struct RunParts final : RunServices {
   TimeScope time_callback(std::string_view name) override {
     return Timeline::scope(timeline, timeline->accounts().of_callback(name));
   }
+  TimeScope time_sealed(std::string_view name) override {
+    return Timeline::sealed_scope(timeline, timeline->accounts().of_callback(name));
+  }
   void observe_spans(std::shared_ptr<SpanObserver> observer) override { timeline->observe(std::move(observer)); }
 
   std::shared_ptr<OperatorCounter> count_operators() override {
@@ -105,6 +108,7 @@ struct RunParts final : RunServices {
   StepInsight& insight() override { return step_insight; }
   [[nodiscard]] Span current_span() const override { return timeline->current_span(); }
   [[nodiscard]] SecondsByName step_parts() const override { return timeline->step_parts(); }
+  [[nodiscard]] const Aggregate& step_loss() const override { return window.tallies.step_loss(); }
 
   void hold_until_over(std::shared_ptr<void> object) override { held.push_back(std::move(object)); }
   [[nodiscard]] const Attachments& attachments() const override { return registered->attachments; }

@@ -31,6 +31,7 @@ class StepWatchers {
 
   void tell(void (StepWatcher::*event)(Context&) noexcept, Context& ctx) const {
     for (StepWatcher* watcher : watching_) {
+      if (watcher->wants_only_the_end && event != &StepWatcher::end_step) continue;
       const TimeScope scope = services_of(ctx).time_callback(watcher->account);
       (watcher->*event)(ctx);
     }

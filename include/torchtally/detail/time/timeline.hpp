@@ -60,10 +60,19 @@ class Timeline final : public ScopeStack {
   }
 
   static TimeScope scope(const std::shared_ptr<Timeline>& timeline, Account account) {
-    timeline->scopes_.push_back({account, ++timeline->last_id_});
+    std::vector<Scope>& scopes = timeline->scopes_;
+    const bool is_sealed = !scopes.empty() && scopes.back().is_sealed;
+    scopes.push_back({is_sealed ? scopes.back().account : account, ++timeline->last_id_, is_sealed});
     TimeScope scope{timeline, timeline->last_id_};
     timeline->follow_scopes();
     return scope;
+  }
+
+  /// The scopes that are opened inside it are booked to its account too.
+  static TimeScope sealed_scope(const std::shared_ptr<Timeline>& timeline, Account account) {
+    TimeScope sealed = scope(timeline, account);
+    timeline->scopes_.back().is_sealed = true;
+    return sealed;
   }
 
   /// As ending the scope and opening another, but with one reading of the clock.
@@ -136,6 +145,7 @@ class Timeline final : public ScopeStack {
   struct Scope {
     Account account;
     ScopeId id;
+    bool is_sealed = false;
   };
   struct Sums {
     double in_steps;

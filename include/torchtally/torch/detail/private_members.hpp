@@ -1,8 +1,10 @@
 #pragma once
 
-// LibTorch gives no way to save a scheduler, to read an archive without pickling it, or to read an operator's inputs
-// without NDEBUG. An explicit instantiation may name a private member, which is how these are reached.
+// LibTorch gives no way to save a scheduler, to read an archive without pickling it, to read an operator's inputs
+// without NDEBUG, or to look at a generator without copying it. An explicit instantiation may name a private member,
+// which is how these are reached.
 
+#include <ATen/CPUGeneratorImpl.h>
 #include <ATen/record_function.h>
 #include <torch/optim/schedulers/lr_scheduler.h>
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
@@ -32,6 +34,8 @@ TORCHTALLY_EXPOSE(BadEpochs, torch::optim::ReduceLROnPlateauScheduler, int, num_
 TORCHTALLY_EXPOSE(CooldownLeft, torch::optim::ReduceLROnPlateauScheduler, int, cooldown_counter);
 TORCHTALLY_EXPOSE(LastEpoch, torch::optim::ReduceLROnPlateauScheduler, int, last_epoch);
 TORCHTALLY_EXPOSE(RecordedInputs, at::RecordFunction, c10::ArrayRef<const c10::IValue>, inputs_);
+TORCHTALLY_EXPOSE(Engine, at::CPUGeneratorImpl, at::mt19937, engine_);
+TORCHTALLY_EXPOSE(EngineData, at::mt19937, at::mt19937_data_pod, data_);
 
 #undef TORCHTALLY_EXPOSE
 

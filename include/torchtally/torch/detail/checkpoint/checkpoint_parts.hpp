@@ -58,6 +58,14 @@ class CheckpointParts {
   }
   void add_state(const std::string& name, State state) { states_[names_.take(name)] = std::move(state); }
 
+  [[nodiscard]] const std::map<std::string, ModelState>& models() const { return models_; }
+  [[nodiscard]] const std::map<std::string, State>& states() const { return states_; }
+  [[nodiscard]] std::vector<std::pair<std::string, at::Tensor*>> variables() const {
+    std::vector<std::pair<std::string, at::Tensor*>> all;
+    for (const auto& [name, variable] : variables_) all.emplace_back(name, variable.address());
+    return all;
+  }
+
   /// Notes how the program has built each part, before a resume or training changes it. A part is noted once.
   void note_start() {
     for (auto& [name, model] : models_) model.note_start();

@@ -21,6 +21,7 @@ class TensorVariable {
   TensorVariable(std::string name, at::Tensor& variable) : name_(std::move(name)), variable_(&variable) {}
 
   [[nodiscard]] const at::Tensor& value() const { return *variable_; }
+  [[nodiscard]] at::Tensor* address() const { return variable_; }
 
   /// Notes which tensor the variable begins with. Only the first call counts.
   void note_start() {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <c10/util/FunctionRef.h>
+
 #include <concepts>
 #include <cstddef>
 #include <cstdint>
@@ -13,6 +15,7 @@
 #include <vector>
 
 #include "torchtally/core/context.hpp"
+#include "torchtally/torch/detail/face/batch_tensors.hpp"
 #include "torchtally/torch/detail/face/batches.hpp"
 #include "torchtally/torch/step.hpp"
 
@@ -53,6 +56,8 @@ class BatchSource {
 
   /// Calls the step function on one of the held batches.
   virtual StepResult call_step(std::size_t position, Context& ctx) = 0;
+  /// Visits the tensors of one of the held batches, as far as its type shows them.
+  virtual void visit_tensors(std::size_t position, c10::function_ref<void(at::Tensor&)> visit) = 0;
 
   virtual void save_place(nlohmann::json& place) = 0;
   virtual void load_place(const nlohmann::json& place) = 0;
@@ -122,6 +127,11 @@ class BatchSourceOf final : public BatchSource {
     static_assert(std::same_as<Returned, StepResult> || std::same_as<Returned, at::Tensor>,
                   "the step function must return a torchtally::StepResult or a loss tensor");
     return StepResult{invoke_step(step_, held(position), ctx)};
+  }
+
+  void visit_tensors(std::size_t position, c10::function_ref<void(at::Tensor&)> visit) override {
+    // The visitor writes only to undo what the step function did, which cannot have been to a const batch.
+    for_each_tensor(const_cast<std::remove_const_t<Batch>&>(held(position)), visit);
   }
 
   void save_place([[maybe_unused]] nlohmann::json& place) override {

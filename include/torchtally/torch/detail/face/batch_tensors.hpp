@@ -8,6 +8,7 @@
 #include <ranges>
 #include <tuple>
 #include <type_traits>
+#include <utility>
 
 namespace torchtally::detail {
 
@@ -18,7 +19,10 @@ concept ExampleLike = requires(T& example) {
 };
 
 template <class T>
-concept TupleLike = requires { sizeof(std::tuple_size<T>); } && !std::ranges::range<T>;
+concept TupleLike = requires(T& tuple) {
+  sizeof(std::tuple_size<T>);
+  std::get<0>(tuple);
+} && !std::ranges::range<T>;
 
 template <class T>
 concept OptionalLike = std::same_as<T, std::optional<typename T::value_type>>;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 #include <torch/utils.h>
 
@@ -24,6 +25,7 @@
 #include "torchtally/torch/detail/loop/forward.hpp"
 #include "torchtally/torch/detail/loop/job_windows.hpp"
 #include "torchtally/torch/detail/loop/out_of_memory.hpp"
+#include "torchtally/torch/detail/nan/trainer_watch.hpp"
 #include "torchtally/torch/detail/ranks/replica.hpp"
 #include "torchtally/torch/detail/update/updater.hpp"
 #include "torchtally/torch/footprint.hpp"
@@ -47,6 +49,7 @@ class TrainingLoop {
         updater_(run, optimizer_, schedule()),
         windows_(run, data) {
     add_own_hook(run, Hook::log, [this](Context& ctx) { updater_.on_log(ctx); });
+    services_of(run).insight().can_replay = true;
   }
 
   TrainOutput train(const std::vector<AddPart>& parts) {
@@ -55,7 +58,11 @@ class TrainingLoop {
       Checkpoints checkpoints{run_};
       for (const AddPart& add : parts) add(checkpoints);
       begin(checkpoints);
+      nan_watch_ = nan_trace::TrainerWatch::if_wanted(
+          {&run_.context(), &trainee_, &data_, &checkpoints.keeper_->parts, device_}, updater_);
+      const auto stop_watching = c10::make_scope_exit([this] { nan_watch_.reset(); });
       run_epochs(checkpoints);
+      if (nan_watch_) nan_watch_->finish();
       serve_the_last_step(checkpoints);
       share_buffers(group(), model());
       updater_.rates().with_own_rates([&] { checkpoints.finish(); });
@@ -141,8 +148,9 @@ class TrainingLoop {
     const std::size_t size = windows_.size();
     run_.step_begin();
     updater_.begin_window(size);
+    if (nan_watch_) nan_watch_->begin_step(size);
     if (size == 0) {  // Only other ranks have batches left.
-      updater_.update();
+      update();
       run_.step_end();
       return;
     }
@@ -151,7 +159,7 @@ class TrainingLoop {
       run_.substep_end(result.loss, result.counts);
     }
     const StepResult result = run_micro_batch(size - 1);
-    updater_.update();
+    update();
     run_.step_end(result.loss, result.counts);
   }
 
@@ -159,10 +167,19 @@ class TrainingLoop {
     if (failure_) std::rethrow_exception(failure_);
     const TimeScope forward = run_.time(StepPart::forward);
     open_step_ = OpenStep{data_.batch_size()};
+    if (nan_watch_) nan_watch_->before_forward(position);
     StepResult result = run_forward(data_, position, run_.context(), device_);
     if (result.counts.samples) open_step_ = OpenStep{result.counts.samples};
     updater_.backward(result, position + 1 == windows_.size());
+    if (nan_watch_) nan_watch_->after_backward(result);
     return result;
+  }
+
+  void update() {
+    updater_.update([this] {
+      if (nan_watch_) nan_watch_->before_update();
+    });
+    if (nan_watch_ && nan_watch_->is_done()) nan_watch_.reset();
   }
 
   void serve_requests(Checkpoints& checkpoints) {
@@ -241,6 +258,7 @@ class TrainingLoop {
   JobWindows windows_;
   c10::Device device_ = at::kCPU;
   std::optional<OpenStep> open_step_;
+  std::unique_ptr<nan_trace::TrainerWatch> nan_watch_;  // Null without a NanTrace, and once that is done.
   std::exception_ptr failure_;
 };
 

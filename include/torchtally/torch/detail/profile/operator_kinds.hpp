@@ -43,6 +43,8 @@ struct OperatorKind {
   const flops::Formula* formula = nullptr;
   /// From register_flop_count(). It comes before the formula.
   std::shared_ptr<const FlopCount> users_count{};
+  /// Absent for a node or a scope.
+  std::optional<c10::OperatorHandle> handle{};
 };
 
 /// Looks each operator up once.
@@ -89,6 +91,7 @@ class OperatorKinds {
   OperatorKind describe(const c10::OperatorHandle& handle) {
     const c10::FunctionSchema& schema = handle.schema();
     OperatorKind kind{.text = schema.name(), .name = number(schema.name()), .role = role_of(handle)};
+    kind.handle = handle;
     kind.reads_values = handle.hasTag(at::Tag::data_dependent_output) || handle.hasTag(at::Tag::dynamic_output_shape);
     kind.is_pointwise = handle.hasTag(at::Tag::pointwise);
     const c10::AliasInfo* first = schema.arguments().empty() ? nullptr : schema.arguments().front().alias_info();

@@ -25,11 +25,24 @@ class UpdateCheck {
   /// Null without fp16.
   [[nodiscard]] const GradScaler* scaler() const { return scaler_ ? &*scaler_ : nullptr; }
 
-  void begin_window() { loss_sum_.reset(); }
+  /// Whether loss_flag() is kept even where nothing is checked.
+  bool wants_the_loss_flag = false;
+  [[nodiscard]] bool has_a_loss_flag() const { return wants_the_loss_flag || is_on(); }
+
+  /// Whether this window was unsound, other than by an overflow of the loss scale. The tensor is undefined unless the
+  /// check was left to the device.
+  [[nodiscard]] bool has_found_a_fault() const { return has_found_a_fault_; }
+  [[nodiscard]] const at::Tensor& unread_fault() const { return unread_fault_; }
+
+  void begin_window() {
+    loss_sum_.reset();
+    unread_fault_.reset();
+    has_found_a_fault_ = false;
+  }
 
   /// Notes a micro-batch's loss, and gives what to call backward() on.
   at::Tensor add(const at::Tensor& loss) {
-    if (!is_on()) return loss;
+    if (!has_a_loss_flag()) return loss;
     const at::Tensor zero = loss.detach().reshape({}) * 0;  // NaN unless the loss is finite, and never overflows.
     loss_sum_ = loss_sum_.defined() ? loss_sum_ + zero : zero;
     return scaler_ ? scaler_->scale(loss) : loss;
@@ -54,6 +67,7 @@ class UpdateCheck {
     if (loss_is_finite && norm_is_finite) return true;
     ++skipped_;
     if (overflow) return false;
+    has_found_a_fault_ = true;
     const std::string fault =
         fmt::format("non-finite {} at step {}", loss_is_finite ? "gradient" : "loss", run_->state().global_step + 1);
     if (run_->args().on_nonfinite == NonFinitePolicy::stop) {
@@ -70,10 +84,9 @@ class UpdateCheck {
     const at::Tensor loss_is_finite = loss_sum_.to(norm.device()).isfinite();
     const at::Tensor norm_is_finite = norm.isfinite();
     const at::Tensor unsound = ~(loss_is_finite & norm_is_finite);
-    const at::Tensor fault =
-        scaler_ ? unsound & ~(loss_is_finite & (scaler_->loss_scale_on(norm.device()) > 1)) : unsound;
+    unread_fault_ = scaler_ ? unsound & ~(loss_is_finite & (scaler_->loss_scale_on(norm.device()) > 1)) : unsound;
     if (scaler_) scaler_->adapt(norm_is_finite, loss_is_finite);
-    const at::Tensor counts = at::stack({unsound, fault}).to(at::kLong);
+    const at::Tensor counts = at::stack({unsound, unread_fault_}).to(at::kLong);
     unread_ = unread_.defined() ? unread_ + counts : counts;
     return unsound;
   }
@@ -115,6 +128,8 @@ class UpdateCheck {
   at::Tensor unread_;  // On the device: more skipped updates, and how many of them were faults.
   bool warned_ = false;
   at::Tensor loss_sum_;
+  at::Tensor unread_fault_;
+  bool has_found_a_fault_ = false;
 };
 
 }  // namespace torchtally::detail

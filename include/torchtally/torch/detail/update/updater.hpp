@@ -56,6 +56,10 @@ class Updater {
   }
 
   ScheduledRates& rates() { return rates_; }
+  UpdateCheck& check() { return check_; }
+  [[nodiscard]] bool has_weight() const { return weight_ > 0; }
+  /// Of this window's gradients. Undefined unless something has needed it.
+  [[nodiscard]] const at::Tensor& norm() const { return norm_; }
 
   void begin_window(std::size_t micro_batches) {
     const TimeScope scope = run_->time(StepPart::optimizer);
@@ -64,7 +68,7 @@ class Updater {
     check_.begin_window();
     micro_batches_ = static_cast<double>(micro_batches);
     weight_ = reference_ = 0;
-    norm_logged_ = false;
+    norm_.reset();
   }
 
   /// The window's total weight is not known yet, so gradients are summed against a reference and corrected in update().
@@ -94,12 +98,15 @@ class Updater {
   }
 
   /// A window of no weight changes nothing, not even by weight decay, and nor does one that is skipped.
-  void update() {
+  /// `before_any_change` is called in every case, once the gradients are finished.
+  template <class Action>
+  void update(const Action& before_any_change) {
     if (reducer_) reduce();
     const TimeScope scope = run_->time(StepPart::optimizer);
     if (weight_ == 0) run_->logs().erase("grad_norm");
     Folded folded;
     const bool applies = weight_ > 0 && finish_gradients(folded);
+    before_any_change();
     if (applies) run_->pre_optimizer_step();
     rates_.with_products([&] {
       log_rate();
@@ -109,7 +116,7 @@ class Updater {
   }
 
   void on_log(Context& ctx) {
-    if (ctx.record_kind == RecordKind::train && !norm_logged_ && weight_ > 0) {
+    if (ctx.record_kind == RecordKind::train && !norm_.defined() && weight_ > 0) {
       if (const Gradients gradients{*optimizer_}; !gradients.empty()) log_norm(gradients.norm());
     }
     check_.on_log(ctx);
@@ -136,7 +143,7 @@ class Updater {
     const TimeScope scope = run_->time(StepPart::communication);
     if (!reducer_->is_armed()) reducer_->arm(reference_, check_.loss_flag());
     weight_ = reference_ = reducer_->finish(weight_);
-    if (check_.is_on()) check_.loss_flag() = reducer_->flag();
+    if (check_.has_a_loss_flag()) check_.loss_flag() = reducer_->flag();
   }
 
   void step_optimizer(const Folded& folded) {
@@ -218,7 +225,7 @@ class Updater {
   }
 
   at::Tensor log_norm(at::Tensor norm) {
-    norm_logged_ = true;
+    norm_ = norm;
     run_->logs()["grad_norm"] = norm;
     return norm;
   }
@@ -249,7 +256,7 @@ class Updater {
   double micro_batches_ = 1;
   double weight_ = 0;
   double reference_ = 0;
-  bool norm_logged_ = false;
+  at::Tensor norm_;
 };
 
 }  // namespace torchtally::detail

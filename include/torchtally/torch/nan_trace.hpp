@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+#include <nlohmann/json.hpp>
+#include <optional>
+#include <string>
+
+#include "torchtally/core/callback.hpp"
+#include "torchtally/torch/detail/face/model.hpp"
+
+namespace torchtally {
+namespace detail::nan_trace {
+class Inquiry;
+class OwnLoopWatch;
+}  // namespace detail::nan_trace
+
+///     trainer.add_callback(tt::NanTrace{});
+///
+/// Names the operator and the module that made a run's first NaN or infinity, in a warning, in the summary's
+/// `nonfinite_origin` keys and in a finding. Until a loss or a gradient is not finite it only checks those, which on an
+/// accelerator takes at most one wait a step.
+///
+/// The Trainer then replays that step before the weights change, and puts back what the replay changed. The step
+/// function is called again, so what it does to variables of its own happens twice. A loop of your own cannot be
+/// replayed, and the steps after the bad one are checked instead.
+class NanTrace : public Callback {
+ public:
+  /// For the Trainer's model, or the module that is attached to the run.
+  NanTrace() = default;
+  /// For your own loop. Borrows a module, a TorchScript module, or what a holder or pointer of one refers to.
+  template <detail::ModelLike Model>
+  explicit NanTrace(Model& model) : model_(detail::handle_of(model)) {}
+
+  /// Starts to watch.
+  void on_train_begin(Context& ctx) override;
+  /// Reads what an accelerator has not yet told of the last steps.
+  void on_train_end(Context& ctx) override;
+
+  /// Gives "NanTrace".
+  [[nodiscard]] std::string name() const override;
+  /// What has been found, or null.
+  [[nodiscard]] nlohmann::json save_state() const override;
+  /// A resumed run keeps what was found before its checkpoint.
+  void load_state(const nlohmann::json& state) override;
+
+ private:
+  std::optional<detail::ModelHandle> model_;
+  Logs loaded_;
+  std::shared_ptr<detail::nan_trace::Inquiry> inquiry_;
+  std::weak_ptr<detail::nan_trace::OwnLoopWatch> own_loop_;  // The run holds it.
+};
+
+}  // namespace torchtally
+
+#ifndef TORCHTALLY_COMPILED
+#include "torchtally/torch/nan_trace.ipp"
+#endif
