@@ -13,10 +13,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <vector>
 
 #include "torchtally/detail/face/non_finite.hpp"
-#include "torchtally/torch/detail/kernels/cpu_loops.hpp"
 
 namespace torchtally::detail::nan_trace {
 
@@ -54,13 +54,14 @@ inline at::Tensor as_plain_numbers(const at::Tensor& elements) {
     std::memcpy(&bits, numbers + index, sizeof bits);
     return (bits & 0x7F800000U) + 0x00800000U;
   };
-  constexpr std::size_t block = 64;  // A fixed length is vectorized at -O2 too.
-  std::uint32_t carries = 0;
+  std::array<std::uint32_t, 8> lanes{};  // A fixed number of them is vectorized at -O2 too.
   std::size_t next = 0;
-  for (; next + block <= count; next += block) {
-#pragma GCC unroll 8
-    for (std::size_t lane = 0; lane < block; ++lane) carries |= carry_of(next + lane);
+#pragma GCC unroll 4
+  for (; next + lanes.size() <= count; next += lanes.size()) {
+    for (std::size_t lane = 0; lane < lanes.size(); ++lane) lanes[lane] |= carry_of(next + lane);
   }
+  std::uint32_t carries = 0;
+  for (const std::uint32_t lane : lanes) carries |= lane;
   for (; next < count; ++next) carries |= carry_of(next);
   return carries >> 31U == 0;
 }
@@ -72,21 +73,24 @@ inline at::Tensor as_plain_numbers(const at::Tensor& elements) {
 #endif
 
 inline bool are_finite(const float* numbers, std::size_t count) {
+  if (count == 1) return scan_floats(numbers, 1);
 #ifdef __x86_64__
   if (__builtin_cpu_supports("avx2")) return scan_floats_with_avx2(numbers, count);
 #endif
   return scan_floats(numbers, count);
 }
 
-/// Whether a loop of ours is quicker than an operator, which is slow to call but has threads.
-inline bool is_quick_to_scan(const at::Tensor& tensor) {
+/// Absent unless a loop of ours is quicker than an operator, which is slow to call but has threads. It asks the tensor
+/// little, as each question would cost a small model's step a miss of the instruction cache.
+inline std::optional<bool> scans_as_finite(const at::Tensor& tensor) {
   constexpr std::int64_t most = 32768;
-  return is_cpu_float(tensor) && tensor.numel() <= most && tensor.is_non_overlapping_and_dense() &&
-         !tensor._is_zerotensor();
-}
-
-inline bool scans_as_finite(const at::Tensor& tensor) {
-  return are_finite(static_cast<const float*>(tensor.const_data_ptr()), static_cast<std::size_t>(tensor.numel()));
+  constexpr c10::DispatchKeySet plain{c10::DispatchKey::CPU, c10::DispatchKey::ADInplaceOrView,
+                                      c10::DispatchKey::AutogradCPU, c10::DispatchKey::AutocastCPU};
+  const c10::TensorImpl& impl = *tensor.unsafeGetTensorImpl();
+  if (impl.key_set() != plain || impl.dtype() != caffe2::TypeMeta::Make<float>()) return std::nullopt;
+  const std::int64_t count = impl.numel();
+  if (count > most || (count != 1 && !impl.is_contiguous())) return std::nullopt;
+  return are_finite(static_cast<const float*>(impl.data()), static_cast<std::size_t>(count));
 }
 
 inline at::Tensor places_of(Fault fault, const at::Tensor& numbers) {
@@ -95,7 +99,7 @@ inline at::Tensor places_of(Fault fault, const at::Tensor& numbers) {
 }
 
 /// It waits for the tensor's device.
-inline Faults faults_in(const at::Tensor& tensor) {
+[[gnu::noinline]] inline Faults faults_in(const at::Tensor& tensor) {
   const at::DisableRecordFunctionGuard unrecorded;  // A profile would take these reads for the model's.
   const at::NoGradGuard no_grad;
   const at::Tensor elements = elements_of(tensor);
@@ -103,16 +107,17 @@ inline Faults faults_in(const at::Tensor& tensor) {
   const at::Tensor numbers = as_plain_numbers(elements);
   if (numbers.numel() == 1) return faults_in(numbers.item<double>());
   // A sum may also overflow, so it can only clear the tensor.
-  if (is_quick_to_scan(numbers) ? scans_as_finite(numbers) : is_finite(numbers.sum().item<double>())) return {};
+  const std::optional<bool> scanned = scans_as_finite(numbers);
+  if (scanned ? *scanned : is_finite(numbers.sum().item<double>())) return {};
   Faults faults;
   for (const Fault fault : all_faults) faults[fault] = places_of(fault, numbers).any().item<bool>();
   return faults;
 }
 
 /// True for an undefined tensor. This is the check of a healthy step on a CPU.
-inline bool is_all_finite(const at::Tensor& tensor) {
-  if (!tensor.defined()) return true;
-  return is_quick_to_scan(tensor) ? scans_as_finite(tensor) : faults_in(tensor).none();
+[[gnu::noinline]] inline bool is_all_finite(const at::Tensor& tensor) {
+  const std::optional<bool> scanned = scans_as_finite(tensor);
+  return scanned ? *scanned : !tensor.defined() || faults_in(tensor).none();
 }
 
 inline bool has_finite_gradients(const std::vector<at::Tensor>& parameters) {

@@ -80,7 +80,7 @@ class OwnLoopWatch final : public StepWatcher {
     return known;
   }
 
-  void list_parameters(const Context& ctx) {
+  [[gnu::noinline]] void list_parameters(const Context& ctx) {
     parameters_.clear();
     for (KnownTensor& known : known_tensors(ctx)) {
       if (known.tensor.requires_grad()) parameters_.push_back(std::move(known.tensor));
@@ -107,7 +107,7 @@ class OwnLoopWatch final : public StepWatcher {
   }
 
   /// A gradient alone, whose update was left out, may be a loss scale at work. The next step will tell.
-  void note_bad_step(const Context& ctx, const LateSigns::BadStep& bad) {
+  [[gnu::cold, gnu::noinline]] void note_bad_step(const Context& ctx, const LateSigns::BadStep& bad) {
     const bool may_be_an_overflow = bad.loss_is_finite && weights_are_finite();
     if (may_be_an_overflow && scaler_has_room(ctx).value_or(false)) return;
     if (may_be_an_overflow && !scaler_has_room(ctx)) {
@@ -118,7 +118,7 @@ class OwnLoopWatch final : public StepWatcher {
     inquiry_->check_the_next_steps();
   }
 
-  void end_checked_step(Context& ctx) {
+  [[gnu::cold, gnu::noinline]] void end_checked_step(Context& ctx) {
     const std::unique_ptr<StepTrace> trace = std::move(trace_);
     const bool loss_is_finite = is_finite(services_of(ctx).step_loss().total());
     NonFiniteOrigin found =

@@ -16,7 +16,7 @@ class RandomMark {
  public:
   void set(c10::Device device) {
     if (!device.is_cpu()) {
-      of_an_accelerator_ = RandomState::now(device);
+      set_for_an_accelerator(device);
       return;
     }
     const std::scoped_lock lock{generator_->mutex_};
@@ -38,6 +38,8 @@ class RandomMark {
   }
 
  private:
+  [[gnu::noinline]] void set_for_an_accelerator(c10::Device device) { of_an_accelerator_ = RandomState::now(device); }
+
   /// The engine renews all its words at once, so a few of them stand for the rest.
   [[nodiscard]] bool is_at_the_mark(const at::mt19937& engine) const {
     const at::mt19937_data_pod& now = private_members::member<private_members::EngineData>(engine);

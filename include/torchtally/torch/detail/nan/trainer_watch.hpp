@@ -19,7 +19,8 @@
 
 namespace torchtally::detail::nan_trace {
 
-/// NanTrace's part in the Trainer's loop, which calls it directly, as hooks would cost a small model too much.
+/// NanTrace's part in the Trainer's loop, which calls it directly, as hooks would cost a small model too much. For
+/// that reason too, all that a healthy step on a CPU does not run is kept out of line.
 ///
 /// Every decision rests on what all ranks have: the averaged gradients, and the flag that is summed with them. So they
 /// all replay the same step, or none does.
@@ -79,8 +80,7 @@ class TrainerWatch {
     if (is_checking_) {
       end_checked_step();
     } else if (is_bad()) {
-      const TimeScope scope = services_of(*ctx_).time_sealed(account);
-      conclude(replayer_.replay());
+      replay();
     }
   }
 
@@ -97,7 +97,7 @@ class TrainerWatch {
 
   /// The work of a checked step. A failure drops its trace, and leaves this rank in step with the others.
   template <class Work>
-  void aside(const Work& work) {
+  [[gnu::cold, gnu::noinline]] void aside(const Work& work) {
     const TimeScope scope = services_of(*ctx_).time_callback(account);
     try {
       work();
@@ -107,7 +107,12 @@ class TrainerWatch {
     }
   }
 
-  void end_checked_step() {
+  [[gnu::cold, gnu::noinline]] void replay() {
+    const TimeScope scope = services_of(*ctx_).time_sealed(account);
+    conclude(replayer_.replay());
+  }
+
+  [[gnu::cold, gnu::noinline]] void end_checked_step() {
     NonFiniteOrigin found;
     // An overflow that the loss scale causes in one micro-batch must not hide the loss of a later one.
     const auto priority = ctx_->args.fp16 ? StepTrace::Priority::loss : StepTrace::Priority::earlier_micro_batch;
@@ -128,16 +133,18 @@ class TrainerWatch {
     if (check.unread_fault().defined()) return is_suspect_on_the_device(check.unread_fault());
     if (check.is_on()) return check.has_found_a_fault();
     const at::Tensor& norm = updater_->norm();
-    if (!device_.is_cpu()) {
-      const at::Tensor size = norm.defined() ? norm.to(device_) : largest_gradient(parameters(), device_);
-      return !is_finite((size + check.loss_flag().to(device_)).item<double>());
-    }
+    if (!device_.is_cpu()) return is_suspect_after_a_wait(norm, check.loss_flag());
     if (has_a_bad_loss_ || (has_ranks_ && !is_all_finite(check.loss_flag()))) return true;
     return norm.defined() ? !is_all_finite(norm) : !gradients_are_finite();
   }
 
+  [[gnu::noinline]] bool is_suspect_after_a_wait(const at::Tensor& norm, const at::Tensor& loss_flag) const {
+    const at::Tensor size = norm.defined() ? norm.to(device_) : largest_gradient(parameters(), device_);
+    return !is_finite((size + loss_flag.to(device_)).item<double>());
+  }
+
   /// The device leaves a bad update out by itself, so the host need not wait. Ranks must, to agree on the step.
-  bool is_suspect_on_the_device(const at::Tensor& fault) {
+  [[gnu::noinline]] bool is_suspect_on_the_device(const at::Tensor& fault) {
     if (has_ranks_ || is_checking_ || step() <= waits_until_) return fault.item<bool>();
     Aggregate sign;
     sign.add(to_scalar(fault.to(at::kFloat).neg_().log1p_(), account));  // Minus infinity for a fault, and else 0.
