@@ -21,6 +21,7 @@ concept ExampleLike = requires(T& example) {
 template <class T>
 concept TupleLike = requires(T& tuple) {
   sizeof(std::tuple_size<T>);
+  requires std::tuple_size_v<T> > 0;
   std::get<0>(tuple);
 } && !std::ranges::range<T>;
 
