@@ -12,6 +12,7 @@ int main() {
   tt::Trainer trainer{model, optimizer, batches, step, {.num_train_epochs = 3, .logging_steps = 50}};
   trainer.add_callback(tt::Mfu{});
   trainer.add_callback(tt::CpuMemory{});
+  trainer.add_callback(tt::Profile{});
 
   tt::TrainOutput out = trainer.train();
   fmt::print("{}\n", out);

@@ -89,7 +89,7 @@ TEST_CASE("profile: the work is booked to the modules that scopes placed by hand
   CHECK(right / all >= 0.98);
 }
 
-TEST_CASE("profile: it changes no weight, and agrees with Mfu and the ledger") {
+TEST_CASE("profile: with NanTrace it changes no weight, and it agrees with Mfu and the ledger") {
   const std::string name = GENERATE("gpt", "resnet", "lstm");
   const bool is_mixed = name == "gpt" && GENERATE(false, true);
   const tt::TrainingArguments args{
@@ -100,6 +100,7 @@ TEST_CASE("profile: it changes no weight, and agrees with Mfu and the ledger") {
     models::Trainer trainer = models::trainer_for(*model, optimizer, 2, args);
     trainer.add_callback(tt::Mfu{});
     if (is_watched) trainer.add_callback(tt::Profile{});
+    if (is_watched) trainer.add_callback(tt::NanTrace{});
     return std::pair{trainer.train(), model->parameters()};
   };
   const auto [plain, plain_weights] = train(false);
@@ -295,10 +296,11 @@ TEST_CASE("profile: a config adds it, the trace gets its operators, and the fold
   models::Tiny model;
   tt::AdamW optimizer{model.parameters()};
   models::Trainer trainer = models::trainer_for(model, optimizer, 4, {.output_dir = folder.path(), .max_steps = 30});
-  tt::configure(trainer,
-                tt::Config::from_json(nlohmann::json::parse(
-                    R"({"callbacks": {"profile": {"budget": 0.01}, "trace": {"first_step": 21, "steps": 3}}})")));
+  tt::configure(trainer, tt::Config::from_json(nlohmann::json::parse(
+                             R"({"callbacks": {"profile": {"budget": 0.01}, "nan_trace": true,
+                        "trace": {"first_step": 21, "steps": 3}}})")));
   CHECK(trainer.find_callback<tt::Profile>()->options().budget == 0.01);
+  CHECK(trainer.find_callback<tt::NanTrace>() != nullptr);
   const tt::TrainOutput output = trainer.train();
   CHECK(tt::read_train_output(folder / "train_output.json").profile == output.profile.value());
   std::vector<std::string> modules;

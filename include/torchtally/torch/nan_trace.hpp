@@ -6,13 +6,20 @@
 #include <string>
 
 #include "torchtally/core/callback.hpp"
+#include "torchtally/detail/face/torch_recipes.hpp"
 #include "torchtally/torch/detail/face/model.hpp"
 
 namespace torchtally {
-namespace detail::nan_trace {
+namespace detail {
+namespace nan_trace {
 class Inquiry;
 class OwnLoopWatch;
-}  // namespace detail::nan_trace
+}  // namespace nan_trace
+
+Recipe make_nan_trace_recipe();
+// Set here and not in the .ipp file, which a linker leaves out of a program that uses nothing else of it.
+inline const bool nan_trace_recipe_is_set = (nan_trace_recipe = make_nan_trace_recipe) != nullptr;
+}  // namespace detail
 
 ///     trainer.add_callback(tt::NanTrace{});
 ///

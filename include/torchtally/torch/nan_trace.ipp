@@ -3,6 +3,7 @@
 #include <memory>
 #include <utility>
 
+#include "torchtally/config/registry.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/figures/exact_json.hpp"
 #include "torchtally/detail/figures/summary.hpp"
@@ -44,5 +45,9 @@ TORCHTALLY_INLINE nlohmann::json NanTrace::save_state() const {
 }
 
 TORCHTALLY_INLINE void NanTrace::load_state(const nlohmann::json& state) { loaded_ = detail::logs_from_json(state); }
+
+TORCHTALLY_INLINE detail::Recipe detail::make_nan_trace_recipe() {
+  return callback_recipe([](const Config& /*section*/) { return NanTrace{}; });
+}
 
 }  // namespace torchtally
