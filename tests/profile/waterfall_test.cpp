@@ -118,6 +118,16 @@ TEST_CASE("waterfall: one stalled step blames no operator") {
   CHECK(output.findings.empty());
 }
 
+TEST_CASE("waterfall: time that no recorded step explains is a stall, and blames no operator") {
+  const scripted::Step step = step_with([](scripted::Step& /*inside*/) {});
+  scripted::TypicalStep typical;
+  typical.add(step.events, step.model, scripted::BookedSeconds{.model = 4});
+  const tt::TrainOutput output = output_of(typical, {.step = {.model = 30}}, 2.0 / 30);
+  CHECK(seconds_by_row(output)["products_below_peak"] == 30);
+  CHECK(seconds_by_row(output)["stalls"] == 250);
+  CHECK(output.findings.empty());
+}
+
 TEST_CASE("waterfall: named work between steps is told from data and from named work inside them") {
   const tt::SteadyTimes times{.step = 60, .working = 100};
   const scripted::Pace pace = steady_pace(times, scripted::Pace{.step = {80, 10, 0}, .data = 10}, 50, 10);
@@ -196,6 +206,12 @@ TEST_CASE("profile findings: page faults, a slow operator, and code between oper
   check_only_finding(with_kernel("aten::gelu", {.seconds = 1, .bytes = 1e9}, 5), "framework_bound",
                      "before aten::gelu in mlp", 50, "own code");
   CHECK(with_kernel("aten::gelu", {.seconds = 3, .bytes = 1e9}).findings.empty());
+}
+
+TEST_CASE("profile findings: time after the last operator is the program's own") {
+  scripted::Step step = step_with([](scripted::Step& /*inside*/) {});
+  step.now += 6;
+  check_only_finding(output_of(step), "framework_bound", "before the end of a micro-batch", 60, "own code");
 }
 
 TEST_CASE("profile findings: only Adam in many passes is a slow optimizer") {

@@ -2,6 +2,7 @@
 
 #include <map>
 #include <string>
+#include <thread>
 
 #include "support/files.hpp"
 #include "support/planted_faults.hpp"
@@ -132,9 +133,9 @@ TEST_CASE("profile: a planted fault is recognised with its module, and its twin 
       {"fp64", "fp64", ""},
       {"stock AdamW", "unfused_adam", "(optimizer)"},
   }));
-  CHECK_THAT(row_named(models::train_with(fault, true, 2).profile.value().patterns, pattern).module,
+  CHECK_THAT(row_named(models::train_with(fault, true, 3).profile.value().patterns, pattern).module,
              ContainsSubstring(module));
-  const tt::StepProfile twin = models::train_with(fault, false, 2).profile.value();
+  const tt::StepProfile twin = models::train_with(fault, false, 3).profile.value();
   CHECK(std::ranges::count(twin.patterns, pattern, &tt::StepProfile::Pattern::name) == 0);
 }
 
@@ -187,6 +188,86 @@ TEST_CASE("profile: in your own loop it finds the optimizer, and leaves hooks ou
   CHECK(total(found.waterfall, &tt::StepProfile::Share::share) == Approx(1));
   CHECK(std::ranges::count(found.operators, "aten::cos", &tt::StepProfile::Operator::name) == 0);
   CHECK(found.modules.size() == (has_the_model ? 3 : 0));
+}
+
+/// Runs `inner` again in its backward pass.
+struct Recomputed : torch::autograd::Function<Recomputed> {
+  static Tensor forward(torch::autograd::AutogradContext* ctx, const Tensor& x) {
+    ctx->save_for_backward({x});
+    return inner(x);
+  }
+  static torch::autograd::variable_list backward(torch::autograd::AutogradContext* ctx,
+                                                 const torch::autograd::variable_list& gradients) {
+    const at::AutoGradMode with_gradients{true};
+    const Tensor x = ctx->get_saved_variables()[0].detach().requires_grad_();
+    inner(x).backward(gradients[0]);
+    return {x.grad()};
+  }
+  static inline std::function<Tensor(const Tensor&)> inner;
+};
+
+TEST_CASE("profile: passes inside a backward pass keep their modules") {
+  models::Tiny model;
+  const Tensor x = torch::ones({4, 32}).requires_grad_();
+  const auto forward = [&](const Tensor& input) { return model.second(model.first(input).tanh()); };
+  std::function<Tensor()> loss = [&] { return Recomputed::apply(x).sum(); };
+  double products = 4;
+  SECTION("a recomputation") { Recomputed::inner = forward; }
+  SECTION("a second derivative") {
+    loss = [&] { return torch::autograd::grad({forward(x).sum()}, {x}, {}, true, true)[0].square().sum(); };
+    products = 6;
+  }
+  tt::Run run{{}, tt::environment(at::kCPU)};
+  run.add_callback(tt::Profile{model});
+  const tt::StepProfile found = train_by_hand(run, model.parameters(), 2, loss).profile.value();
+  CHECK(row_named(found.modules, "first").flops == 2 * products * (2 * 4 * 32 * 64));
+  CHECK(row_named(found.modules, "(model)").flops == 0);
+}
+
+TEST_CASE("profile: one callback serves two runs at once") {
+  const auto shared = std::make_shared<tt::Profile>();
+  tt::Run first{{}, tt::environment(at::kCPU)};
+  tt::Run second{{}, tt::environment(at::kCPU)};
+  for (tt::Run* run : {&first, &second}) {
+    run->add_callback(shared);
+    run->begin();
+    run->step_begin();
+    static_cast<void>(run == &first ? torch::ones({1}).sin() : torch::ones({1}).cos());
+    run->step_end();
+  }
+  CHECK(row_named(first.end().profile.value().operators, "aten::sin").calls == 1);
+  CHECK(row_named(second.end().profile.value().operators, "aten::cos").calls == 1);
+}
+
+TEST_CASE("profile: a step that moves to another thread drops the profile with a warning") {
+  tt::Run run{{}, tt::environment(at::kCPU)};
+  run.add_callback(tt::Profile{});
+  run.begin();
+  std::thread{[&] { run.step_begin(); }}.join();
+  run.step_end();
+  const tt::TrainOutput output = run.end();
+  CHECK_FALSE(output.profile);
+  CHECK_THAT(output.warnings.at(0), ContainsSubstring("another thread"));
+}
+
+TEST_CASE("profile: a data set or a teacher with a size like the batch's does not grow with it") {
+  const Tensor data = torch::zeros({20'000, 32});
+  const torch::nn::Linear teacher{32, 5000};
+  models::Tiny model;
+  const auto profile_at = [&](std::int64_t samples) {
+    tt::Run run{{}, tt::environment(at::kCPU)};
+    run.add_callback(tt::Profile{model});
+    run.begin();
+    for (int step = 0; step < 2; ++step) {
+      run.step_begin();
+      const Tensor x = data.index_select(0, torch::randint(data.size(0), {samples}));
+      model.loss({x, torch::linear(x, teacher->weight.detach()).mean(1, true)}).backward();
+      run.step_end(1.0, {.samples = samples});
+    }
+    return run.end();
+  };
+  CHECK(profile_at(32).profile.value().tensor_peak_gib(256).value() ==
+        Approx(figure(profile_at(256).metrics, "tensor_peak_gib")).epsilon(0.05));
 }
 
 TEST_CASE("profile: a TorchScript module has its modules") {

@@ -13,10 +13,6 @@
 namespace torchtally {
 
 namespace detail {
-namespace profile {
-class Profiler;
-}  // namespace profile
-
 Recipe make_profile_recipe();
 // Set here and not in the .ipp file, which a linker leaves out of a program that uses nothing else of it.
 inline const bool profile_recipe_is_set = (profile_recipe = make_profile_recipe) != nullptr;
@@ -72,7 +68,6 @@ class Profile : public Callback {
   ProfileOptions options_;
   std::optional<detail::ModelHandle> model_;
   std::shared_ptr<const void> kept_alive_;
-  std::weak_ptr<detail::profile::Profiler> profiler_;  // The run holds it.
 };
 
 }  // namespace torchtally

@@ -31,9 +31,8 @@ TORCHTALLY_INLINE void Profile::set_options(const ProfileOptions& options) {
 }
 
 TORCHTALLY_INLINE void Profile::on_train_begin(Context& ctx) {
-  profiler_.reset();
   detail::RunServices& run = detail::services_of(ctx);
-  if (run.insight().has_a_profiler) {
+  if (!run.insight().profiler.expired()) {
     ctx.warn("[Profile] the run has another Profile, so this one stands back");
     return;
   }
@@ -46,24 +45,25 @@ TORCHTALLY_INLINE void Profile::on_train_begin(Context& ctx) {
   const c10::Device place = device != nullptr ? device->place() : c10::Device{at::kCPU};
   const auto profiler = std::make_shared<detail::profile::Profiler>(ctx, model_, place, options_.budget);
   run.watch_steps(profiler);
-  run.insight().has_a_profiler = true;
-  profiler_ = profiler;
-  run.insight().explain_memory = [weak = profiler_](const auto&... failure) {
+  run.insight().profiler = profiler;
+  run.insight().explain_memory = [weak = run.insight().profiler](const auto&... failure) {
     const auto explainer = weak.lock();
     return explainer ? explainer->explain_memory(failure...) : std::string{};
   };
 }
 
 TORCHTALLY_INLINE void Profile::on_train_end(Context& ctx) {
-  if (const auto profiler = profiler_.lock()) profiler->finish(ctx, /*run_has_failed=*/false);
+  const auto profiler = detail::services_of(ctx).insight().profiler.lock();
+  if (profiler) profiler->finish(ctx, /*run_has_failed=*/false);
 }
 
 TORCHTALLY_INLINE void Profile::on_exception(Context& ctx, std::exception_ptr error) {
-  const auto profiler = profiler_.lock();
+  const auto profiler = detail::services_of(ctx).insight().profiler.lock();
   if (!profiler) return;
   // The Trainer's error is explained already, and gives no cause here.
   const std::optional<std::string> cause = allocation_failure(error);
-  const std::string advice = cause ? profiler->explain_memory(ctx, *cause, std::nullopt) : "";
+  const bool is_in_a_step = detail::profile::stage_of(detail::services_of(ctx).current_span()).has_value();
+  const std::string advice = cause && is_in_a_step ? profiler->explain_memory(ctx, *cause, std::nullopt) : "";
   if (!advice.empty())
     ctx.warn(fmt::format("[Profile] out of memory at step {}. {}", ctx.state.global_step + 1, advice));
   profiler->finish(ctx, /*run_has_failed=*/true);

@@ -22,6 +22,10 @@ namespace nan_trace {
 class Inquiry;
 }  // namespace nan_trace
 
+namespace profile {
+class Profiler;
+}  // namespace profile
+
 /// Looks inside some steps. Unlike a callback's hooks, it costs the other steps nothing. It is called on the training
 /// thread, inside the hooks of a step: after on_step_begin, and before on_substep_end and on_step_end.
 class StepWatcher {
@@ -75,7 +79,8 @@ class OperatorObserver {
 struct StepInsight {
   /// Add to them in on_train_begin. Each may be given steps that only another wants.
   std::vector<std::shared_ptr<OperatorObserver>> observers{};
-  bool has_a_profiler = false;
+  /// The run holds it as a StepWatcher. It is kept here, as one Profile may serve several runs at once.
+  std::weak_ptr<detail::profile::Profiler> profiler{};
   /// Says what held the memory, and which batch should fit; or gives nothing. It takes the allocator's error, and the
   /// samples of the micro-batch that failed. Call it before the run is failed. Null without a Profile.
   std::function<std::string(const Context&, std::string_view, std::optional<std::int64_t>)> explain_memory{};

@@ -45,7 +45,7 @@ inline constexpr auto pattern_findings = std::to_array<PatternFinding>({
      "Keep the values in tensors, without item(), or copy them to the host all at once."},
     {"unfused_adam", "slow_optimizer", 0.1, "The optimizer passes over the weights many times",
      "LibTorch's Adam took {0}, in {2} operators a step. The slowest is {1}.",
-     "Use tt::AdamW, which makes one pass. It takes the options of torch::optim::AdamW."},
+     "Use tt::AdamW, which makes one pass. It takes AdamW's options, and is Adam if weight_decay is 0."},
     {"page_faults", "page_faults", 0.1, "Memory is given back and faulted in again in every step",
      "Page faults took {0}. The most struck {1}.", "Call tt::keep_freed_memory() before training."},
     {"slow_operator", "slow_operator", 0.2, "One operator is far slower than the device allows",
@@ -72,9 +72,6 @@ inline const Pattern* find_pattern(const TrainOutput& output, std::string_view n
   return found != output.profile->patterns.end() ? &*found : nullptr;
 }
 
-/// The first steps touch their memory for the first time, and say little about a run.
-inline bool has_settled(const TrainOutput& output) { return output.global_step >= 5; }
-
 /// A pattern's seconds are at the pace after the first step, so they are set against the working time at that pace.
 inline double share_of_steps(double seconds, const TrainOutput& output) {
   const double first = output.metrics.number("first_step_time").value_or(0);
@@ -89,9 +86,10 @@ inline std::string time_in_steps(double seconds, const TrainOutput& output) {
 }
 
 inline void costly_patterns(const TrainOutput& output, Findings& found) {
+  constexpr double least_gain = 0.002;  // Patterns leave the start of a run out, so this need not be long.
   for (const PatternFinding& rule : pattern_findings) {
     const Pattern* pattern = find_pattern(output, rule.pattern);
-    if (pattern == nullptr || !has_settled(output)) continue;
+    if (pattern == nullptr || pattern->gain_seconds < least_gain) continue;
     if (!is_at_least(share_of_steps(pattern->gain_seconds, output), rule.least_share)) continue;
     const bool is_dropout = rule.pattern == "slow_operator" && pattern->operator_name == "aten::bernoulli_";
     found.push_back(

@@ -27,7 +27,8 @@ inline constexpr std::array waterfall_words{
     WaterfallWords{"framework", "framework", "the time between operators"},
     WaterfallWords{"communication", "communication", "with the other ranks"},
     WaterfallWords{"data", "data", "waiting for batches"},
-    WaterfallWords{"other_work", "other work", "named work between steps"}};
+    WaterfallWords{"other_work", "other work", "named work between steps"},
+    WaterfallWords{"stalls", "stalls", "in steps that were not recorded"}};
 
 /// A row that only a later version knows goes by its name, which must then outlive the result.
 inline WaterfallWords words_for_row(std::string_view name) {

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "torchtally/detail/profile/first_uses.hpp"
 #include "torchtally/detail/profile/memory_log.hpp"
 #include "torchtally/detail/profile/weight_gradients.hpp"
 
@@ -59,13 +60,14 @@ class BatchGrowth {
   void find_the_batch() {
     std::vector<int> first_used(samples_.size(), none);
     std::vector<bool> is_found(samples_.size());
+    const std::vector<FirstUse> uses = first_uses(*log_, *events_);
     for (int index = 0; index < size_of(log_->blocks); ++index) {
       const Block& block = log_->block(index);
-      if (block.holder != Holder::earlier || block.shape == none) continue;
+      if (block.holder != Holder::earlier || block.shape == none || row(uses, index) == FirstUse::weight) continue;
       const Shape& shape = log_->shape(block.shape);
       const int micro_batch = std::min(block.micro_batch, size_of(samples_) - 1);
       if (shape.has(samples_of(index)) && !(shape.is_square() && row(is_found, micro_batch))) {
-        row(states_, index) = block.is_whole ? State::grows : State::carries;
+        row(states_, index) = block.is_whole && row(uses, index) != FirstUse::table ? State::grows : State::carries;
         row(is_found, micro_batch) = true;
       } else if (row(first_used, micro_batch) == none && !shape.sizes.empty() && !shape.is_square()) {
         row(first_used, micro_batch) = index;
@@ -74,22 +76,9 @@ class BatchGrowth {
     for (int micro_batch = 0; micro_batch < size_of(samples_); ++micro_batch) {
       const int first = row(first_used, micro_batch);
       if (first != none && !row(is_found, micro_batch)) {
-        row(states_, first) = is_used_whole(first) ? State::grows : State::carries;
+        row(states_, first) = row(uses, first) == FirstUse::whole ? State::grows : State::carries;
       }
     }
-  }
-
-  /// A data set is not: the step takes a slice of it, or looks rows up.
-  [[nodiscard]] bool is_used_whole(int block) const {
-    for (const Operation& operation : log_->operations) {
-      for (int index = operation.first_input; index < operation.first_result; ++index) {
-        if (log_->operand(index).block != block) continue;
-        const bool looks_up = name_of(operation).starts_with("index") || name_of(operation) == "gather";
-        return log_->block(block).is_whole && !looks_up &&
-               shape_of(log_->operand(index)).elements == log_->shape(log_->block(block).shape).elements;
-      }
-    }
-    return false;
   }
 
   [[nodiscard]] bool has_the_batch(const Operand& operand, std::int64_t samples) const {

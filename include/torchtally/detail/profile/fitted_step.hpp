@@ -53,13 +53,16 @@ struct FittedSite {
   [[nodiscard]] bool is_in_model() const { return site.stage == Stage::forward || site.stage == Stage::backward; }
 };
 
-/// A mean step of the run. Its kernels and the two overheads add up to the model's and the optimizer's booked time.
+/// A mean step of the run. Its kernels, the two overheads and the stalls add up to the model's and the optimizer's
+/// booked time.
 struct FittedStep {
   std::vector<FittedSite> kernels{};
   /// The part of the overheads that can be placed.
   std::vector<FittedSite> overheads{};
   double model_overhead = 0;
   double optimizer_overhead = 0;
+  /// What the mean step takes beyond anything that the recorded steps explain.
+  double stalls = 0;
 };
 
 class StepFitter {
@@ -83,13 +86,29 @@ class StepFitter {
   [[nodiscard]] const FittedStep& step() const { return step_; }
 
  private:
+  /// A mean step is somewhat slower than a median one. Beyond this, the time went to something that was not recorded.
+  static constexpr double most_stretch = 1.25;
+
   struct Group {
     std::vector<FittedSite*> sites{};
     double seconds = 0;
+    double calls = 0;
 
     void add(FittedSite& site) {
       sites.push_back(&site);
       seconds += site.seconds();
+      calls += site.work.calls;
+    }
+    /// A call keeps a tenth of its time. Gives the seconds that were taken off.
+    double shorten_each_call(double by) {
+      double taken = 0;
+      for (FittedSite* site : sites) {
+        const double own = std::min(by * site->work.calls, 0.9 * site->work.seconds);
+        site->work.seconds -= own;
+        taken += own;
+      }
+      seconds -= taken;
+      return taken;
     }
     void limit_to(double most) {
       if (seconds > most && seconds > 0) scale(std::max(most, 0.0) / seconds);
@@ -144,27 +163,43 @@ class StepFitter {
     Group firm;
     Group tiny;
     Group idle;
+    Group pauses;
     Group overheads;
     for (FittedSite& each : step_.kernels) {
       if (account_of(each) == account) (range && each.is_tiny() ? tiny : firm).add(each);
     }
     for (FittedSite& each : step_.overheads) {
-      if (account_of(each) == account) (each.site.mark == Mark::wait ? idle : overheads).add(each);
+      if (account_of(each) != account) continue;
+      if (each.site.mark == Mark::wait) {
+        idle.add(each);
+      } else {
+        (each.site.mark == Mark::own_code ? pauses : overheads).add(each);
+      }
     }
     const double left_over = std::max(0.0, seconds - firm.seconds);
-    const double overhead = range ? range->most : left_over;
-    const double most = overhead + tiny.seconds;
-    const double least = range ? std::max(most - range->doubt, most / 10) : 0;
-    const double soft = std::min(std::max(left_over, least), most);
+    double overhead = range ? range->most : left_over;
+    const double recorded = overhead + tiny.seconds;
+    const double least = range ? std::max(recorded - range->doubt, recorded / 10) : 0;
+    const double soft = std::min(std::max(left_over, least), recorded);
     if (firm.seconds + soft <= 0) return seconds;
-    const double factor = seconds / (firm.seconds + soft);
-    const double soft_factor = most > 0 ? factor * soft / most : 0;
+    if (range) {
+      const double per_call = (recorded - soft) / std::max(tiny.calls + overheads.calls, 1.0);
+      overheads.limit_to(overhead);
+      pauses.limit_to(overhead - overheads.seconds);  // The loop may have booked a pause to something else.
+      overhead -= overheads.shorten_each_call(per_call);
+      tiny.shorten_each_call(per_call);
+    }
+    const double factor = std::min(seconds / (firm.seconds + soft), most_stretch);
+    if (factor == most_stretch) step_.stalls += seconds - (factor * (firm.seconds + soft));
+    const double soft_factor = soft > 0 ? factor * soft / (overhead + tiny.seconds) : 0;
     firm.scale(factor);
     tiny.scale(soft_factor);
     overheads.scale(soft_factor);
+    pauses.scale(soft_factor);
     // An accelerator's idle time was measured on the device, so it comes before the host's times.
     idle.limit_to(soft_factor * overhead);
     overheads.limit_to((soft_factor * overhead) - idle.seconds);
+    pauses.limit_to((soft_factor * overhead) - idle.seconds - overheads.seconds);
     return soft_factor * overhead;
   }
 

@@ -27,16 +27,13 @@ inline std::string likeness(std::string_view name) {
 /// weights that a call uses, the class of a module without weights, and the calls before and after it.
 class ForwardLabels {
  public:
-  ForwardLabels(StepEvents& events, const ModelTree& model) : events_(&events), model_(&model) {
+  ForwardLabels(StepEvents& events, const ModelTree& model)
+      : events_(&events), model_(&model), has_a_product_(calls_with_products(events)) {
     for (int module = 0; module < size_of(model.modules); ++module) {
       if (model.is_weightless_leaf(module)) weightless_[likeness(model.at(module).type)].push_back(module);
       owners_before_.push_back(owners_before_.back() + (model.at(module).has_own_weights ? 1 : 0));
     }
     for (const std::string& name : events.names) namesakes_.push_back(namesakes_of(name));
-    has_a_product_.resize(events.calls.size());
-    for (const Kernel& kernel : events.kernels) {
-      if (kernel.flops > 0) row(has_a_product_, kernel.call) = true;
-    }
   }
 
   /// `pass` has the calls of one thread, from one backward pass to the next.

@@ -17,16 +17,20 @@
 namespace torchtally::detail::profile {
 
 /// For a loop that does not book its optimizer: that is what follows a backward pass and makes no node of autograd, up
-/// to the last change of a weight.
+/// to the last change of a weight. A product belongs to a forward pass without gradients, such as a teacher's.
 inline void find_the_optimizer(StepEvents& events) {
+  const std::vector<bool> has_a_product = calls_with_products(events);
   std::vector<Call*> since_backward;
   bool follows_backward = false;
-  for (Call& call : events.calls) {
+  for (int index = 0; index < size_of(events.calls); ++index) {
+    Call& call = row(events.calls, index);
     const bool makes_nodes = call.stage == Stage::forward && call.end_node > call.first_node;
     if (call.stage == Stage::backward || makes_nodes) {
       follows_backward = !makes_nodes;
       since_backward.clear();
-    } else if (follows_backward && call.stage == Stage::forward) {
+    } else if (row(has_a_product, index)) {
+      since_backward.clear();
+    } else if (follows_backward && call.stage == Stage::forward && call.within == none) {
       since_backward.push_back(&call);
       if (!call.updates_a_weight) continue;
       for (Call* earlier : since_backward) earlier->stage = Stage::optimizer;
@@ -38,6 +42,11 @@ inline void find_the_optimizer(StepEvents& events) {
 /// The forward calls of each thread, by autograd's number of the thread.
 using CallsByThread = std::map<std::uint64_t, std::vector<int>>;
 
+/// With create_graph, the operators of LibTorch's own nodes make nodes in turn.
+inline bool is_part_of_a_derivative(const StepEvents& events, const Call& call) {
+  return call.within != none && !is_a_function(events.name(events.call(call.within).name));
+}
+
 inline void label_forward(StepEvents& events, const ModelTree& model) {
   ForwardLabels labels{events, model};
   CallsByThread passes;
@@ -47,7 +56,8 @@ inline void label_forward(StepEvents& events, const ModelTree& model) {
   };
   for (int index = 0; index < size_of(events.calls); ++index) {
     const Call& call = events.call(index);
-    if (call.stage == Stage::forward) passes[call.node_thread].push_back(index);
+    if (call.stage == Stage::forward && !is_part_of_a_derivative(events, call))
+      passes[call.node_thread].push_back(index);
     if (call.stage == Stage::backward && !passes.empty()) end_passes();
   }
   end_passes();
@@ -99,6 +109,9 @@ inline void label_backward(StepEvents& events, const ModelTree& model) {
   for (int index = 0; index < size_of(events.calls); ++index) {
     Call& call = row(events.calls, index);
     if (call.stage == Stage::forward) forward[call.node_thread].push_back(index);
+    if (call.stage == Stage::forward && is_part_of_a_derivative(events, call)) {
+      std::tie(call.module, call.use) = std::pair{events.call(call.within).module, events.call(call.within).use};
+    }
     if (call.stage != Stage::backward) continue;
     if (call.end_node > call.first_node) find_origin(events, model, forward[call.node_thread], index);
     if (call.module == none && call.origin != none) call.module = events.call(call.origin).module;
@@ -114,6 +127,9 @@ inline void label_modules(StepEvents& events, const ModelTree& model) {
   if (!is_booked) find_the_optimizer(events);
   if (!model.modules.empty()) label_forward(events, model);
   label_backward(events, model);
+  for (Call& call : events.calls) {
+    if (call.within != none) call.stage = Stage::backward;
+  }
 }
 
 }  // namespace torchtally::detail::profile

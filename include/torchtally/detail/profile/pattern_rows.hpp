@@ -157,7 +157,7 @@ class PatternRows {
       return roofline_.least_seconds(each.work).value_or(each.work.seconds);
     };
     const Sites slow = select(plain, [&](const FittedSite& each) {
-      const bool is_brief = each.work.seconds < 25e-6 * each.work.calls;
+      const bool is_brief = each.work.seconds < 100e-6 * each.work.calls;
       return !is_brief && each.work.seconds > (each.work.flops > 0 ? 12 : 8) * least(each);
     });
     const Measure lost = [&](const FittedSite& each) { return each.work.seconds - least(each); };
@@ -165,14 +165,19 @@ class PatternRows {
     add("slow_operator", slowest, sum(slowest), sum(slowest, lost), lost);
   }
 
+  /// What cannot be placed lies after the last call of a micro-batch. A little of that is autograd's and the loop's.
   void add_overhead() {
     const Sites in_model = select(step_->overheads, &FittedSite::is_in_model);
-    const Sites own_code = select(in_model, has(Mark::own_code));
-    add("code_between_operators", own_code, sum(own_code), sum(own_code));
-    const double explained = sum(select(in_model, std::not_fn(has(Mark::plain))));
+    const double unplaced = std::max(0.0, step_->model_overhead - sum(in_model));
+    const bool is_a_pause = unplaced > 10 * least_own_code_seconds;
+    Sites pauses = select(in_model, has(Mark::own_code));
+    if (is_a_pause) pauses.push_back({{.name = "the end of a micro-batch"}, {.calls = 1, .seconds = unplaced}});
+    add("code_between_operators", pauses, sum(pauses), sum(pauses));
+
     const Sites plain = select(select(step_->kernels, has(Mark::plain)), &FittedSite::is_in_model);
-    const double rest = std::max(0.0, step_->model_overhead - explained) + sum(select(plain, &FittedSite::is_tiny));
-    add("overhead", plain, rest, rest, calls_of);
+    const double seconds = sum(select(in_model, has(Mark::plain))) + sum(select(plain, &FittedSite::is_tiny)) +
+                           (is_a_pause ? 0 : unplaced);
+    add("overhead", plain, seconds, seconds, calls_of);
   }
 
   const FittedStep* step_;

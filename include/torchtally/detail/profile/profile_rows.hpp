@@ -73,6 +73,7 @@ inline std::vector<StepProfile::Share> waterfall_of(const FittedStep& step, cons
   add("communication", losses.communication);
   add("data", pace.data);
   if (pace.other_work > 0) add("other_work", pace.other_work);
+  if (step.stalls > 0) add("stalls", step.stalls);
   return rows;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <cstdint>
 
@@ -19,24 +20,26 @@ class SampleBudget {
 
   /// Whether `step` may be recorded. The first two always are, for their memory, and a short run gets a few more.
   [[nodiscard]] bool allows(std::int64_t step, double now) const {
-    const double early = step <= last_early_step ? early_seconds : 0;
+    const double early = step <= early_steps.back() ? early_seconds : 0;
     return step <= 2 || spent_ + last_cost_ <= std::max(early, share_ * now);
   }
 
   /// The step to consider next, when `step` has ended.
   [[nodiscard]] std::int64_t next_after(std::int64_t step, double now) const {
-    if (step == 1) return 2;
-    if (2 * step <= last_early_step && allows(2 * step, now)) return 2 * step;
+    const auto early = std::ranges::upper_bound(early_steps, step);
+    if (early != early_steps.end() && allows(*early, now)) return *early;
     const double seconds_to_wait = ((spent_ + last_cost_) / share_) - now;
     const auto steps_so_far = static_cast<double>(step);
     // The first steps may have been slow, so the pace so far is trusted only for as long again.
     const double steps = std::clamp(std::ceil(seconds_to_wait * steps_so_far / now), steps_so_far / 16, steps_so_far);
-    // An odd distance does not keep meeting the steps that log or that train a second model.
-    return step + (std::max<std::int64_t>(static_cast<std::int64_t>(steps), 2) | 1);
+    // A regular distance would keep meeting, or keep missing, the steps that log or that train a second model.
+    const std::int64_t scatter = ((step % 1009) * 263 % 1009) % 5;
+    return step + std::max<std::int64_t>(static_cast<std::int64_t>(steps), 2) + scatter;
   }
 
  private:
-  static constexpr std::int64_t last_early_step = 16;
+  /// They meet work that comes every second, third, fourth or fifth step about as often as it occurs.
+  static constexpr std::array<std::int64_t, 7> early_steps{2, 3, 5, 6, 9, 12, 16};
   static constexpr double early_seconds = 0.03;
 
   double share_;

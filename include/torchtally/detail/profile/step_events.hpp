@@ -23,6 +23,8 @@ struct Call {
   int micro_batch = 0;
   /// Above 1 in a step of very many calls, where neighbours share an entry.
   int count = 1;
+  /// The backward call whose node made this call. Its seconds leave this call's out.
+  int within = none;
 
   /// Autograd numbers its nodes in each thread. A forward call made the nodes from `first_node` up to `end_node`. A
   /// backward call ran the node `first_node`, or, if the two are equal, a node that only stores a gradient.
@@ -100,6 +102,15 @@ struct StepEvents {
   [[nodiscard]] const std::string& name(int index) const { return row(names, index); }
   [[nodiscard]] const Call& call(int index) const { return row(calls, index); }
 };
+
+/// For each call, whether one of its kernels has FLOPs.
+inline std::vector<bool> calls_with_products(const StepEvents& events) {
+  std::vector<bool> has_a_product(events.calls.size());
+  for (const Kernel& kernel : events.kernels) {
+    if (kernel.flops > 0) row(has_a_product, kernel.call) = true;
+  }
+  return has_a_product;
+}
 
 /// "mm" for "aten::mm".
 inline std::string_view without_namespace(std::string_view name) {

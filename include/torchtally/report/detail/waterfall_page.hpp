@@ -39,6 +39,7 @@ inline RowCaption caption_of(const StepProfile::Share& row) {
       {"communication", "Communication", "between the ranks"},
       {"data", "Data", "waiting for the next batch"},
       {"other_work", "Other work", "named work between steps"},
+      {"stalls", "Stalls", "in steps that were not recorded"},
   }};
   for (const RowCaption& caption : known) {
     if (caption.name == row.name) return caption;

@@ -5,6 +5,7 @@
 
 #include <array>
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <stdexcept>
@@ -36,7 +37,7 @@ class OperatorFeed {
     for (std::size_t index = 0; index < line_count; ++index) {
       Line& line = lines().at(index);
       const std::scoped_lock lock{line.mutex};
-      if (line.listener != nullptr) continue;
+      if (line.listener != nullptr || line.is_stranded) continue;
       const auto [start, end] = callbacks.at(index);
       handle_ =
           at::addThreadLocalCallback(at::RecordFunctionCallback{start, end}.needsInputs(true).needsOutputs(true).scopes(
@@ -50,10 +51,13 @@ class OperatorFeed {
   OperatorFeed(const OperatorFeed&) = delete;
   OperatorFeed& operator=(const OperatorFeed&) = delete;
   ~OperatorFeed() {
-    at::removeCallback(handle_);
+    if (is_on_its_thread()) at::removeCallback(handle_);
     const std::scoped_lock lock{line_->mutex};
     line_->listener = nullptr;
+    line_->is_stranded = !is_on_its_thread();
   }
+
+  [[nodiscard]] bool is_on_its_thread() const { return thread_ == at::RecordFunction::currentThreadId(); }
 
   /// The listener hears nothing while this is held.
   [[nodiscard]] std::unique_lock<std::mutex> pause() const { return std::unique_lock{line_->mutex}; }
@@ -63,6 +67,7 @@ class OperatorFeed {
   struct Line {
     std::mutex mutex;
     OperatorListener* listener = nullptr;
+    bool is_stranded = false;  // Only its own thread could have removed the callback, which now stays and does nothing.
   };
   using Callbacks = std::pair<at::RecordFunctionCallback::StartCallback, at::RecordFunctionCallback::EndCallback>;
   static constexpr std::size_t line_count = 32;
@@ -100,6 +105,7 @@ class OperatorFeed {
     return {Callbacks{start_on<Indices>, end_on<Indices>}...};
   }
 
+  std::uint64_t thread_ = at::RecordFunction::currentThreadId();
   Line* line_ = nullptr;
   at::CallbackHandle handle_ = at::INVALID_CALLBACK_HANDLE;
 };

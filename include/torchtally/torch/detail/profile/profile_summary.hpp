@@ -4,9 +4,12 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <exception>
 #include <optional>
+#include <vector>
 
 #include "torchtally/core/context.hpp"
 #include "torchtally/detail/face/fail.hpp"
@@ -52,17 +55,29 @@ class ProfileSummary {
     }
   }
 
-  [[nodiscard]] StepProfile profile() const {
+  /// `own_steps` are those of this process.
+  [[nodiscard]] StepProfile profile(std::int64_t own_steps) const {
     const FittedStep step = StepFitter{*typical_, pace_, roofline_}.step();
     const auto steps = static_cast<double>(ctx_->state.global_step);
     return {.waterfall = waterfall_of(step, pace_, roofline_, mfu_, ctx_->ledger().working()),
             .operators = operators_of(step, *typical_, roofline_, steps),
             .modules = modules_of(step, typical_->model(), steps),
             .device_waits = typical_->waits(),
-            .patterns = PatternRows{step, pace_, roofline_}.rows(steps)};
+            .patterns = patterns(step, own_steps)};
   }
 
  private:
+  /// The first steps warm up, and the heap still grows in a few more. After a resume this attempt may be the slower
+  /// one.
+  [[nodiscard]] std::vector<StepProfile::Pattern> patterns(const FittedStep& step, std::int64_t own_steps) const {
+    if (own_steps < 3) return {};
+    const auto steps =
+        std::min(static_cast<double>(ctx_->state.global_step), ctx_->ledger().working() / pace_.working());
+    std::vector<StepProfile::Pattern> rows = PatternRows{step, pace_, roofline_}.rows(steps);
+    if (own_steps < 5) std::erase_if(rows, [](const StepProfile::Pattern& row) { return row.name == "page_faults"; });
+    return rows;
+  }
+
   void find_the_peak() {
     FlopsByPrecision flops{};
     double all = 0;

@@ -98,7 +98,7 @@ class Profiler final : public StepWatcher {
       if (typical.steps() == 0 || pace.working() <= 0) return;
       ProfileSummary summary{ctx, typical, pace};
       if (may_use_the_device) summary.measure(place_);
-      memory_.write(services_of(ctx).insight().profile.emplace(summary.profile()));
+      memory_.write(services_of(ctx).insight().profile.emplace(summary.profile(own_steps(ctx))));
       if (const std::optional<double> gib = memory_.peak_gib()) ctx.logs["tensor_peak_gib"] = *gib;
       ctx.logs["profiled_steps"] = first_.steps() + typical_.steps();
     });

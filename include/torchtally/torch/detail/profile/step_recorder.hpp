@@ -1,10 +1,7 @@
 #pragma once
 
-#include <ATen/SequenceNumber.h>
 #include <ATen/record_function.h>
 #include <c10/core/GradMode.h>
-#include <torch/csrc/autograd/function.h>
-#include <torch/csrc/autograd/functions/accumulate_grad.h>
 
 #include <algorithm>
 #include <cstdint>
@@ -12,16 +9,16 @@
 #include <functional>
 #include <map>
 #include <optional>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
 #include "torchtally/detail/profile/event_log.hpp"
 #include "torchtally/detail/profile/kernel_timer.hpp"
 #include "torchtally/detail/support/clock.hpp"
+#include "torchtally/torch/detail/profile/call_reader.hpp"
 #include "torchtally/torch/detail/profile/kernel_probe.hpp"
 #include "torchtally/torch/detail/profile/operator_feed.hpp"
-#include "torchtally/torch/detail/profile/saved_tensors.hpp"
-#include "torchtally/torch/detail/profile/weight_tracker.hpp"
 
 namespace torchtally::detail::profile {
 
@@ -60,7 +57,7 @@ class StepRecorder final : private OperatorListener {
 
   /// It borrows all that it is given.
   StepRecorder(OperatorKinds& kinds, const ModelMap& model, Options options)
-      : kinds_(&kinds), model_(&model), options_(std::move(options)), weights_(model) {
+      : kinds_(&kinds), model_(&model), options_(std::move(options)), reader_(model) {
     threads_[at::RecordFunction::currentThreadId()];
     feed_.emplace(static_cast<OperatorListener&>(*this));
   }
@@ -72,7 +69,9 @@ class StepRecorder final : private OperatorListener {
 
   /// The calls have no modules yet; see label_modules(). Throws what has gone wrong while recording.
   StepEvents finish() {
+    const bool has_moved = feed_ && !feed_->is_on_its_thread();
     feed_.reset();
+    if (has_moved) throw std::runtime_error{"a step ended on another thread than it began on"};
     if (failure_) std::rethrow_exception(failure_);
     log_.events.names = kinds_->names();
     return std::move(log_.events);
@@ -138,7 +137,8 @@ class StepRecorder final : private OperatorListener {
     }
     const bool is_a_graph = model_->is_a_script() && is_a_script_graph(kind.text);
     if (is_a_graph) frame.is_in_a_script_graph = true;
-    if (frame.observed.call == none && !frame.is_outside_the_step && kind.role != Role::scope && !is_a_graph) {
+    const bool may_be_a_call = !frame.is_outside_the_step && kind.role != Role::scope && !is_a_graph;
+    if (may_be_a_call && (frame.observed.call == none || is_a_pass_in_a_node(thread, kind))) {
       start_call(thread, frame, inputs);
     }
     const bool is_open_work = frame.observed.call != none && !frame.observed.is_inside_a_kernel;
@@ -157,29 +157,26 @@ class StepRecorder final : private OperatorListener {
     thread.frames.push_back(frame);
   }
 
+  /// A node may run a forward pass with gradients, to recompute or for a second derivative, and then a backward pass.
+  static bool is_a_pass_in_a_node(const Thread& thread, const OperatorKind& kind) {
+    const Frame& outer = thread.frames.back();
+    if (outer.observed.kind->role != Role::node || outer.observed.is_inside_a_kernel) return false;
+    return kind.role == Role::backward || c10::GradMode::is_enabled();
+  }
+
   void start_call(const Thread& thread, Frame& frame, Values inputs) {
-    if (thread.index == 0) stage_ = options_.stage();
+    const int within = frame.observed.call;
+    if (thread.index == 0 && within == none) stage_ = options_.stage();
     frame.is_outside_the_step = !stage_;
     if (!stage_) return;
     const OperatorKind& kind = *frame.observed.kind;
     Call call{.name = kind.name, .stage = *stage_, .thread = thread.index, .micro_batch = micro_batch_};
+    call.within = within;
     call.start = frame.start;
-    if (kind.role == Role::backward || kind.role == Role::node) {
-      call.stage = Stage::backward;
-    } else if (frame.is_in_a_script_graph) {
-      call.stage = Stage::backward;
-      weights_.read_inputs(call, kind, inputs);
-      if (call.weight == none) call.origin = saved_.origin_of(kind, inputs);
-    } else {
-      if (kind.text.starts_with("c10d::")) call.stage = Stage::communication;
-      call.node_thread = at::RecordFunction::currentThreadId();
-      call.first_node = call.end_node = at::sequence_number::peek();
-      call.records_gradients = c10::GradMode::is_enabled();
-      if (call.stage == Stage::forward) weights_.read_inputs(call, kind, inputs);
-    }
+    reader_.read_start(call, kind, inputs, frame.is_in_a_script_graph);
     frame.observed.call = log_.add(call);
     frame.is_call = true;
-    if (model_->is_a_script() && call.stage == Stage::forward) saved_.note_inputs(frame.observed.call, kind, inputs);
+    reader_.read_inputs(call, frame.observed.call, kind, inputs);
   }
 
   void note_node(const Thread& thread, Frame& frame, Values inputs) {
@@ -188,14 +185,7 @@ class StepRecorder final : private OperatorListener {
     const bool is_the_calls_own = frame.is_call || thread.frames.back().is_call;
     if (!is_the_calls_own || call.stage != Stage::backward || call.count > 1) return;
     call.gradient_bytes = frame.input_bytes;
-    const auto node = torch::autograd::get_current_node();
-    if (const auto* store = dynamic_cast<const torch::autograd::AccumulateGrad*>(node.get())) {
-      call.weight = model_->weight_of(store->variable);
-    } else if (frame.record->seqNr() >= 0) {
-      call.node_thread = frame.record->forwardThreadId();
-      call.first_node = static_cast<std::uint64_t>(frame.record->seqNr());
-      call.end_node = call.first_node + 1;
-    }
+    reader_.read_node(call, *frame.record);
   }
 
   void end(Thread& thread, const at::RecordFunction& record, Values results, double now) {
@@ -225,10 +215,8 @@ class StepRecorder final : private OperatorListener {
   void end_call(const Frame& frame, Values results, double seconds) {
     Call& call = row(log_.events.calls, frame.observed.call);
     call.seconds += seconds;
-    if (call.stage != Stage::backward) call.end_node = at::sequence_number::peek();
-    if (call.stage != Stage::forward) return;
-    weights_.read_results(call, results);
-    if (model_->is_a_script()) saved_.note_results(frame.observed.call, *frame.observed.kind, results);
+    if (call.within != none) row(log_.events.calls, call.within).seconds -= seconds;
+    reader_.read_end(call, frame.observed.call, *frame.observed.kind, results);
   }
 
   /// The backward() of an autograd::Function may compute without operators, and is then a kernel itself.
@@ -251,8 +239,7 @@ class StepRecorder final : private OperatorListener {
   OperatorKinds* kinds_;
   const ModelMap* model_;
   Options options_;
-  WeightTracker weights_;
-  SavedTensors saved_;
+  CallReader reader_;
   EventLog log_;
   std::map<std::uint64_t, Thread> threads_;
   double began_ = steady_seconds();

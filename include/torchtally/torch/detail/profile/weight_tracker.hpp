@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <unordered_map>
+#include <unordered_set>
 #include <utility>
 
 #include "torchtally/torch/detail/profile/model_map.hpp"
@@ -47,6 +48,11 @@ class WeightTracker {
     });
   }
 
+  /// It has got a gradient. Without a model, only that tells an optimizer's write through data() from others.
+  void note_trained(const at::Tensor& variable) {
+    if (storage_of(variable) != nullptr && trained_.size() < most_derived) trained_.insert(storage_of(variable));
+  }
+
  private:
   static constexpr std::size_t most_derived = 65536;
 
@@ -65,12 +71,12 @@ class WeightTracker {
   [[nodiscard]] bool is_trained(const at::Tensor& tensor) const {
     const int weight = model_->weight_of(tensor);
     if (weight != none) return row(model_->tree().weights, weight).is_trained;
-    // Asking a view for its node could make one.
-    return tensor.requires_grad() && !tensor.is_view() && tensor.is_leaf();
+    return trained_.contains(storage_of(tensor));
   }
 
   const ModelMap* model_;
   std::unordered_map<const c10::StorageImpl*, Derived> derived_;
+  std::unordered_set<const c10::StorageImpl*> trained_;
 };
 
 }  // namespace torchtally::detail::profile
