@@ -103,7 +103,7 @@ Result train_watched(const Workload& workload, std::string_view watcher, const t
 
 void measure_costs(int rounds) {
   const std::array<Workload, 4> workloads{{
-      {"32-64-1 MLP", 8, 400'000, 100, [] { return std::make_unique<models::Tiny>(); }},
+      {"32-64-1 MLP", 8, 250'000, 100, [] { return std::make_unique<models::Tiny>(); }},
       {"transformer", 4, 1200, 1, [] { return std::make_unique<models::Gpt>(); }},
       {"ResNet", 4, 1000, 1, [] { return std::make_unique<models::ResNet>(); }},
       {"LSTM", 16, 1200, 1, [] { return std::make_unique<models::Lstm>(); }},
@@ -112,6 +112,7 @@ void measure_costs(int rounds) {
              "Seconds", "Recorded");
   for (const Workload& workload : workloads) {
     for (const std::string_view watcher : {"nothing", "Profile", "NanTrace"}) {
+      if (watcher == "nothing" && &workload != &workloads.front()) continue;  // One control shows the noise.
       std::vector<double> ratios;
       Result watched;
       for (int round = 0; round < rounds; ++round) {

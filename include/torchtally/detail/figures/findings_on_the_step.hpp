@@ -131,8 +131,8 @@ inline void low_mfu(const TrainOutput& output, Findings& found) {
                    fmt::format("The largest loss is {}, with {} of the time. The operator that loses most is {}.", row,
                                format_percent(largest->share), operator_in_module(worst.name, worst.module)),
                    std::nullopt,
-                   "Only large matrix products get near the peak. Try larger batches or wider layers, and see the "
-                   "profile's operators."});
+                   "Start with that loss. Only large matrix products get near the peak, so try larger batches or wider "
+                   "layers too."});
 }
 
 }  // namespace torchtally::detail::findings

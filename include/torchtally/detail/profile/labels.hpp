@@ -63,7 +63,8 @@ inline void label_forward(StepEvents& events, const ModelTree& model) {
   end_passes();
 }
 
-/// The calls inside the forward() of one autograd::Function share a module, which their weights tell if they have any.
+/// The calls inside the forward() of one autograd::Function are within one module, which their weights tell if they
+/// have any.
 inline void label_function(StepEvents& events, const ModelTree& model, std::span<const int> inside, int backward) {
   const auto uses_weights = [&](int index) {
     return events.call(index).weight != none && !events.call(index).has_only_weights;
@@ -81,7 +82,9 @@ inline void label_function(StepEvents& events, const ModelTree& model, std::span
   for (const int index : inside) {
     Call& call = row(events.calls, index);
     call.function = backward;
-    if (call.weight == none || call.has_only_weights) std::tie(call.module, call.use) = *label;
+    const bool is_placed = call.module == none || uses_weights(index) ||
+                           (label->second == none && model.contains(label->first, call.module));
+    if (!is_placed) std::tie(call.module, call.use) = *label;
   }
 }
 

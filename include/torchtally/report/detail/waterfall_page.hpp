@@ -28,7 +28,7 @@ struct RowCaption {
 
 /// A row of an unknown kind goes by its own name.
 inline RowCaption caption_of(const StepProfile::Share& row) {
-  static constexpr std::array<RowCaption, 10> known{{
+  static constexpr std::array<RowCaption, 11> known{{
       {"products_at_peak", "This run's MFU", "the model's FLOPs, at the peak"},
       {"products", "Products", "matrix products, convolutions, attention"},
       {"products_below_peak", "Products below the peak", "matrix products, convolutions, attention"},
