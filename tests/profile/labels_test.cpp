@@ -78,6 +78,23 @@ TEST_CASE("labels: what a loop does between LibTorch's layers is not theirs") {
   CHECK(step.labels() == Names{"net.cell", "net", "net.cell", "net", "net.layers.0", "net", "net.layers.1"});
 }
 
+TEST_CASE("labels: a plain Module keeps the calls between its children, unless it is a list") {
+  scripted::Step step;
+  step.module("layers", "nn.Module");
+  step.module("layers.0", "Block");
+  step.module("layers.0.attention", "nn.Module");
+  const int in = step.layer("layers.0.attention.in", "Projection");
+  const int out = step.layer("layers.0.attention.out", "Projection");
+  const int next = step.layer("layers.1", "Block");
+  step.forward("aten::addmm", in);
+  step.forward("aten::scaled_dot_product_attention");
+  step.forward("aten::addmm", out);
+  step.forward("aten::add");
+  step.forward("aten::addmm", next);
+  CHECK(step.labels() ==
+        Names{"layers.0.attention.in", "layers.0.attention", "layers.0.attention.out", "layers.0", "layers.1"});
+}
+
 TEST_CASE("labels: a child of your own without weights gets the calls at its place") {
   scripted::Step step{"Sequential"};
   const int first = step.layer("0");

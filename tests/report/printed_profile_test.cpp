@@ -35,7 +35,7 @@ The largest parts of the working time:
    optimizer                 3.68 s   18.4%
    products below peak       2.32 s   11.6%   what products lose to the peak
    memory-bound operators    420 ms    2.1%   all that is not a product
-   aten::sqrt, mostly in (optimizer), loses the most: 2.50 s of its 3.50 s.)"));
+   aten::sqrt, used most by the optimizer, loses the most: 2.50 s of its 3.50 s.)"));
 }
 
 TEST_CASE("without a peak the summary names the longest operator, and without rows it says nothing") {

@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "torchtally/detail/figures/findings_on_time.hpp"
+#include "torchtally/detail/figures/waterfall_words.hpp"
 
 namespace torchtally::detail::findings {
 
@@ -46,8 +47,8 @@ inline constexpr auto pattern_findings = std::to_array<PatternFinding>({
     {"unfused_adam", "slow_optimizer", 0.1, "The optimizer passes over the weights many times",
      "LibTorch's Adam took {0}, in {2} operators a step. The slowest is {1}.",
      "Use tt::AdamW, which makes one pass. It takes AdamW's options, and is Adam if weight_decay is 0."},
-    {"page_faults", "page_faults", 0.1, "Memory is given back and faulted in again in every step",
-     "Page faults took {0}. The most struck {1}.", "Call tt::keep_freed_memory() before training."},
+    {"page_faults", "page_faults", 0.1, "Each step faults its memory in again",
+     "Page faults took {0}. The largest part is {1}.", "Call tt::keep_freed_memory() before training."},
     {"slow_operator", "slow_operator", 0.2, "One operator is far slower than the device allows",
      "{1}, and its other calls that are as slow, took {0}.",
      "Look at its shapes, type and layout in the profile, or compute the same with other operators."},
@@ -60,9 +61,7 @@ inline constexpr auto pattern_findings = std::to_array<PatternFinding>({
 });
 
 inline std::string operator_in_module(const std::string& name, const std::string& module) {
-  if (module == "(optimizer)") return name + " in the optimizer";
-  if (module == "(model)") return name + " in the model itself";
-  return module.empty() ? name : name + " in " + module;
+  return module.empty() ? name : name + " in " + module_in_words(module);
 }
 
 /// Null unless the run has a profile with that pattern.

@@ -196,7 +196,8 @@ inline std::string worst_operator_text(const std::vector<StepProfile::Operator>&
   auto worst = std::ranges::max_element(operators, {}, lost);
   const bool is_a_loss = is_above(lost(*worst), 0);
   if (!is_a_loss) worst = std::ranges::max_element(operators, {}, &StepProfile::Operator::seconds);
-  const std::string place = worst->module.empty() ? "" : ", mostly in " + shortened(printable(worst->module)) + ',';
+  const std::string place =
+      worst->module.empty() ? "" : ", used most by " + shortened(printable(module_in_words(worst->module))) + ',';
   const std::string taken = format_duration(worst->seconds);
   const std::string cost = is_a_loss ? fmt::format("loses the most: {} of its {}", format_duration(lost(*worst)), taken)
                                      : "takes the longest: " + taken;

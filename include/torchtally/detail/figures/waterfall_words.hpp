@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <array>
+#include <string>
 #include <string_view>
 
 namespace torchtally::detail {
@@ -34,6 +35,13 @@ inline constexpr std::array waterfall_words{
 inline WaterfallWords words_for_row(std::string_view name) {
   const auto* known = std::ranges::find(waterfall_words, name, &WaterfallWords::name);
   return known != waterfall_words.end() ? *known : WaterfallWords{name, name};
+}
+
+/// A module of a profile, to stand in a sentence. The children of a Sequential have only numbers.
+inline std::string module_in_words(const std::string& module) {
+  if (module == "(optimizer)") return "the optimizer";
+  if (module == "(model)") return "the model itself";
+  return module.find_first_not_of("0123456789") == std::string::npos ? "module " + module : module;
 }
 
 }  // namespace torchtally::detail

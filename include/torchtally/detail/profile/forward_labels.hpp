@@ -179,7 +179,8 @@ class ForwardLabels {
     if (const int child = unseen_child(gap, ancestor); child != none) return child;
     // LibTorch's own layers call nothing between two uses of their weights.
     if (is_stock_leaf(ancestor)) return runner_of(parent_of(ancestor));
-    if (!is_container(ancestor) || gap.before == none || gap.after == none) return ancestor;
+    if (gap.before == none || gap.after == none) return ancestor;
+    if (!is_container(ancestor)) return ancestor;
     for (const int end : {gap.before, gap.after}) {
       const int child = end == ancestor ? none : model_->child_towards(ancestor, end);
       if (child != none && !is_stock_leaf(child)) return child;
@@ -206,8 +207,9 @@ class ForwardLabels {
 
   [[nodiscard]] bool is_container(int module) const {
     const std::string& type = model_->at(module).type;
-    const bool is_bare = type == "Module" && model_->at(module).is_stock;
-    return is_bare || type == "Sequential" || type == "ModuleList" || type == "ModuleDict";
+    // A plain torch::nn::Module with numbered children serves as a list.
+    const bool is_numbered = !model_->is_leaf(module) && model_->at(module + 1).path.ends_with(".0");
+    return (type == "Module" && is_numbered) || type == "Sequential" || type == "ModuleList" || type == "ModuleDict";
   }
 
   /// A container has no code of its own.

@@ -580,7 +580,7 @@ button.more {
   min-width: 170px;
 }
 .operators .owner {
-  min-width: 140px;
+  min-width: 215px;
   padding-left: 24px;
 }
 .operators .list .shapes {
@@ -1719,7 +1719,7 @@ function operatorsCard(operators) {
     ['Time', '.number', row => row.time],
     ['Calls', '.number', row => row.calls],
     ['Rate', '.number', row => row.rate],
-    ['Mostly in', '.owner', row => breakable(row.module)],
+    ['Used most by', '.owner', row => breakable(row.module)],
     ['Shapes', '.shapes', shapesCell],
   ];
   return html(

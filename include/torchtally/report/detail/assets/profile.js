@@ -51,7 +51,7 @@ export function operatorsCard(operators) {
     ['Time', '.number', row => row.time],
     ['Calls', '.number', row => row.calls],
     ['Rate', '.number', row => row.rate],
-    ['Mostly in', '.owner', row => breakable(row.module)],
+    ['Used most by', '.owner', row => breakable(row.module)],
     ['Shapes', '.shapes', shapesCell],
   ];
   return html(
