@@ -171,7 +171,7 @@ TEST_CASE("the smallest rows share the last") {
   REQUIRE(rows.size() == 100);
   CHECK(rows.front().name == "op150");
   CHECK(rows.back().name == "51 smaller rows");
-  CHECK(rows.back().gib * 0x1p30 == 4 * 51 * 52 / 2);
+  CHECK(rows.back().gib * 0x1p30 == 4.0 * 51 * 52 / 2);
 }
 
 TEST_CASE("the envelope of many lines is short, and as high as they are") {

@@ -11,6 +11,7 @@
 #include "torchtally/detail/profile/sample_budget.hpp"
 
 namespace waterfall_test {
+namespace {
 
 namespace tt = torchtally;
 using Catch::Approx;
@@ -256,4 +257,5 @@ TEST_CASE("recording stays within its budget, whatever a step and its recording 
   CHECK(recorded >= 50);
 }
 
+}  // namespace
 }  // namespace waterfall_test

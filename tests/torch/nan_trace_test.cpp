@@ -13,6 +13,7 @@
 #include "torchtally/torch/trainer.hpp"
 
 namespace nan_trace_tests {
+namespace {
 
 namespace tt = torchtally;
 namespace nn = torch::nn;
@@ -57,6 +58,7 @@ struct Rig {
   }
   static std::vector<Tensor> make_batches() {
     std::vector<Tensor> all;
+    all.reserve(12);
     for (int index = 0; index < 12; ++index) all.push_back(torch::randn({index == 5 ? 5 : 4, 4}));
     return all;
   }
@@ -482,4 +484,5 @@ TEST_CASE("NanTrace finds one bad gradient at any place, of any size and type") 
   }
 }
 
+}  // namespace
 }  // namespace nan_trace_tests

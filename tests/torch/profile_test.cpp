@@ -14,6 +14,7 @@
 #include "torchtally/torch/detail/profile/step_recorder.hpp"
 
 namespace profile_test {
+namespace {
 
 namespace tt = torchtally;
 namespace models = support::models;
@@ -397,4 +398,5 @@ TEST_CASE("profile: a budget out of range is refused") {
   CHECK_THROWS_AS(tt::Profile{{.budget = budget}}, tt::InputError);
 }
 
+}  // namespace
 }  // namespace profile_test

@@ -119,6 +119,10 @@ class BatchGrowth {
       if (result_grows && grows(result.block)) growing_sizes_.insert(shape_of(result).elements);
       has_growth = has_growth || result_grows;
     }
+    follow_scratch(operation, has_growth, is_a_factory);
+  }
+
+  void follow_scratch(const Operation& operation, bool has_growth, bool is_a_factory) {
     for (int block = operation.first_block; block < operation.end_block; ++block) {
       if (row(states_, block) != State::unknown || log_->block(block).is_older) continue;
       const bool is_refused = log_->refusal && log_->refusal->block == block;

@@ -42,14 +42,20 @@ inline bool loops_over_weights(const StepEvents& events, int micro_batch) {
   std::map<int, int> uses;
   for (const Call& call : events.calls) {
     const bool counts = call.stage == Stage::forward && call.micro_batch == micro_batch && !call.has_only_weights;
-    if (counts && call.weight != none && (uses[call.weight] += call.count) > 2) return true;
+    if (!counts || call.weight == none) continue;
+    uses[call.weight] += call.count;
+    if (uses[call.weight] > 2) return true;
   }
   return false;
 }
 
-/// Of the last micro-batch. Absent where the weights cannot tell.
-inline std::optional<Progress> progress_of(const MemoryLog& log, const StepEvents& events) {
-  const int micro_batch = size_of(log.samples);
+/// For each block, how a micro-batch has read it.
+struct Reads {
+  std::vector<bool> is_looked_up;
+  std::vector<bool> is_applied;
+};
+
+inline Reads reads_in(const MemoryLog& log, const StepEvents& events, int micro_batch) {
   std::vector<bool> is_looked_up(log.blocks.size());
   std::vector<bool> is_applied(log.blocks.size());
   for (const Operation& operation : log.operations) {
@@ -60,6 +66,13 @@ inline std::optional<Progress> progress_of(const MemoryLog& log, const StepEvent
       row(looks_up ? is_looked_up : is_applied, log.operand(index).block) = true;
     }
   }
+  return {is_looked_up, is_applied};
+}
+
+/// Of the last micro-batch. Absent where the weights cannot tell.
+inline std::optional<Progress> progress_of(const MemoryLog& log, const StepEvents& events) {
+  const int micro_batch = size_of(log.samples);
+  const auto [is_looked_up, is_applied] = reads_in(log, events, micro_batch);
   Progress progress;
   std::optional<std::int64_t> channels;
   std::int64_t last_width = 0;

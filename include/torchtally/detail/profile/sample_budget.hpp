@@ -26,8 +26,9 @@ class SampleBudget {
 
   /// The step to consider next, when `step` has ended.
   [[nodiscard]] std::int64_t next_after(std::int64_t step, double now) const {
-    const auto early = std::ranges::upper_bound(early_steps, step);
-    if (early != early_steps.end() && allows(*early, now)) return *early;
+    for (const std::int64_t early : early_steps) {
+      if (early > step && allows(early, now)) return early;
+    }
     const double seconds_to_wait = ((spent_ + last_cost_) / share_) - now;
     const auto steps_so_far = static_cast<double>(step);
     // The first steps may have been slow, so the pace so far is trusted only for as long again.

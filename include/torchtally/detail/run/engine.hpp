@@ -123,7 +123,7 @@ class Engine {
     stage_ = Stage::between_steps;
     advance([&] {
       note_micro_batch(counts);
-      parts.watchers.tell(&StepWatcher::end_step, parts.context);
+      parts.watchers.end_step(parts.context);
       parts.timeline->end_step();
       stop_if_failed();
       parts.peers->end_step();
@@ -298,7 +298,7 @@ class Engine {
     }
     parts.state.micro_batch_counts = counts;
     parts.state.counts = parts.window.tallies.step().counts;
-    parts.watchers.tell(&StepWatcher::end_micro_batch, parts.context);
+    parts.watchers.end_micro_batch(parts.context);
   }
 
   /// After the totals have grown, by a step or by the other ranks' part in it.

@@ -26,15 +26,13 @@ class StepWatchers {
     for (const auto& watcher : all_) {
       if (watcher->next_step <= ctx.state.global_step + 1) watching_.push_back(watcher.get());
     }
-    tell(&StepWatcher::begin_step, ctx);
+    tell_early(&StepWatcher::begin_step, ctx);
   }
 
-  void tell(void (StepWatcher::*event)(Context&) noexcept, Context& ctx) const {
-    for (StepWatcher* watcher : watching_) {
-      if (watcher->wants_only_the_end && event != &StepWatcher::end_step) continue;
-      const TimeScope scope = services_of(ctx).time_callback(watcher->account);
-      (watcher->*event)(ctx);
-    }
+  void end_micro_batch(Context& ctx) const { tell_early(&StepWatcher::end_micro_batch, ctx); }
+
+  void end_step(Context& ctx) const {
+    for (StepWatcher* watcher : watching_) tell(*watcher, &StepWatcher::end_step, ctx);
   }
 
   void catch_up(Context& ctx) const {
@@ -42,6 +40,19 @@ class StepWatchers {
   }
 
  private:
+  using Event = void (StepWatcher::*)(Context&) noexcept;
+
+  static void tell(StepWatcher& watcher, Event event, Context& ctx) {
+    const TimeScope scope = services_of(ctx).time_callback(watcher.account);
+    (watcher.*event)(ctx);
+  }
+
+  void tell_early(Event event, Context& ctx) const {
+    for (StepWatcher* watcher : watching_) {
+      if (!watcher->wants_only_the_end) tell(*watcher, event, ctx);
+    }
+  }
+
   std::vector<std::shared_ptr<StepWatcher>> all_;
   std::vector<StepWatcher*> watching_;  // Those of the current step.
 };

@@ -62,6 +62,7 @@ class CheckpointParts {
   [[nodiscard]] const std::map<std::string, State>& states() const { return states_; }
   [[nodiscard]] std::vector<std::pair<std::string, at::Tensor*>> variables() const {
     std::vector<std::pair<std::string, at::Tensor*>> all;
+    all.reserve(variables_.size());
     for (const auto& [name, variable] : variables_) all.emplace_back(name, variable.address());
     return all;
   }

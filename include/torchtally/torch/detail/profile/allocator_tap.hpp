@@ -154,13 +154,16 @@ class AllocatorTap {
         wrapper.inner_deleter = inner->raw_deleter();
         wrapper.deleter = deleters(std::make_index_sequence<wrapper_count>{}).at(index);
       }
-      if (wrapper.inner == inner && wrapper.inner_deleter == inner->raw_deleter()) return install(&wrapper);
+      if (wrapper.inner != inner || wrapper.inner_deleter != inner->raw_deleter()) continue;
+      install(&wrapper);
+      return;
     }
   }
 
   /// The priority that is in force cannot be read. The lowest that is accepted is that one, and leaves it unchanged.
   static void install(c10::Allocator* allocator) {
-    for (int priority = 0; priority <= std::numeric_limits<std::uint8_t>::max(); ++priority) {
+    constexpr int highest = std::numeric_limits<std::uint8_t>::max();
+    for (int priority = 0; priority <= highest; ++priority) {
       c10::SetCPUAllocator(allocator, static_cast<std::uint8_t>(priority));
       if (c10::GetCPUAllocator() == allocator) return;
     }

@@ -101,8 +101,14 @@ class MemoryRecorder final : public OperatorInspector {
     if (!ends_a_frame && kind.role != Role::node && !leaves_empty(kind)) return;
     const Block made = origin_in(thread, observed.call);
     if (!catch_up(made)) return;
-    if (kind.role == Role::node) return note_stored_gradient(made);
-    if (!ends_a_frame) return for_each_tensor(results, [&](const at::Tensor& tensor) { note_scratch(tensor, made); });
+    if (kind.role == Role::node) {
+      note_stored_gradient(made);
+      return;
+    }
+    if (!ends_a_frame) {
+      for_each_tensor(results, [&](const at::Tensor& tensor) { note_scratch(tensor, made); });
+      return;
+    }
     const Frame frame = thread.frames.back();
     const bool is_noted = log_.refusal && log_.refusal->block >= frame.first_block;
     if (std::uncaught_exceptions() > frame.exceptions && !is_noted) finder_->refuse(made, 0);

@@ -96,8 +96,9 @@ class OperatorKinds {
     kind.is_pointwise = handle.hasTag(at::Tag::pointwise);
     const c10::AliasInfo* first = schema.arguments().empty() ? nullptr : schema.arguments().front().alias_info();
     kind.writes_first_input = (first != nullptr && first->isWrite()) || kind.text.ends_with('_');
-    const auto formula = std::ranges::find(flops::formulas, without_namespace(kind.text), &flops::Formula::name);
-    if (formula != flops::formulas.end()) kind.formula = &*formula;
+    for (const flops::Formula& formula : flops::formulas) {
+      if (formula.name == without_namespace(kind.text)) kind.formula = &formula;
+    }
     kind.users_count = flop_counting().users_count(kind.text);
     if (kind.users_count && kind.role == OperatorKind::Role::composite) kind.role = OperatorKind::Role::worker;
     return kind;
