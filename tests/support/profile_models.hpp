@@ -158,7 +158,7 @@ struct Gpt : Model {
 };
 
 inline nn::Conv2d convolution(std::int64_t from, std::int64_t to) {
-  return {nn::Conv2dOptions(from, to, 3).padding(1).bias(false)};
+  return nn::Conv2d{nn::Conv2dOptions(from, to, 3).padding(1).bias(false)};
 }
 
 /// It uses its one ReLU twice.
