@@ -235,7 +235,7 @@ TEST_CASE("the error says when no batch is small enough, and without a Profile t
 }
 
 TEST_CASE("in your own loop, running out of memory gives a warning, also in a step that is not recorded") {
-  const int good_steps = GENERATE(0, 4);
+  const int good_steps = GENERATE(0, 3);  // Step 4 is never recorded.
   const CountingAllocator allocator{std::int64_t{40} << 20U};
   models::Gpt model;
   torch::optim::AdamW optimizer{model.parameters()};

@@ -2,6 +2,7 @@
 
 // What happened in one step, as plain lists. torch/detail/profile/ records them, and this folder makes sense of them.
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -119,6 +120,17 @@ inline std::string_view without_namespace(std::string_view name) {
 
 /// Whether a node is that of an autograd::Function, which has code of its own.
 inline bool is_a_function(std::string_view node) { return node.starts_with("torch::autograd::CppNode<"); }
+
+/// "my::Gelu" for "torch::autograd::CppNode<my::(anonymous namespace)::Gelu>".
+inline std::string function_name(std::string_view node) {
+  constexpr std::string_view unnamed = "(anonymous namespace)::";
+  const std::size_t first = node.find('<') + 1;
+  std::string name{node.substr(first, node.size() - first - 1)};
+  for (std::size_t at = name.find(unnamed); at != std::string::npos; at = name.find(unnamed)) {
+    name.erase(at, unnamed.size());
+  }
+  return name;
+}
 
 /// Less than this outside operators is only the cost of getting from one to the next.
 inline constexpr double least_own_code_seconds = 30e-6;

@@ -46,11 +46,10 @@ struct Work {
 
 using WorkBySite = std::map<Site, Work>;
 
-/// "Gelu" for "torch::autograd::CppNode<my::Gelu>", with its namespace. Other names stay.
+/// "my::Gelu::forward" for the node of an autograd::Function. Other names stay.
 inline std::string readable_name(const std::string& name, Stage stage) {
   if (!is_a_function(name)) return name;
-  const std::size_t first = name.find('<') + 1;
-  return name.substr(first, name.size() - first - 1) + (stage == Stage::backward ? "::backward" : "::forward");
+  return function_name(name) + (stage == Stage::backward ? "::backward" : "::forward");
 }
 
 /// For each call, the time on the training thread from the end of the call before it. 0 where other work may have come

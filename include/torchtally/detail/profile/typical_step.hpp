@@ -1,10 +1,12 @@
 #pragma once
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <map>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -18,20 +20,23 @@ namespace torchtally::detail::profile {
 class RecentMedian {
  public:
   void add(double reading) {
-    if (readings_.size() == kept) readings_.erase(readings_.begin());
-    readings_.push_back(reading);
+    readings_.at(count_ % kept) = reading;
+    ++count_;
   }
 
   [[nodiscard]] std::optional<double> value() const {
-    if (readings_.empty()) return std::nullopt;
-    std::vector<double> sorted = readings_;
-    std::ranges::sort(sorted);
-    return sorted.at((sorted.size() - 1) / 2);
+    if (count_ == 0) return std::nullopt;
+    const std::size_t size = std::min(count_, kept);
+    std::array<double, kept> sorted = readings_;
+    std::ranges::sort(std::span{sorted}.first(size));
+    return sorted.at((size - 1) / 2);
   }
 
  private:
   static constexpr std::size_t kept = 15;
-  std::vector<double> readings_;
+  // Hundreds of growing vectors would leave holes in the heap, which slow malloc in every later step.
+  std::array<double, kept> readings_{};
+  std::size_t count_ = 0;
 };
 
 /// The seconds of one step, by what the loop booked them to. `model` is all that it did not book to the other two.

@@ -109,9 +109,7 @@ class StepTrace {
 
   /// "the autograd::Function Swish" for its node.
   static std::string readable(const std::string& name) {
-    if (!profile::is_a_function(name)) return name;
-    const std::size_t start = name.find('<') + 1;
-    return "the autograd::Function " + name.substr(start, name.size() - start - 1);
+    return profile::is_a_function(name) ? "the autograd::Function " + profile::function_name(name) : name;
   }
 
   profile::ModelMap model_;

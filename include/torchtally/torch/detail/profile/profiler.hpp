@@ -27,13 +27,13 @@ namespace torchtally::detail::profile {
 /// all others alone.
 class Profiler final : public StepWatcher {
  public:
-  /// Half of the budget is kept for what cannot be timed from here, such as cold caches, and for measuring the device.
-  /// Every rank waits for the one that records.
+  /// Recording gets a third of the budget. The rest is for measuring the device, and for what cannot be timed from
+  /// here: cold caches, and a less tidy heap. Every rank waits for the one that records.
   Profiler(const Context& ctx, std::optional<ModelHandle> model, c10::Device place, double budget)
       : model_(model),
         place_(place),
         kinds_(place),
-        budget_(budget / 2 / ctx.group.size()),
+        budget_(budget / 3 / ctx.group.size()),
         earlier_steps_(ctx.state.global_step),
         at_first_step_(Booked::now(ctx)) {
     account = profile_account;
