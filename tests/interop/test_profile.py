@@ -13,6 +13,7 @@ from safetensors.torch import load_file, save_file
 from torch import nn
 
 BATCHES = 48
+ROUNDS = 5  # The two sides take turns, as the machine's speed drifts.
 # One thread, and a heap that keeps its pages: the two processes would else differ in their page faults.
 ALIKE = {
     "OMP_NUM_THREADS": "1",
@@ -63,6 +64,7 @@ def outermost(events, names):
 def profile_in_python(script, batches, names):
     """Each operator's calls and seconds in a step. A call's time is its median over the steps."""
     model = torch.jit.load(script)
+    torch.ones(2**27)  # The events pile up on the heap. With its pages touched, they cause no faults in operators.
     steps = []
     for batch in load_file(batches).values():
         model.zero_grad()
@@ -80,6 +82,10 @@ def output_of(*command):
     return json.loads(subprocess.run(command, env=os.environ | ALIKE, check=True, capture_output=True).stdout)
 
 
+def differences_in_points(ours, theirs):
+    return {name: 100 * (ours[name] / sum(ours.values()) - theirs.get(name, 0) / sum(theirs.values())) for name in ours}
+
+
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize(
     ("module", "shape", "layer", "flops"),
@@ -95,15 +101,14 @@ def test_the_shares_of_operators_are_those_of_torch_profiler(program, tmp_path, 
     torch.jit.trace(module(), torch.randn(shape), check_trace=False).save(script)
     save_file({f"{index:02}": torch.randn(shape) for index in range(BATCHES)}, batches)
 
-    output = output_of(program("train_script"), script, batches, "profile")
-    ours = {row["name"]: row for row in output["profile"]["operators"] if row["module"] != "(optimizer)"}
-    calls, seconds = output_of(sys.executable, __file__, script, batches, *ours)
+    rounds = []
+    for _ in range(ROUNDS):
+        output = output_of(program("train_script"), script, batches, "profile")
+        ours = {row["name"]: row for row in output["profile"]["operators"] if row["module"] != "(optimizer)"}
+        calls, seconds = output_of(sys.executable, __file__, script, batches, *ours)
+        rounds.append(differences_in_points({name: row["seconds"] for name, row in ours.items()}, seconds))
 
-    own_seconds = sum(row["seconds"] for row in ours.values())
-    points = {
-        name: 100 * (row["seconds"] / own_seconds - seconds.get(name, 0) / sum(seconds.values()))
-        for name, row in ours.items()
-    }
+    points = {name: statistics.median(each[name] for each in rounds if name in each) for name in ours}
     print(f"{module.__name__}: shares differ by at most {max(map(abs, points.values())):.1f} points")
     assert max(map(abs, points.values())) <= 5, points
     for name in (name for name, row in ours.items() if row["flops"] > 0):
