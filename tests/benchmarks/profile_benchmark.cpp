@@ -102,9 +102,11 @@ Result train_watched(const Workload& workload, std::string_view watcher, const t
 }
 
 void measure_costs(int rounds) {
-  const std::array<Workload, 4> workloads{{
+  constexpr std::string_view longer = "the same x 4";
+  const std::array<Workload, 5> workloads{{
       {"32-64-1 MLP", 8, 250'000, 100, [] { return std::make_unique<models::Tiny>(); }},
       {"transformer", 4, 1200, 1, [] { return std::make_unique<models::Gpt>(); }},
+      {longer, 4, 4800, 1, [] { return std::make_unique<models::Gpt>(); }},
       {"ResNet", 4, 1000, 1, [] { return std::make_unique<models::ResNet>(); }},
       {"LSTM", 16, 1200, 1, [] { return std::make_unique<models::Lstm>(); }},
   }};
@@ -113,6 +115,7 @@ void measure_costs(int rounds) {
   for (const Workload& workload : workloads) {
     for (const std::string_view watcher : {"nothing", "Profile", "NanTrace"}) {
       if (watcher == "nothing" && &workload != &workloads.front()) continue;  // One control shows the noise.
+      if (watcher == "NanTrace" && workload.name == longer) continue;         // It has no fixed cost to spread.
       std::vector<double> ratios;
       Result watched;
       for (int round = 0; round < rounds; ++round) {
@@ -132,7 +135,8 @@ void measure_costs(int rounds) {
 
 Result train_with_fault(const models::PlantedFault& fault, bool is_planted, const tt::RunSetup& turns) {
   const tt::TrainOutput output = models::train_with(fault.name, is_planted, 40, turns);
-  Result result{.step_seconds = 1 / output.metrics.number("steady_steps_per_second").value()};
+  // The median, as the mean would count what recording adds to the slow run as a gain of the fix.
+  Result result{.step_seconds = output.metrics.number("step_time_p50").value()};
   if (output.findings.empty()) {
     result.is_as_expected = !is_planted;
   } else if (const tt::Finding& first = output.findings.front(); is_planted) {

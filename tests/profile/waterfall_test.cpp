@@ -138,6 +138,17 @@ TEST_CASE("waterfall: named work between steps is told from data and from named 
   CHECK(pace.other_work == Approx(3));
 }
 
+TEST_CASE("what recording adds to a step is taken out of the pace that faults are weighed by") {
+  tt::detail::profile::RecordedTime recorded;
+  recorded.add({.model = 14, .optimizer = 0.5});
+  const scripted::Pace mean{.step = {5, 1, 0}, .data = 2};
+  const scripted::Pace usual = recorded.taken_out_of(mean, 10);
+  CHECK(usual.step.model == Approx(4));
+  CHECK(usual.step.optimizer == Approx(1));  // A recorded step that happened to be quick adds nothing.
+  CHECK(usual.data == Approx(2));
+  CHECK(recorded.taken_out_of(mean, 1).step.model == Approx(5));
+}
+
 void check_only_finding(const tt::TrainOutput& output, const std::string& kind, const std::string& place, double gain,
                         const std::string& fix) {
   REQUIRE(output.findings.size() == 1);

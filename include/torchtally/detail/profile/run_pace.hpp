@@ -54,4 +54,31 @@ inline Pace steady_pace(const SteadyTimes& times, const Pace& booked, double nam
           .other_work = other_work / count};
 }
 
+/// Recording slows a step. In a short run that shows in the mean, and must not be taken for a fault of the model.
+class RecordedTime {
+ public:
+  void add(const BookedSeconds& step) {
+    model_ += step.model;
+    optimizer_ += step.optimizer;
+    ++steps_;
+  }
+
+  /// The pace of the other steps, from the mean of all `steps`.
+  [[nodiscard]] Pace taken_out_of(Pace mean, std::int64_t steps) const {
+    if (steps <= steps_) return mean;
+    const auto of_the_others = [&](double each, double recorded) {
+      const double others = (each * static_cast<double>(steps)) - recorded;
+      return others > 0 ? std::min(each, others / static_cast<double>(steps - steps_)) : each;
+    };
+    mean.step.model = of_the_others(mean.step.model, model_);
+    mean.step.optimizer = of_the_others(mean.step.optimizer, optimizer_);
+    return mean;
+  }
+
+ private:
+  double model_ = 0;
+  double optimizer_ = 0;
+  std::int64_t steps_ = 0;
+};
+
 }  // namespace torchtally::detail::profile

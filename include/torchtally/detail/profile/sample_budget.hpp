@@ -18,10 +18,11 @@ class SampleBudget {
     last_cost_ = seconds;
   }
 
-  /// Whether `step` may be recorded. The first two always are, for their memory, and a short run gets a few more.
+  /// Whether `step` may be recorded. The first two always are, for their memory, and so is one in which the heap has
+  /// stopped growing, for its times. A short run gets a few more.
   [[nodiscard]] bool allows(std::int64_t step, double now) const {
     const double early = step <= early_steps.back() ? early_seconds : 0;
-    return step <= 2 || spent_ + last_cost_ <= std::max(early, share_ * now);
+    return step <= 2 || step == settled_step || spent_ + last_cost_ <= std::max(early, share_ * now);
   }
 
   /// The step to consider next, when `step` has ended.
@@ -41,6 +42,7 @@ class SampleBudget {
  private:
   /// They meet work that comes every second, third, fourth or fifth step about as often as it occurs.
   static constexpr std::array<std::int64_t, 7> early_steps{2, 3, 5, 6, 9, 12, 16};
+  static constexpr std::int64_t settled_step = 9;
   static constexpr double early_seconds = 0.03;
 
   double share_;

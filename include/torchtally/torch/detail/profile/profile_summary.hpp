@@ -15,6 +15,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/profile/pattern_rows.hpp"
 #include "torchtally/detail/profile/profile_rows.hpp"
+#include "torchtally/detail/profile/run_pace.hpp"
 #include "torchtally/system/peaks.hpp"
 #include "torchtally/torch/detail/profile/memory_speed.hpp"
 
@@ -56,24 +57,26 @@ class ProfileSummary {
   }
 
   /// `own_steps` are those of this process.
-  [[nodiscard]] StepProfile profile(std::int64_t own_steps) const {
+  [[nodiscard]] StepProfile profile(std::int64_t own_steps, const RecordedTime& recorded) const {
     const FittedStep step = StepFitter{*typical_, pace_, roofline_}.step();
     const auto steps = static_cast<double>(ctx_->state.global_step);
     return {.waterfall = waterfall_of(step, pace_, roofline_, mfu_, ctx_->ledger().working()),
             .operators = operators_of(step, *typical_, roofline_, steps),
             .modules = modules_of(step, typical_->model(), steps),
             .device_waits = typical_->waits(),
-            .patterns = patterns(step, own_steps)};
+            .patterns = patterns(own_steps, recorded)};
   }
 
  private:
   /// The first steps warm up, and the heap still grows in a few more. After a resume this attempt may be the slower
   /// one.
-  [[nodiscard]] std::vector<StepProfile::Pattern> patterns(const FittedStep& step, std::int64_t own_steps) const {
+  [[nodiscard]] std::vector<StepProfile::Pattern> patterns(std::int64_t own_steps, const RecordedTime& recorded) const {
     if (own_steps < 3) return {};
     const auto steps =
         std::min(static_cast<double>(ctx_->state.global_step), ctx_->ledger().working() / pace_.working());
-    std::vector<StepProfile::Pattern> rows = PatternRows{step, pace_, roofline_}.rows(steps);
+    const Pace usual = recorded.taken_out_of(pace_, own_steps - 1);
+    const FittedStep step = StepFitter{*typical_, usual, roofline_}.step();
+    std::vector<StepProfile::Pattern> rows = PatternRows{step, usual, roofline_}.rows(steps);
     if (own_steps < 5) std::erase_if(rows, [](const StepProfile::Pattern& row) { return row.name == "page_faults"; });
     return rows;
   }

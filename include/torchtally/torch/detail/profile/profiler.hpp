@@ -98,7 +98,7 @@ class Profiler final : public StepWatcher {
       if (typical.steps() == 0 || pace.working() <= 0) return;
       ProfileSummary summary{ctx, typical, pace};
       if (may_use_the_device) summary.measure(place_);
-      memory_.write(services_of(ctx).insight().profile.emplace(summary.profile(own_steps(ctx))));
+      memory_.write(services_of(ctx).insight().profile.emplace(summary.profile(own_steps(ctx), recorded_)));
       if (const std::optional<double> gib = memory_.peak_gib()) ctx.logs["tensor_peak_gib"] = *gib;
       ctx.logs["profiled_steps"] = first_.steps() + typical_.steps();
     });
@@ -184,7 +184,9 @@ class Profiler final : public StepWatcher {
       StepSample& sample = *waiting_.front();
       sample.complete();
       take_in_memory(sample);
-      (sample.step == earlier_steps_ + 1 ? first_ : typical_).add(sample.events, sample.model.tree(), sample.booked);
+      const bool is_the_first = sample.step == earlier_steps_ + 1;
+      (is_the_first ? first_ : typical_).add(sample.events, sample.model.tree(), sample.booked);
+      if (!is_the_first && sample.booked) recorded_.add(*sample.booked);
       for (const auto& observer : services_of(ctx).insight().observers) {
         if (observer->first_wanted(sample.step) != sample.step) continue;
         tell_of_operators(*observer, sample.step, sample.events, sample.model.tree());
@@ -223,6 +225,7 @@ class Profiler final : public StepWatcher {
   std::deque<std::unique_ptr<StepSample>> waiting_;
   TypicalStep first_;  // It warms up, so its times count only if there is no other.
   TypicalStep typical_;
+  RecordedTime recorded_;
   RunMemory memory_;
 };
 
