@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "torchtally/core/step_profile.hpp"
+#include "torchtally/detail/figures/statistics.hpp"
 #include "torchtally/detail/profile/step_sums.hpp"
 
 namespace torchtally::detail::profile {
@@ -26,10 +27,8 @@ class RecentMedian {
 
   [[nodiscard]] std::optional<double> value() const {
     if (count_ == 0) return std::nullopt;
-    const std::size_t size = std::min(count_, kept);
-    std::array<double, kept> sorted = readings_;
-    std::ranges::sort(std::span{sorted}.first(size));
-    return sorted.at((size - 1) / 2);
+    const auto latest = std::span{readings_}.first(std::min(count_, kept));
+    return quantile_of({latest.begin(), latest.end()}, 0.5);
   }
 
  private:
