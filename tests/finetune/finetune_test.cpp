@@ -20,6 +20,7 @@ TEST_CASE_METHOD(Finetune, "finetune logs what Hugging Face's Trainer logs") {
   CHECK_THAT(support::read_file(dir / "stdout"), ContainsSubstring("train_runtime"));
   CHECK_THAT(support::read_file(dir / "stderr"), ContainsSubstring("step 20/20"));
   CHECK(fs::exists(out / "report.html"));
+  CHECK_FALSE(output.at("profile").at("operators").empty());
 }
 
 TEST_CASE_METHOD(Finetune, "finetune fires the hooks in Hugging Face's order") {

@@ -268,5 +268,31 @@ TEST_CASE("recording stays within its budget, whatever a step and its recording 
   CHECK(recorded >= 50);
 }
 
+TEST_CASE("steps 1, 2 and 9 are recorded, however much that takes") {
+  scripted::SampleBudget budget{1e-9};
+  std::vector<std::int64_t> recorded;
+  for (std::int64_t step = 1; step <= 1000; step = budget.next_after(step, static_cast<double>(step))) {
+    if (!budget.allows(step, static_cast<double>(step))) continue;
+    recorded.push_back(step);
+    budget.spend(0.5);
+  }
+  CHECK(recorded == std::vector<std::int64_t>{1, 2, 9});
+}
+
+TEST_CASE("shapes that never repeat add nothing to what is kept of the steps") {
+  scripted::TypicalStep typical;
+  for (std::int64_t first = 0; first < 1000; first += 10) {
+    const scripted::Step step = step_with([&](scripted::Step& made) {
+      for (std::int64_t size = first; size < first + 10; ++size) {
+        made.forward("aten::neg");
+        made.kernel("aten::neg", {.seconds = 1e-3, .bytes = 8, .shapes = {size, -1}});
+      }
+    });
+    typical.add(step.events, step.model, std::nullopt);
+  }
+  CHECK(typical.shapes_of("aten::neg").size() == 3);
+  CHECK(typical.work().size() == 6);  // The kernels and the overhead of two layers, and of neg.
+}
+
 }  // namespace
 }  // namespace waterfall_test

@@ -202,6 +202,19 @@ TEST_CASE("a step of too many operators has a profile without memory") {
   CHECK_FALSE(output.metrics.number("tensor_peak_gib").has_value());
 }
 
+TEST_CASE("a step of too many different shapes has a profile without memory") {
+  tt::Run run{{}};
+  run.add_callback(tt::Profile{});
+  run.begin();
+  run.step_begin();
+  const Tensor x = torch::ones({1, 1});
+  for (int index = 0; index < 51'000; ++index) x.expand({index + 1, 0}).neg();
+  run.step_end(1.0, {.samples = 2});
+  const tt::TrainOutput output = run.end();
+  CHECK_FALSE(output.profile.value().operators.empty());
+  CHECK(output.profile.value().memory_at_peak.empty());
+}
+
 TEST_CASE("out of memory, the error says what held it, and the batch size that it advises trains") {
   Job job{GENERATE("gpt", "unfused and tied", "resnet", "lstm"), "adamw", 48};
   const double share = GENERATE(0.95, 0.5);
