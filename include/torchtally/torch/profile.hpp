@@ -21,7 +21,7 @@ inline const bool profile_recipe_is_set = (profile_recipe = make_profile_recipe)
 /// How much Profile may cost.
 struct ProfileOptions {
   /// The share of the run's time that it may take, above 0 and at most 1. More gives more recorded steps.
-  /// A run of a few seconds pays more than this, as do the steps of a Trace.
+  /// A short run pays more than this, as do the steps of a Trace.
   double budget = 0.005;
 };
 
