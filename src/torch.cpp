@@ -14,6 +14,7 @@
 #include "torchtally/torch/detail/face/trainer_base.ipp"
 #include "torchtally/torch/device.ipp"
 #include "torchtally/torch/dropout.ipp"
+#include "torchtally/torch/exported.ipp"
 #include "torchtally/torch/footprint.ipp"
 #include "torchtally/torch/job.ipp"
 #include "torchtally/torch/linear_cross_entropy.ipp"

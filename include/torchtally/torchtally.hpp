@@ -12,6 +12,7 @@
 #include "torchtally/torch/decay_groups.hpp"
 #include "torchtally/torch/device.hpp"
 #include "torchtally/torch/dropout.hpp"
+#include "torchtally/torch/exported.hpp"
 #include "torchtally/torch/footprint.hpp"
 #include "torchtally/torch/job.hpp"
 #include "torchtally/torch/linear_cross_entropy.hpp"

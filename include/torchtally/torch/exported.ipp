@@ -1,0 +1,3 @@
+#pragma once
+
+#include "torchtally/torch/exported.hpp"
