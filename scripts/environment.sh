@@ -52,10 +52,14 @@ create_environment() {
   touch "$prefix/.complete"
 }
 
+prefix_for() {
+  echo "$cache/env-$(printf '%s\n' "$@" | cksum | cut -d' ' -f1)"
+}
+
 # Prints the prefix of an environment with these packages, creating it if need be.
 environment_with() {
   local prefix
-  prefix=$cache/env-$(printf '%s\n' "$@" | cksum | cut -d' ' -f1)
+  prefix=$(prefix_for "$@")
   [[ -e $prefix/.complete ]] || exclusively_in "$cache" create_environment "$prefix" "$@" >&2
   echo "$prefix"
 }
@@ -64,6 +68,14 @@ environment_from() {
   local packages
   mapfile -t packages < <(packages_in "$1")
   environment_with "${packages[@]}"
+}
+
+# As environment_from, but fails where that would install.
+existing_environment_from() {
+  local packages prefix
+  mapfile -t packages < <(packages_in "$1")
+  prefix=$(prefix_for "${packages[@]}")
+  [[ -e $prefix/.complete ]] && echo "$prefix"
 }
 
 # Prints the path of clang++, installing it if need be.

@@ -9,7 +9,7 @@
 #include <torchtally/torch/linear_cross_entropy.hpp>
 
 #include "gpt2_kernels.hpp"
-#include "gpt2_packing.hpp"
+#include "packing.hpp"
 
 namespace finetune {
 namespace {

@@ -1,4 +1,4 @@
-// Fine-tunes a Hugging Face GPT-2 folder. See docs/finetune.md.
+// Fine-tunes a causal language model. See docs/finetune.md.
 
 #include <fmt/format.h>
 #include <unistd.h>
@@ -14,6 +14,7 @@
 #include <system_error>
 
 #include "input/options.hpp"
+#include "input/queries.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/summary_text.hpp"
 #include "train.hpp"
@@ -57,6 +58,7 @@ int main(int argc, char** argv) try {
   // Printing must not end the program, as after `| head -1`, nor stop it in the background of a terminal.
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   static_cast<void>(std::signal(SIGTTOU, SIG_IGN));
+  if (finetune::answer_query(argc, argv)) return success;
   const auto options = finetune::parse_command_line(argc, argv);
   if (!options) return success;
   tt::RunSetup extras;

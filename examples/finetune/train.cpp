@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <filesystem>
-#include <map>
 #include <memory>
 #include <optional>
 #include <random>
@@ -16,13 +15,13 @@
 #include <utility>
 #include <vector>
 
-#include "gpt2.hpp"
-#include "gpt2_padding.hpp"
 #include "input/batches.hpp"
+#include "input/export_notes.hpp"
 #include "input/model_folder.hpp"
 #include "input/replaced_files.hpp"
 #include "input/setup.hpp"
 #include "input/text.hpp"
+#include "language_model.hpp"
 
 namespace finetune {
 namespace {
@@ -48,22 +47,7 @@ torch::Device choose_device(const Options& options) {
   }
 }
 
-/// Loading into no tensors reads only the files' headers, so a broken file is refused before the data is read.
-void check_weights_files(const std::filesystem::path& folder) {
-  tt::load_safetensors(std::map<std::string, torch::Tensor>{}, folder, {.allow_unexpected = true});
-}
-
-/// Published files name the weights with or without "transformer.", and older ones also hold the attention masks.
-void load_weights(const Gpt2& model, const Gpt2Config& config, const std::filesystem::path& folder) {
-  const auto rename = [&](const std::string& name) -> std::optional<std::string> {
-    if (name.ends_with(".attn.bias") || name.ends_with(".attn.masked_bias")) return std::nullopt;
-    if (name == "lm_head.weight") return config.tie_word_embeddings ? "transformer.wte.weight" : name;
-    return name.starts_with("transformer.") ? name : "transformer." + name;
-  };
-  tt::load_safetensors(model, folder, {.rename = rename});
-}
-
-tt::AdamW make_optimizer(Gpt2& model, const Options& options) {
+tt::AdamW make_optimizer(torch::nn::Module& model, const Options& options) {
   const auto settings = torch::optim::AdamWOptions{options.learning_rate}
                             .betas({options.adam_beta1, options.adam_beta2})
                             .eps(options.adam_epsilon)
@@ -94,21 +78,22 @@ Batches training_batches(const Options& options, const DataLimits& limits, std::
 tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
   const tt::ModelLoadTimer load;
   const tt::RunSetup setup = make_setup(options, load);
-  check_folders(options);
+  check_model_folder(options);
+  check_output_folder(options);
   const std::filesystem::path model_dir = std::filesystem::absolute(output_model_dir(options));
   const bool overwrites_its_run = options.training.overwrite_output_dir && !options.training.resume_from_checkpoint &&
                                   std::filesystem::exists(options.training.output_dir / "run_manifest.json");
-  if (!options.from_scratch) check_weights_files(options.model_name_or_path);
-  const Gpt2Config config = read_gpt2_config(options.model_name_or_path / "config.json");
+  const auto model = is_exported(options.model_name_or_path) ? open_exported(options) : open_gpt2(options);
   const CompanionFiles companions{options.model_name_or_path};
-  if (options.lora && options.lora->rank > config.n_embd) {
+  const ModelSizes sizes = model->sizes();
+  if (options.lora && options.lora->rank > sizes.width) {
     options.config.section("lora").refuse(
-        "rank", fmt::format("expected at most {}, the model's width, got {}", config.n_embd, options.lora->rank));
+        "rank", fmt::format("expected at most {}, the model's width, got {}", sizes.width, options.lora->rank));
   }
   const tt::Job job = tt::join_job({.device = choose_device(options), .timeout = options.ddp_timeout});
   const torch::Device device = job.device;
 
-  const DataLimits limits{config.vocab_size, config.n_positions, options.block_size};
+  const DataLimits limits = data_limits(options, sizes.vocab_size, sizes.positions);
   Batches batches = training_batches(options, limits, shuffle_seed(options, *job.group));
   std::optional<Batches> validation;
   if (!options.validation_file.empty()) {
@@ -117,28 +102,20 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
 
   if (options.training.seed) torch::manual_seed(*options.training.seed);
   if (auto* sampler = setup.find_callback<tt::SystemSampler>()) sampler->start();  // To cover the load.
-  std::shared_ptr<Gpt2> model;
-  load.measure([&] {
-    model = std::make_shared<Gpt2>(config, device, options.from_scratch ? Gpt2::Weights::random : Gpt2::Weights::unset);
-    if (!options.from_scratch) load_weights(*model, config, options.model_name_or_path);
-  });
-  if (options.lora) model->add_lora(options.lora->rank, options.lora->alpha);
-  tt::AdamW optimizer = make_optimizer(*model, options);
+  std::shared_ptr<torch::nn::Module> module;
+  load.measure([&] { module = model->load(device); });
+  if (options.lora) model->add_lora(*options.lora);
+  tt::AdamW optimizer = make_optimizer(*module, options);
   if (device.is_cpu()) tt::keep_freed_memory();
 
-  const auto step = [&](const Batch& batch) {
-    const auto grid = [&](const std::vector<std::int64_t>& values) {
-      return torch::tensor(values).view({batch.rows, batch.positions});
-    };
-    return tt::StepResult{model->loss(grid(batch.input_ids), grid(batch.targets)), batch.counts};
-  };
-  tt::Trainer trainer{model, optimizer, tt::Shard{batches, *job.group}, step, options.training, job.environment()};
+  const auto step = [&](const Batch& batch) { return tt::StepResult{model->loss(batch), batch.counts}; };
+  tt::Trainer trainer{module, optimizer, tt::Shard{batches, *job.group}, step, options.training, job.environment()};
   if (validation) trainer.set_evaluation(tt::Shard{*validation, *job.group}, step);
   trainer.add_all(setup);
   // Not part of the setup, which is made without LibTorch. The config may have added it, or switched it off.
   if (std::ranges::count(options.config.section("callbacks").keys(), "profile") == 0)
     trainer.add_callback(tt::Profile{});
-  report_padding_cost(trainer, config, batches.dataset());
+  model->explain_padding(trainer, batches.dataset());
   trainer.add_all(extras);
   trainer.add_metadata({{"train_data_fingerprint", fmt::format("{:016x}", batches.dataset().fingerprint())}});
   // In a hook, so that signals are still caught, and the run is not called finished before its model is safe.

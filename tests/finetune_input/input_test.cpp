@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "input/dataset.hpp"
+#include "input/model_folder.hpp"
 #include "input/options.hpp"
 #include "support/encodings.hpp"
 #include "support/files.hpp"
@@ -140,4 +141,35 @@ TEST_CASE("Plain text is cut into rows of its bytes") {
   check_refused([] { rows_of("a\n€", "a.txt"); }, {"a.txt:2", "below 200", "got 226"});
   check_refused([] { rows_of("abc", "a.txt", {.vocab_size = 200, .positions = 4, .block_size = 5}); }, {"block_size"});
   check_refused([] { rows_of("text\nhello\n", "a.csv"); }, {"a.csv", "a table"});
+}
+
+TEST_CASE("--model and --data stand in for a config") {
+  const auto options = parse({"--model", "m", "--data", "007", "--output-dir", "o", "--set", "max_steps=3"});
+  CHECK(options.model_name_or_path == "m");
+  CHECK(options.train_file == "007");
+  CHECK(options.training.max_steps == 3);
+  CHECK(parse({"--config", reference() / "config.json", "--data", "d", "--output-dir", "o"}).train_file == "d");
+  check_refused([] { parse({"--model", "m", "--output-dir", "o"}); }, {"--data"});
+}
+
+TEST_CASE("Text for a model that is not byte-level is refused with the command that tokenizes it") {
+  const support::TempDir model;
+  const auto limits = [&](std::int64_t vocab_size, const std::string& setting = "max_steps=3") {
+    const auto options = parse({"--model", model / "", "--data", "it's.txt", "--output-dir", "o", "--set", setting});
+    return finetune::data_limits(options, vocab_size, 8);
+  };
+  const Rows bytes{{'a', '\n'}, {'a', '\n'}};
+  CHECK(rows_of("a", "a.txt", limits(260)) == bytes);
+  CHECK(rows_of("a", "a.txt", limits(50'257, "from_scratch=true")) == bytes);
+  CHECK(rows_of("a", "a.txt", limits(50'257, "text_as_bytes=true")) == bytes);
+  check_refused([&] { rows_of("a", "a.txt", limits(50'257)); }, {"a.txt", "tokenizer's files", "./run finetune"});
+
+  support::write_file(model / "tokenizer.json", "{}");
+  const char* const arguments = R"(--data 'it'\''s.txt' --output-dir o --set max_steps=3)";
+  check_refused([&] { rows_of("a", "a.txt", limits(256)); }, {"plain text", "./run finetune --model", arguments});
+  for (const char* row : {R"({"text":"a"})", R"({"prompt":"a","completion":"b"})", R"({"messages":[]})"}) {
+    check_refused([&] { rows_of(row, "a.jsonl", limits(256)); }, {"a.jsonl:1", "./run finetune --model", arguments});
+  }
+  CHECK(rows_of(R"({"input_ids":[1,2]})", "a.jsonl", limits(256)) == Rows{{1, 2}, {1, 2}});
+  CHECK(limits(256, "trackers.mlflow.token=secret").how_to_tokenize.find("secret") == std::string::npos);
 }

@@ -43,11 +43,9 @@ Batches::Iterator Batches::begin() {
 Batch Batches::collate(std::size_t index) const {
   const auto rows = std::span{order_}.subspan(starts_[index], starts_[index + 1] - starts_[index]);
   Batch batch{.rows = std::ssize(rows)};
-  std::int64_t tokens = 0;
-  for (const std::size_t row : rows) {
-    tokens += std::ssize(dataset_[row].input_ids);
-    batch.positions = std::max<std::int64_t>(batch.positions, std::ssize(dataset_[row].input_ids));
-  }
+  for (const std::size_t row : rows) batch.lengths.push_back(std::ssize(dataset_[row].input_ids));
+  batch.positions = std::ranges::max(batch.lengths);
+  const std::int64_t tokens = std::reduce(batch.lengths.begin(), batch.lengths.end());
 
   const std::int64_t slots = batch.rows * batch.positions;
   batch.input_ids.assign(static_cast<std::size_t>(slots), 0);

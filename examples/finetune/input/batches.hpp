@@ -20,6 +20,8 @@ struct Batch {
   /// The labels, shifted: what should follow each position.
   std::vector<std::int64_t> targets{};
   torchtally::Counts counts{};
+  /// Of each row, without its padding.
+  std::vector<std::int64_t> lengths{};
 };
 
 /// A data set as a range of micro-batches, the last of which may be short. Each begin() starts the next epoch.

@@ -5,6 +5,7 @@
 #include <filesystem>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 namespace finetune {
@@ -18,6 +19,10 @@ struct DataLimits {
   std::int64_t positions = 0;
   /// The length of the rows that plain text is cut into. Unset: `positions`.
   std::optional<std::int64_t> block_size{};
+  /// Whether the bytes of plain text may stand for its tokens.
+  bool takes_bytes = true;
+  /// Ends the refusal of text that needs a tokenizer.
+  std::string how_to_tokenize{};
 };
 
 /// One unpadded sequence. Both parts have the same length, at least 1, and the labels are not shifted.
@@ -48,7 +53,8 @@ class Dataset {
 };
 
 /// Reads rows of `input_ids`, with optional `labels` and `attention_mask`, from JSONL or a JSON list; or else plain
-/// text, whose UTF-8 bytes are the tokens. The result has at least one row. Throws an InputError that names the line.
+/// text, whose UTF-8 bytes are the tokens of a model that takes them. The result has at least one row. Throws an
+/// InputError that names the line.
 Dataset read_dataset(const std::filesystem::path& file, const DataLimits& limits);
 
 }  // namespace finetune

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <array>
 #include <cerrno>
 #include <fstream>
@@ -9,6 +10,7 @@
 #include <string_view>
 #include <system_error>
 
+#include "input/export_notes.hpp"
 #include "input/text.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/output_folder.hpp"
@@ -19,9 +21,18 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr auto copied_files = std::to_array<const char*>(
-    {"added_tokens.json", "chat_template.jinja", "generation_config.json", "merges.txt", "special_tokens_map.json",
-     "spiece.model", "tokenizer.json", "tokenizer.model", "tokenizer_config.json", "vocab.json", "vocab.txt"});
+constexpr auto copied_files =
+    std::to_array<const char*>({"added_tokens.json", "chat_template.jinja", "generation_config.json", "merges.txt",
+                                "sentencepiece.bpe.model", "special_tokens_map.json", "spiece.model", "tokenizer.json",
+                                "tokenizer.model", "tokenizer_config.json", "vocab.json", "vocab.txt"});
+
+/// A model with one of these has a tokenizer.
+constexpr auto tokenizer_files =
+    std::to_array<const char*>({"sentencepiece.bpe.model", "spiece.model", "tokenizer.json", "tokenizer.model",
+                                "tokenizer_config.json", "vocab.json", "vocab.txt"});
+
+/// The 256 bytes, with room for special tokens and for rounding up. prepare/tokenizing.py has the same number.
+constexpr std::int64_t largest_byte_vocabulary = 1024;
 
 /// Whether saving to `target` would replace a file that `source` holds or links to.
 bool holds_part_of(const fs::path& target, const fs::path& source) {
@@ -67,17 +78,21 @@ void replace_file(const fs::path& path, std::string_view content) {
 
 }  // namespace
 
-void check_folders(const Options& options) {
+void check_model_folder(const Options& options) {
+  const fs::path& source = options.model_name_or_path;
+  std::error_code ignored;
+  if (fs::is_directory(source, ignored)) return;
+  const char* const found = fs::exists(source, ignored) ? "a file" : "not there; only ./run finetune downloads a model";
+  options.config.refuse(
+      "model_name_or_path",
+      fmt::format("expected a folder with a model's config.json, but '{}' is {}", printable(source.string()), found));
+}
+
+void check_output_folder(const Options& options) {
   const fs::path& source = options.model_name_or_path;
   const fs::path target = output_model_dir(options);
   const std::string shown = printable(target.string());
   std::error_code ignored;
-  if (!fs::is_directory(source, ignored)) {
-    options.config.refuse(
-        "model_name_or_path",
-        fmt::format("expected a folder with a GPT-2's config.json, but '{}' is {}", printable(source.string()),
-                    fs::exists(source, ignored) ? "a file" : "not there; finetune downloads nothing"));
-  }
   if (holds_part_of(target, source)) {
     fail("finetune", "'{}' is the input model, which the result would replace; choose another output_dir", shown);
   }
@@ -93,10 +108,27 @@ void check_folders(const Options& options) {
   }
 }
 
+DataLimits data_limits(const Options& options, std::int64_t vocab_size, std::int64_t positions) {
+  const bool has_tokenizer = std::ranges::any_of(tokenizer_files, [&](const char* name) {
+    std::error_code ignored;
+    return fs::exists(options.model_name_or_path / name, ignored);
+  });
+  const bool is_byte_level = !has_tokenizer && (options.from_scratch || vocab_size <= largest_byte_vocabulary);
+  const char* const first =
+      has_tokenizer ? "To tokenize it" : "Put the tokenizer's files into the model's folder. Then";
+  return {.vocab_size = vocab_size,
+          .positions = positions,
+          .block_size = options.block_size,
+          .takes_bytes = is_byte_level || options.text_as_bytes,
+          .how_to_tokenize = fmt::format("{}, run:\n  {}", first, options.preparing_command)};
+}
+
 CompanionFiles::CompanionFiles(const fs::path& model_dir) {
   auto config = torchtally::TextFile{model_dir / "config.json", "finetune"}.read_json();
-  config["model_type"] = "gpt2";
-  config["architectures"] = {"GPT2LMHeadModel"};
+  if (!is_exported(model_dir)) {
+    config["model_type"] = "gpt2";
+    config["architectures"] = {"GPT2LMHeadModel"};
+  }
   // transformers would round the trained weights to the type that the input had.
   config["dtype"] = "float32";
   if (config.contains("torch_dtype")) config["torch_dtype"] = "float32";

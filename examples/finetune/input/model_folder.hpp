@@ -1,10 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <filesystem>
 #include <map>
 #include <string>
 #include <vector>
 
+#include "input/dataset.hpp"
 #include "input/options.hpp"
 
 namespace finetune {
@@ -12,8 +14,14 @@ namespace finetune {
 /// Where the trained model goes.
 inline std::filesystem::path output_model_dir(const Options& options) { return options.training.output_dir / "model"; }
 
-/// Refuses a model that is no folder, and an output folder that is taken or that holds the input model.
-void check_folders(const Options& options);
+/// Refuses a model that is no folder.
+void check_model_folder(const Options& options);
+
+/// Refuses an output folder that is taken, or that holds the input model.
+void check_output_folder(const Options& options);
+
+/// What a model of these sizes can take, given the files in its folder.
+DataLimits data_limits(const Options& options, std::int64_t vocab_size, std::int64_t positions);
 
 /// What goes beside the weights for transformers to load them: config.json and the tokenizer's files. They are read
 /// before training, so that nothing can be missing after it.

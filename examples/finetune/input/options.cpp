@@ -35,11 +35,13 @@ Options read_options(const tt::Config& config) {
   Options options{.config = config};
   options.training = tt::read_arguments(config, options.training);
   config.read("model_name_or_path", options.model_name_or_path);
+  if (!options.model_name_or_path.empty()) config.read("model_name_or_path", options.model_name);
   config.read("from_scratch", options.from_scratch);
   options.lora = read_lora(config);
   config.read("train_file", options.train_file);
   config.read("validation_file", options.validation_file);
   config.read("block_size", options.block_size);
+  config.read("text_as_bytes", options.text_as_bytes);
   config.read("per_device_train_batch_size", options.per_device_train_batch_size);
   config.read("max_tokens_per_batch", options.max_tokens_per_batch);
   config.read("per_device_eval_batch_size", options.per_device_eval_batch_size);
@@ -85,8 +87,9 @@ void check_ranges(const Options& options) {
 
 void check_required(const Options& options) {
   const tt::Config& config = options.config;
-  if (options.model_name_or_path.empty()) config.refuse("model_name_or_path", "the folder of a GPT-2 is required");
-  if (options.train_file.empty()) config.refuse("train_file", "a JSONL or text file is required");
+  if (options.model_name_or_path.empty())
+    config.refuse("model_name_or_path", "a model is required, here or as --model");
+  if (options.train_file.empty()) config.refuse("train_file", "a JSONL or text file is required, here or as --data");
   if (options.training.output_dir.empty()) config.refuse("output_dir", "a folder is required, here or as --output-dir");
   const auto& strategy = options.training.eval_strategy;
   const bool evaluates = strategy ? *strategy != tt::IntervalStrategy::no : options.training.eval_steps.has_value();
@@ -95,20 +98,56 @@ void check_required(const Options& options) {
   }
 }
 
+struct CommandLine {
+  std::string model;
+  std::string data;
+  std::string output_dir;
+  std::string config_file;
+  std::vector<std::string> overrides;
+};
+
+std::string as_shell_word(std::string_view word) {
+  constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789+,-./:=@_";
+  if (word.find_first_not_of(plain) == std::string_view::npos) return std::string{word};
+  std::string quoted = "'";
+  for (const char c : word) quoted += c == '\'' ? R"('\'')" : std::string{c};
+  return printable(quoted + '\'');
+}
+
+std::string preparing_command(const Options& options, const CommandLine& line) {
+  std::string command = "./run finetune";
+  const auto add = [&](std::string_view flag, std::string_view value) {
+    if (!value.empty()) command += fmt::format(" {} {}", flag, as_shell_word(value));
+  };
+  add("--model", options.model_name_or_path.string());
+  add("--data", options.train_file.string());
+  add("--output-dir", options.training.output_dir.string());
+  add("--config", line.config_file);
+  bool may_hold_secrets = false;
+  for (const std::string& assignment : line.overrides) {
+    if (without_blanks(assignment).starts_with("trackers")) {
+      may_hold_secrets = true;
+    } else {
+      add("--set", assignment);
+    }
+  }
+  return may_hold_secrets ? command + "  # and your --set for the trackers" : command;
+}
+
 }  // namespace
 
 std::optional<Options> parse_command_line(int argc, const char* const* argv) {
-  std::string config_file;
-  std::string output_dir;
-  std::vector<std::string> overrides;
-  CLI::App app{"Fine-tunes a Hugging Face GPT-2 folder.", "finetune"};
-  app.add_option("--config", config_file, "A JSON or YAML file. Paths in it are relative to it.")
-      ->type_name("FILE")
-      ->required();
-  app.add_option("--output-dir,--output_dir", output_dir, "Where the metrics and the model go.")
-      ->type_name("DIR")
-      ->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
-  app.add_option("--set", overrides, "Overrides a key of the file. May be repeated.")->type_name("KEY=VALUE");
+  CommandLine line;
+  CLI::App app{"Fine-tunes a Hugging Face GPT-2 folder, or a model that ./run finetune has prepared.", "finetune"};
+  const auto add_path = [&](const char* flags, std::string& value, const char* type, const char* help) {
+    app.add_option(flags, value, help)->type_name(type)->multi_option_policy(CLI::MultiOptionPolicy::TakeLast);
+  };
+  add_path("--model", line.model, "FOLDER", "In place of the key model_name_or_path.");
+  add_path("--data", line.data, "FILE", "In place of the key train_file.");
+  add_path("--output-dir,--output_dir", line.output_dir, "DIR", "Where the metrics and the model go.");
+  app.add_option("--config", line.config_file, "A JSON or YAML file. Paths in it are relative to it.")
+      ->type_name("FILE");
+  app.add_option("--set", line.overrides, "Overrides a key of the file. May be repeated.")->type_name("KEY=VALUE");
   try {
     app.parse(argc, argv);
   } catch (const CLI::CallForHelp&) {
@@ -117,11 +156,22 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
   } catch (const CLI::ParseError& error) {
     fail("finetune", "{}; see --help", printable(error.what()));
   }
+  if (line.config_file.empty() && line.model.empty() && line.overrides.empty()) {
+    fail("finetune", "--config or --model is required; see --help");
+  }
 
-  Options options = read_options(tt::Config::load(config_file, overrides));
-  if (!output_dir.empty()) options.training.output_dir = output_dir;
+  Options options =
+      read_options(line.config_file.empty() ? tt::Config::from_json(nlohmann::ordered_json::object(), line.overrides)
+                                            : tt::Config::load(line.config_file, line.overrides));
+  if (!line.model.empty()) {
+    options.model_name = line.model;
+    options.model_name_or_path = line.model;
+  }
+  if (!line.data.empty()) options.train_file = line.data;
+  if (!line.output_dir.empty()) options.training.output_dir = line.output_dir;
   check_ranges(options);
   check_required(options);
+  options.preparing_command = preparing_command(options, line);
   return options;
 }
 

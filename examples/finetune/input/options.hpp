@@ -24,7 +24,7 @@ struct Options {
                                          .seed = 42,
                                          .use_new_optimizer_options = true};
 
-  /// A folder with a GPT-2's config.json and weights.
+  /// A folder with a GPT-2's config.json and weights, or one that ./run finetune has prepared.
   std::filesystem::path model_name_or_path{};
   /// Start from random weights, so that the folder needs only a config.json.
   bool from_scratch = false;
@@ -55,10 +55,17 @@ struct Options {
 
   /// The file with its overrides, for its sections, and to refuse a value in the file's name.
   torchtally::Config config{};
+
+  /// Take the bytes of plain text as its tokens, even where the model does not look byte-level.
+  bool text_as_bytes = false;
+  /// What --model or the config says, before a relative path is resolved. It may be a name on the Hugging Face Hub.
+  std::string model_name{};
+  /// The ./run finetune command that has the same arguments, for messages.
+  std::string preparing_command{};
 };
 
-/// Reads `--config FILE --output-dir DIR [--set key=value]...`, and the file. Throws an InputError for anything wrong
-/// in either. Empty after --help, which it has printed.
+/// Reads the command line and its config file. Throws an InputError for anything wrong in either. Empty after --help,
+/// which it has printed.
 std::optional<Options> parse_command_line(int argc, const char* const* argv);
 
 }  // namespace finetune

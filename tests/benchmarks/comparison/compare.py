@@ -57,13 +57,16 @@ class Contender:
 
 def race(workload: Workload, options) -> dict[str, list[dict]]:
     """Each contender's turns, the warm-up included."""
-    needed = workload.gib * len(set(options.contenders) - {"peak"})
+    names = [name for name in options.contenders if not (workload.chat and name in ("plain", "stock"))]
+    if not names:
+        sys.exit("bench: the plain loop and the stock Trainer have no model for chat rows; name other --contenders")
+    needed = workload.gib * len(set(names) - {"peak"})
     if needed > (available := psutil.virtual_memory().available / 2**30):
         sys.exit(f"bench: this needs about {needed:.0f} GiB and {available:.0f} are free; name fewer --contenders")
     turns = WARM_UP_TURNS + options.rounds
     with tempfile.TemporaryDirectory() as folder, ExitStack() as processes:
         write(workload, Path(folder), turns, options.dropout)
-        contenders = [Contender(name, Path(folder), processes) for name in options.contenders]
+        contenders = [Contender(name, Path(folder), processes) for name in names]
         ready = {contender.name: contender.report() for contender in contenders}
         setups = {name: f"torch {report['torch']}, {report['threads']} threads" for name, report in ready.items()}
         if len(set(setups.values())) > 1:
@@ -137,7 +140,8 @@ def main():
         results = race(workload, options)
         print_table(workload, results)
         # With dropout, each draws masks of its own.
-        check_same_training(results, 0.1 if options.dropout > 0 and workload.model != "mlp" else 1e-3)
+        has_dropout = options.dropout > 0 and workload.model != "mlp" and not workload.chat
+        check_same_training(results, 0.1 if has_dropout else 1e-3)
 
 
 if __name__ == "__main__":

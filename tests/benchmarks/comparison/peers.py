@@ -42,13 +42,15 @@ class Mlp(torch.nn.Sequential):
 def load_workload(folder: Path, steps: int):
     """The model, and the arguments of its forward for each step. The first result of that is the loss."""
     if (folder / "model/config.json").exists():
-        from transformers import GPT2LMHeadModel
+        from transformers import AutoConfig, AutoModelForCausalLM
         from transformers.utils.logging import disable_progress_bar
 
         disable_progress_bar()
-        # The same function as the published gelu_new, in one kernel. Padding on the right needs no attention mask.
-        options = {"activation_function": "gelu_pytorch_tanh", "attn_implementation": "sdpa", "use_cache": False}
-        model, input_name = GPT2LMHeadModel.from_pretrained(folder / "model", **options), "input_ids"
+        # Padding on the right needs no attention mask.
+        options = {"attn_implementation": "sdpa", "use_cache": False, "dtype": torch.float32}
+        if AutoConfig.from_pretrained(folder / "model").model_type == "gpt2":
+            options["activation_function"] = "gelu_pytorch_tanh"  # The same function as gelu_new, in one kernel.
+        model, input_name = AutoModelForCausalLM.from_pretrained(folder / "model", **options), "input_ids"
         model.loss_type = "ForCausalLM"
     else:
         model, input_name = Mlp(), "inputs"
