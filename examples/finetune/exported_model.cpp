@@ -130,6 +130,7 @@ std::unique_ptr<LanguageModel> open_exported(const Options& options) {
   if (options.lora && notes.lora_targets.empty()) {
     options.config.refuse("lora", "this model has none of the linear modules that LoRA adapts, such as q_proj");
   }
+  if (options.validation_file.empty()) notes.eval_graph_file.clear();  // It would only add to the load time.
   return std::make_unique<ExportedModel>(std::move(notes));
 }
 

@@ -213,7 +213,7 @@ def test_text_for_a_gpt2_is_refused_with_a_command_that_works(program, tmp_path)
     refused = subprocess.run([program("finetune"), *arguments, "--set", "max_steps=1"], capture_output=True, text=True)
     assert refused.returncode == 2
     subprocess.run(["bash", *shlex.split(refused.stderr.splitlines()[-1])], check=True, cwd=ROOT)
-    assert records(tmp_path / "out", "summary")[0]["total_tokens"] == len(
+    assert records(tmp_path / "out", "summary")[0]["num_input_tokens_seen"] == len(
         tokenizer.encode("The License and the Work\n")
     )
 

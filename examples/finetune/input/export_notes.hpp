@@ -21,7 +21,7 @@ enum class GraphForm : std::uint8_t {
 struct ExportNotes {
   GraphForm form = GraphForm::loss;
   std::filesystem::path graph_file{};
-  /// Empty where the model computes the same in eval mode.
+  /// The same file where the model computes the same in eval mode.
   std::filesystem::path eval_graph_file{};
   /// Whether the graph's weights are random.
   bool from_scratch = false;

@@ -86,9 +86,10 @@ def export(source: Source, seed: int | None, folder: Path) -> None:
     say(f"exporting {source.name}, which is done once")
     model = load_model(source, seed)
     form, graphs = trace_fastest_form(model, source)
-    files = dict(zip(("graph_file", "eval_graph_file"), ("train.pt2", "eval.pt2")[: len(graphs)], strict=False))
-    for graph, name in zip(graphs, files.values(), strict=True):
+    names = ["train.pt2", "eval.pt2"][: len(graphs)]
+    for graph, name in zip(graphs, names, strict=True):
         torch.export.save(graph, folder / name)
+    files = {"graph_file": names[0], "eval_graph_file": names[-1]}
     save_companions(model, source, folder)
     sizes = {
         "vocab_size": source.vocab_size,

@@ -10,13 +10,13 @@ import torch
 from checks import UnfitError, is_close
 from forms import Form, Probe
 from source import Source
-from torch import Tensor
 from torch.export import Dim, ExportedProgram
 from transformers import PreTrainedModel
-from transformers.integrations import moe
 
 # A graph is not tried on longer rows, which would take too long.
 LONGEST_TRY = 1024
+# transformers defines it in Python, and tt::Exported has one of its own.
+GROUPED_PRODUCT = "transformers.grouped_mm_fallback.default"
 
 
 @contextmanager
@@ -42,16 +42,11 @@ def no_lots_for_layers(model: PreTrainedModel) -> Iterator[None]:
         yield
 
 
-def products_by_group(rows: Tensor, weights: Tensor, offs: Tensor) -> Tensor:
-    """In place of transformers' grouped product for experts, whose float32 form is an operator written in Python."""
-    sizes = offs.diff(prepend=offs.new_zeros(1)).tolist()
-    return torch.cat([part @ weight for part, weight in zip(rows.split(sizes), weights.unbind(), strict=True)])
-
-
 def check_operators(program: ExportedProgram) -> None:
     graphs = [module.graph for module in program.graph_module.modules() if isinstance(module, torch.fx.GraphModule)]
     for node in (node for graph in graphs for node in graph.nodes):
-        if getattr(node.target, "namespace", "aten") not in ("aten", "prims", "higher_order"):
+        is_built_in = getattr(node.target, "namespace", "aten") in ("aten", "prims", "higher_order")
+        if not is_built_in and str(node.target) != GROUPED_PRODUCT:
             raise UnfitError(f"it needs the operator {node.target}, which only Python has")
 
 
@@ -102,9 +97,10 @@ def trace(form: Form, source: Source, training: bool) -> ExportedProgram:
     chunk = max(getattr(model.config, key, None) or 4 for key in ("chunk_size", "mamba_chunk_size"))
     inputs = form.inputs(probe_for(source, [6 * chunk + 5, 4, 7]))
     shapes = tuple([Dim.DYNAMIC] * each.dim() for each in inputs)
-    with float32_regions_kept(model), no_lots_for_layers(model), patch.object(moe, "_grouped_mm", products_by_group):
+    with float32_regions_kept(model), no_lots_for_layers(model):
         program = torch.export.export(form, inputs, dynamic_shapes=shapes, strict=False)
         check_operators(program)
         check_ranges(program, source.positions)
         check_graph(program, form, source)
+    program._guards_code = []  # tt::Exported would refuse the lengths that have just been found to work.
     return program
