@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "torchtally/torch/exported.hpp"
 #include "torchtally/torch/safetensors.hpp"
 
 namespace tt = torchtally;
@@ -22,8 +23,13 @@ int main(int argc, char** argv) try {
     const auto content = tt::read_safetensors(args[1]);
     tt::save_safetensors(content.tensors, args[2],
                          {.max_shard_bytes = std::stoll(args[3]), .metadata = content.metadata});
+  } else if (args.size() == 4 && args[0] == "exported") {
+    const tt::Exported model{args[1]};
+    tt::load_safetensors(model, args[2]);
+    tt::save_safetensors(model, args[3]);
   } else {
-    fmt::print(stderr, "Usage: safetensors_peer linear FROM TO | copy FROM TO MAX_SHARD_BYTES\n");
+    fmt::print(stderr,
+               "Usage: safetensors_peer linear FROM TO | copy FROM TO MAX_SHARD_BYTES | exported MODEL FROM TO\n");
     return 2;
   }
   return 0;

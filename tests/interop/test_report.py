@@ -248,10 +248,10 @@ def test_the_names_in_a_profile_stay_text(browser, open_profile):
     profile = made_up_profile.profile()
     for row in itertools.chain(*profile.values()):
         row |= {key: NASTY for key in ("name", "module", "type", "operator") if key in row}
-        row |= {"shapes": [NASTY, NASTY]} if "shapes" in row else {}
+        row |= {"shapes": [NASTY, NASTY], "line": NASTY} if "shapes" in row else {}
     page = open_profile(profile, 380)
     places = (".fall", ".operators .name", ".owner", ".shapes", ".module", ".held .name", ".waits .name", ".dot")
-    for place in places:
+    for place in (*places, ".source"):
         assert any(NASTY in text for text in browser.texts(place)), place
     browser.check_quiet(page)
 

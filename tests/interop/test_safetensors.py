@@ -1,11 +1,12 @@
 """Files pass between the safetensors package, transformers and torchtally in both directions."""
 
+import runpy
 import subprocess
 
 import pytest
 import torch
 from safetensors import safe_open
-from safetensors.torch import load_file, save_file
+from safetensors.torch import load_file, save_file, save_model
 from transformers import GPT2Config, GPT2LMHeadModel
 
 DTYPES = (
@@ -55,6 +56,17 @@ def test_shards_pass_to_and_from_transformers(peer, tmp_path):
     assert result.returncode == 0, result.stderr
     assert 1 < len(list(tmp_path.glob("in/*.safetensors"))) < len(list(tmp_path.glob("out/*.safetensors")))
     assert bits(GPT2LMHeadModel.from_pretrained(tmp_path / "out").state_dict()) == bits(model.state_dict())
+
+
+def test_an_exported_model_takes_save_model_and_gives_a_strict_state_dict(peer, source_dir, tmp_path):
+    folder = source_dir / "tests/data/exported"
+    tiny = runpy.run_path(folder / "models.py")["Tiny"]
+    model, other = tiny(), tiny()
+    save_model(model, tmp_path / "in.safetensors")
+    result = peer("exported", folder / "tiny.pt2", tmp_path / "in.safetensors", tmp_path / "out.safetensors")
+    assert result.returncode == 0, result.stderr
+    other.load_state_dict(load_file(tmp_path / "out.safetensors"), strict=True)
+    assert bits(other.state_dict()) == bits(model.state_dict())
 
 
 @pytest.mark.parametrize("zipped", [True, False])

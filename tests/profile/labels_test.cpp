@@ -125,6 +125,38 @@ TEST_CASE("labels: without a model no call has a module") {
   CHECK(step.events.call(1).origin == 0);
 }
 
+TEST_CASE("labels: the calls of a model from Python keep their modules, and the calls around it stay outside") {
+  scripted::Step step;
+  step.module("body", "py.Body");
+  const int tied = step.layer("body.embed", "py.Embedding");
+  step.module("body.act", "py.ReLU");
+  step.module("body.shuffle", "py.Shuffle");
+  step.module("body.head", "py.Linear");
+  const int last = step.layer("last");
+  for (int pass = 0; pass < 2; ++pass) {
+    step.from_python("aten::embedding", "body.embed", "m.py:1", tied);
+    step.from_python("aten::linear", "body.head", "m.py:2", tied);
+    step.forward(pass == 0 ? "aten::relu" : "aten::clone");
+  }
+  step.forward("aten::linear", last);
+  const int of_head = step.backward_of(1);
+  const int of_relu = step.backward_of(2);
+  CHECK(step.labels() == Names{"body.embed", "body.head", "(model)", "body.embed", "body.head", "(model)", "last",
+                               "body.head", "(model)"});
+  CHECK(line_of(step.events, of_head) == "m.py:2");
+  CHECK(line_of(step.events, of_relu).empty());
+}
+
+TEST_CASE("a line of Python is kept once, and a long one is cut between two characters") {
+  scripted::EventLog log;
+  std::string accents = "x";
+  for (int count = 0; count < 1000; ++count) accents += "é";
+  CHECK(log.add_line("m.py:1") == 0);
+  CHECK(log.add_line(accents) == 1);
+  CHECK(log.add_line("m.py:1") == 0);
+  CHECK(log.events.lines == Names{"m.py:1", accents.substr(0, 239) + "..."});
+}
+
 TEST_CASE("a step of a million operators is kept in few entries, and loses no time") {
   using scripted::EventLog;
   EventLog log;

@@ -20,12 +20,16 @@ struct Step {
 
   explicit Step(const std::string& type = "Net") { model.modules.push_back({.type = type, .end = 1}); }
 
-  /// Modules are added in the model's order. A type that begins with "nn." is LibTorch's own.
+  /// Modules are added in the model's order. A type that begins with "nn." is LibTorch's own, and one that begins with
+  /// "py." is from Python.
   int module(const std::string& path, const std::string& type) {
     const std::string above = path.substr(0, path.rfind('.') == std::string::npos ? 0 : path.rfind('.'));
     const bool is_stock = type.starts_with("nn.");
+    const bool is_from_python = type.starts_with("py.");
     const int index = size_of(model.modules);
-    model.modules.push_back({path, is_stock ? type.substr(3) : type, find(above), index + 1, is_stock});
+    model.modules.push_back(
+        {path, is_stock || is_from_python ? type.substr(3) : type, find(above), index + 1, is_stock});
+    model.modules.back().is_from_python = is_from_python;
     for (int each = find(above); each != none; each = model.at(each).parent) row(model.modules, each).end = index + 1;
     return index;
   }
@@ -44,6 +48,17 @@ struct Step {
     const int index = add({.name = number(name), .first_node = next_node, .end_node = next_node + 1});
     row(events.calls, index).weight = row(events.calls, index).last_weight = weight;
     ++next_node;
+    return index;
+  }
+
+  /// A forward call that an Exported makes.
+  int from_python(std::string_view name, const std::string& path, const std::string& line, int weight = none) {
+    const int index = forward(name, weight);
+    if (std::ranges::count(events.lines, line) == 0) events.lines.push_back(line);
+    Call& call = row(events.calls, index);
+    call.is_exact = true;
+    call.module = find(path);
+    call.line = static_cast<int>(std::ranges::find(events.lines, line) - events.lines.begin());
     return index;
   }
 

@@ -220,6 +220,28 @@ TEST_CASE("profile findings: page faults, a slow operator, and code between oper
   CHECK(with_kernel("aten::gelu", {.seconds = 3, .bytes = 1e9}).findings.empty());
 }
 
+TEST_CASE("profile findings: an operator from Python has its slowest line, and advice that Python can follow") {
+  const tt::TrainOutput output = output_of(step_with([](scripted::Step& inside) {
+    for (const auto& [line, seconds] : {std::pair{"m.py:1: a", 1.0}, {"m.py:2: b", 3.0}, {"m.py:3: c", 1.0}}) {
+      inside.from_python("aten::dropout", "mlp", line);
+      inside.kernel("aten::bernoulli_", {.seconds = seconds, .bytes = 1e7});
+    }
+  }));
+  CHECK(output.profile.value().operators.at(0).line == "m.py:2: b");
+  CHECK(output.profile.value().operators.at(1).line.empty());
+  CHECK_THAT(output.findings.at(0).evidence, ContainsSubstring("m.py:2: b"));
+  CHECK_THAT(output.findings.at(0).advice, ContainsSubstring("Export") && !ContainsSubstring("tt::dropout"));
+}
+
+TEST_CASE("profile findings: tiny calls from Python are a loop only if they come from one line") {
+  const bool is_one_line = GENERATE(true, false);
+  const scripted::Step step = step_with([&](scripted::Step& inside) {
+    for (int call = 0; call < 40; ++call)
+      inside.from_python("aten::add", "mlp", std::to_string(is_one_line ? 0 : call));
+  });
+  CHECK((scripted::mark_calls(step.events).at(1) == scripted::Mark::loop) == is_one_line);
+}
+
 TEST_CASE("profile findings: time after the last operator is the program's own") {
   scripted::Step step = step_with([](scripted::Step& /*inside*/) {});
   step.now += 6;

@@ -55,6 +55,11 @@ TEST_CASE("the profile's lines fit 80 columns, and its names stay text") {
              !ContainsSubstring("\x1b") && ContainsSubstring("new\\x1b"));
 }
 
+TEST_CASE("the summary has the line in Python of the operator that it names, as text") {
+  CHECK_THAT(printed({.operators = {{.name = "aten::mm", .seconds = 1, .line = "m.py:7:\x1b[2J"}}}),
+             ContainsSubstring("m.py:7:\\x1b[2J"));
+}
+
 TEST_CASE("the summary points to Profile only for a low MFU that nothing explains") {
   tt::TrainOutput output;
   output.metrics["mfu"] = 0.24;

@@ -90,6 +90,15 @@ TEST_CASE("profile page: an operator's figures are those of a step, and what is 
   CHECK_FALSE(rows[2].contains("dot"));
 }
 
+TEST_CASE("profile page: a line of Python reaches the page as text") {
+  const tt::detail::StoredRun run = run_with({.operators = {{.name = "aten::mm", .line = "m.py:1: </script>a"}},
+                                              .device_waits = {{.name = "aten::item", .line = "m.py:2: b"}}});
+  const support::TempDir dir;
+  tt::detail::write_page(dir / "page.html", {&run, 1}, json{{"title", "lines"}}, "");
+  CHECK_THAT(support::read_file(dir / "page.html"),
+             ContainsSubstring("m.py:1: \\u003c/script>a") && ContainsSubstring("m.py:2: b"));
+}
+
 TEST_CASE("profile page: the peak is predicted around the run's own micro-batch, where that is known") {
   tt::detail::StoredRun run = run_with({.memory_at_peak = {{"weights", "", "", 3}}, .peaks = {{"aten::mm", 2, 0.5}}});
   const json unknown = tt::detail::profile_to_page(run).at("predictions");

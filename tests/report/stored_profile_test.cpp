@@ -15,14 +15,15 @@ namespace tt = torchtally;
 
 /// No two figures are alike, so that a swap shows.
 tt::StepProfile full_profile() {
-  return {.waterfall = {{"products_at_peak", 1.5, 0.375}, {"framework", 2.5, 0.625}},
-          .operators = {{"aten::mm", "blocks.0.\"é\"\n", 3, 4.1, 5e18, 6, 0.7, {"[2x3] [3x4]", "[1x3] [3x4]"}},
-                        {"aten::add", "", 8, 9, 0, 10, std::nullopt, {}}},
-          .modules = {{"(model)", "Net", 0, 11, 12, 13}, {"wte (linear)", "", 1, 14, 15, 16}},
-          .memory_at_peak = {{"aten::gelu in mlp", "aten::gelu", "mlp", 17}, {"weights", "", "", 1e-7}},
-          .device_waits = {{"aten::item", "head", 18}},
-          .patterns = {{"copies", "aten::clone", "attn", 19, 20, 21}},
-          .peaks = {{"", 22, 23}}};
+  return {
+      .waterfall = {{"products_at_peak", 1.5, 0.375}, {"framework", 2.5, 0.625}},
+      .operators = {{"aten::mm", "blocks.0.\"é\"\n", 3, 4.1, 5e18, 6, 0.7, {"[2x3] [3x4]", "[1x3] [3x4]"}, "m.py:1: a"},
+                    {"aten::add", "", 8, 9, 0, 10, std::nullopt, {}}},
+      .modules = {{"(model)", "Net", 0, 11, 12, 13}, {"wte (linear)", "", 1, 14, 15, 16}},
+      .memory_at_peak = {{"aten::gelu in mlp", "aten::gelu", "mlp", 17}, {"weights", "", "", 1e-7}},
+      .device_waits = {{"aten::item", "head", 18, "m.py:2: b"}},
+      .patterns = {{"copies", "aten::clone", "attn", 19, 20, 21, "m.py:3: c"}},
+      .peaks = {{"", 22, 23}}};
 }
 
 tt::TrainOutput through_a_file(const tt::StepProfile& profile) {

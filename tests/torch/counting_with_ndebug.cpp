@@ -6,7 +6,7 @@ int main() {
   const at::Tensor weight = at::ones({5, 7}).requires_grad_();
   torchtally::detail::TorchOperatorCounter counter{at::kCPU};
   profile::OperatorKinds kinds{at::kCPU};
-  const profile::ModelMap no_model;
+  profile::ModelMap no_model;
   profile::StepRecorder recorder{kinds, no_model, {}};
   counter.resume();
   at::ones({3, 5}).mm(weight).sum().backward();

@@ -66,7 +66,7 @@ TEST_CASE("profile: the work is booked to the modules that scopes placed by hand
   for (const auto& each : model->named_modules())
     paths[each.value().get()] = each.key().empty() ? "(model)" : each.key();
   const models::Batch batch = model->batch(4);
-  const profile::ModelMap map{tt::detail::handle_of(*model)};
+  profile::ModelMap map{tt::detail::handle_of(*model)};
   profile::OperatorKinds kinds{at::kCPU};
   Truth truth;
   profile::StepRecorder recorder{kinds, map, {.inspector = &truth}};

@@ -12,6 +12,8 @@ namespace torchtally {
 /// run: that of a typical step, times TrainOutput::global_step. docs/profile.md explains the rows.
 ///
 /// A module goes by its dotted name, and the model itself by "(model)". The name is empty where no module is known.
+/// A `line` is a place in the Python source of an Exported, such as "model.py:42: x = self.fc(x)". It is empty for
+/// other models. It is text from the model's file, so print it through printable().
 struct StepProfile {
   /// A part of the working time.
   struct Share {
@@ -40,6 +42,8 @@ struct StepProfile {
     std::optional<double> seconds_lost{};
     /// The shapes of its inputs in the calls that took longest, such as "[1024x128] [128x512]". At most three.
     std::vector<std::string> shapes{};
+    /// The line on which `module` spends the most time in it.
+    std::string line{};
 
     bool operator==(const Operator&) const = default;
   };
@@ -78,6 +82,7 @@ struct StepProfile {
     std::string module{};
     /// In one step.
     double calls = 0;
+    std::string line{};
 
     bool operator==(const Wait&) const = default;
   };
@@ -94,6 +99,8 @@ struct StepProfile {
     /// What it takes, and how much of that its fix should save.
     double seconds = 0;
     double gain_seconds = 0;
+    /// The line that has the largest part, among those of that operator in that module.
+    std::string line{};
 
     bool operator==(const Pattern&) const = default;
   };

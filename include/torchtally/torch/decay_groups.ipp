@@ -3,6 +3,9 @@
 #include <torch/nn/modules/normalization.h>
 #include <torch/optim/adamw.h>
 
+#include <algorithm>
+#include <cctype>
+#include <initializer_list>
 #include <memory>
 #include <string>
 #include <unordered_set>
@@ -13,6 +16,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/torch/decay_groups.hpp"
 #include "torchtally/torch/detail/face/model.hpp"
+#include "torchtally/torch/detail/python_modules.hpp"
 
 namespace torchtally::detail {
 
@@ -20,6 +24,28 @@ inline bool is_norm(torch::nn::Module& part) { return part.as<torch::nn::LayerNo
 inline bool is_norm(torch::jit::Module& part) {
   const auto& name = part.type()->name();
   return name && name->name().ends_with("Norm");
+}
+
+/// Whether Hugging Face's Trainer would spare a parameter for its dotted name.
+inline bool is_spared_by_name(const std::string& name) {
+  std::string lower = ".";
+  for (const char letter : name) lower += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
+  lower += '.';
+  return std::ranges::any_of(std::initializer_list<const char*>{"bias", "layernorm", "rmsnorm", ".norm.", "_norm."},
+                             [&](const char* part) { return lower.find(part) != std::string::npos; });
+}
+
+/// Of a module from Python, only the names of its class and its parameters are known.
+inline std::unordered_set<const void*> spared_in_python(const torch::nn::Module& model) {
+  std::unordered_set<const void*> spared;
+  for (const NamedPythonModule& part : python_modules_in(model)) {
+    for (const auto& own : part.module->named_parameters(/*recurse=*/false)) {
+      if (part.module->name().ends_with("Norm") || is_spared_by_name(part.name_of(own.key()))) {
+        spared.insert(own.value().unsafeGetTensorImpl());
+      }
+    }
+  }
+  return spared;
 }
 
 inline auto own_parameters(const torch::nn::Module& part) { return part.named_parameters(/*recurse=*/false).pairs(); }
@@ -30,8 +56,8 @@ inline auto own_parameters(const torch::jit::Module& part) {
 }
 
 template <class Module>
-std::vector<torch::optim::OptimizerParamGroup> split_by_decay(Module& module,
-                                                              const torch::optim::AdamWOptions& options) {
+std::vector<torch::optim::OptimizerParamGroup> split_by_decay(Module& module, const torch::optim::AdamWOptions& options,
+                                                              const std::unordered_set<const void*>& spared) {
   std::vector<at::Tensor> decaying;
   std::vector<at::Tensor> exempt;
   std::unordered_set<const void*> seen;
@@ -40,7 +66,8 @@ std::vector<torch::optim::OptimizerParamGroup> split_by_decay(Module& module,
       if (!parameter.defined() || !parameter.requires_grad()) continue;
       const bool is_new = seen.insert(parameter.unsafeGetTensorImpl()).second;
       if (!is_new) continue;
-      const bool decays = parameter.dim() > 1 && name.find("bias") == std::string::npos && !is_norm(part);
+      const bool decays = parameter.dim() > 1 && name.find("bias") == std::string::npos && !is_norm(part) &&
+                          !spared.contains(parameter.unsafeGetTensorImpl());
       (decays ? decaying : exempt).push_back(parameter);
     }
   });
@@ -59,12 +86,12 @@ std::vector<torch::optim::OptimizerParamGroup> split_by_decay(Module& module,
 
 TORCHTALLY_INLINE std::vector<torch::optim::OptimizerParamGroup> decay_groups_of(
     torch::nn::Module& module, const torch::optim::AdamWOptions& options) {
-  return split_by_decay(module, options);
+  return split_by_decay(module, options, spared_in_python(module));
 }
 
 TORCHTALLY_INLINE std::vector<torch::optim::OptimizerParamGroup> decay_groups_of(
     torch::jit::Module& module, const torch::optim::AdamWOptions& options) {
-  return split_by_decay(module, options);
+  return split_by_decay(module, options, {});
 }
 
 }  // namespace torchtally::detail

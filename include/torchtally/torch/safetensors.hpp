@@ -65,7 +65,7 @@ struct SafetensorsContent {
 
 namespace detail::safetensors {
 
-LoadSafetensorsResult load(std::vector<NamedTensor> targets, const std::filesystem::path& path,
+LoadSafetensorsResult load(const Collected& weights, const std::filesystem::path& path,
                            const LoadSafetensorsOptions& options);
 /// For a checkpoint: loads those of the targets that the file has.
 void restore(std::vector<NamedTensor> targets, const std::filesystem::path& path);
@@ -78,15 +78,17 @@ void save(const Collected& weights, const std::filesystem::path& path, const Sav
 ///
 /// The values go into the existing tensors, so an optimizer that holds them stays valid. Floating-point types convert
 /// to the model's type, and any other type must match. A wrong header, name, shape or type throws an InputError before
-/// any weight changes. Only an IoError can leave the model half loaded.
+/// any weight changes. Only an IoError can leave the model half loaded. An Exported's buffers that are not persistent
+/// are left alone.
 template <class Weights>
 LoadSafetensorsResult load_safetensors(const Weights& weights, const std::filesystem::path& path,
                                        const LoadSafetensorsOptions& options = {}) {
-  return detail::safetensors::load(detail::safetensors::collect(weights).tensors, path, options);
+  return detail::safetensors::load(detail::safetensors::collect(weights), path, options);
 }
 
 /// Saves weights by name to NAME.safetensors, to NAME.safetensors.index.json and its shards, or else to a folder.
-/// `weights` is as for load_safetensors. A module's tied weights are stored once.
+/// `weights` is as for load_safetensors. A module's tied weights are stored once. An Exported is stored as Python's
+/// state_dict() has it: with every name of a tied weight, and without the buffers that are not persistent.
 ///
 /// If the process is killed, the path holds either all the old weights or all the new. Two processes must not save to
 /// one path at once. Throws an InputError for a wrong option or a tensor that the format cannot hold, and an IoError if

@@ -25,6 +25,7 @@
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/time/load_trace.hpp"
 #include "torchtally/torch/detail/checkpoint/loaded_weight.hpp"
+#include "torchtally/torch/detail/checkpoint/python_names.hpp"
 #include "torchtally/torch/detail/checkpoint/safetensors_tensors.hpp"
 #include "torchtally/torch/safetensors.hpp"
 
@@ -172,9 +173,16 @@ inline void validate(const SaveSafetensorsOptions& options) {
   }
 }
 
-TORCHTALLY_INLINE LoadSafetensorsResult load(std::vector<NamedTensor> targets, const std::filesystem::path& path,
+TORCHTALLY_INLINE LoadSafetensorsResult load(const Collected& weights, const std::filesystem::path& path,
                                              const LoadSafetensorsOptions& options) {
-  LoadPlan plan{std::move(targets), path, options};
+  const PythonNames names{weights};
+  LoadSafetensorsOptions without_unsaved = options;
+  // A checkpoint has those buffers, and so have files from before a model stopped saving them.
+  without_unsaved.rename = [&](const std::string& stored) {
+    const std::optional<std::string> name = renamed(options.rename, stored);
+    return name && names.unsaved.contains(*name) ? std::nullopt : name;
+  };
+  LoadPlan plan{names.tensors, path, without_unsaved};
   plan.note_its_files();
   return std::move(plan).load();
 }
@@ -186,10 +194,14 @@ TORCHTALLY_INLINE void restore(std::vector<NamedTensor> targets, const std::file
 TORCHTALLY_INLINE void save(const Collected& weights, const std::filesystem::path& path,
                             const SaveSafetensorsOptions& options) {
   validate(options);
+  const PythonNames names{weights};
   std::vector<NamedTensor> kept;
-  for (const auto& [name, tensor] : weights.tensors) {
-    if (auto new_name = renamed(options.rename, name))
-      require_dense(kept.emplace_back(NamedTensor{std::move(*new_name), tensor}), path);
+  std::vector<bool> may_be_left_out;  // If it is tied. Python's load_state_dict() wants every name.
+  for (const auto& [name, tensor] : names.tensors) {
+    auto new_name = renamed(options.rename, name);
+    if (!new_name) continue;
+    require_dense(kept.emplace_back(NamedTensor{std::move(*new_name), tensor}), path);
+    may_be_left_out.push_back(weights.from_module && !names.from_python.contains(name));
   }
 
   Metadata metadata = options.metadata;
@@ -200,7 +212,7 @@ TORCHTALLY_INLINE void save(const Collected& weights, const std::filesystem::pat
   for (std::size_t i = 0; i < kept.size(); ++i) {
     const auto& [name, tensor] = kept[i];
     if (!by_name.emplace(name, tensor).second) refuse(path, "two tensors are named '{}'", name);
-    if (weights.from_module && first[i] != i) {
+    if (may_be_left_out[i] && first[i] != i) {
       metadata.emplace(name, kept[first[i]].name);
       continue;
     }

@@ -127,6 +127,7 @@ class TraceEvents final : public SpanObserver, public OperatorObserver {
       append_json_string(arguments, text);
     };
     add_argument("module", call.module);
+    add_argument("line", call.line);
     add_argument("shapes", call.shapes);
     return fmt::format(R"({},"args":{{{}}})", describe("operator", call.name), arguments);
   }

@@ -60,6 +60,7 @@ struct OperatorSpan {
   /// Seconds since the end of the step's first Span that is booked to the callback `profile_account`.
   double start = 0;
   double seconds = 0;
+  std::string_view line{};
 };
 
 inline constexpr std::string_view profile_account = "Profile";

@@ -48,11 +48,11 @@ inline std::optional<double> gain_of_fp32(const TrainOutput& output) {
 inline bool fp64_by_the_profile(const TrainOutput& output, Findings& found) {
   const Pattern* wide = find_pattern(output, "fp64");
   if (wide == nullptr || !is_at_least(share_of_steps(wide->gain_seconds, output), 0.1)) return false;
-  found.push_back(
-      {"slow_precision", "The model runs in fp64",
-       fmt::format("Operators in fp64 took {}. The slowest is {}. Training seldom needs more than fp32.",
-                   time_in_steps(wide->seconds, output), operator_in_module(wide->operator_name, wide->module)),
-       std::max(wide->gain_seconds, gain_of_fp32(output).value_or(0)), std::string{fp64_advice}});
+  found.push_back({"slow_precision", "The model runs in fp64",
+                   fmt::format("Operators in fp64 took {}. The slowest is {}.{} Training seldom needs more than fp32.",
+                               time_in_steps(wide->seconds, output),
+                               operator_in_module(wide->operator_name, wide->module), line_in_words(wide->line)),
+                   std::max(wide->gain_seconds, gain_of_fp32(output).value_or(0)), std::string{fp64_advice}});
   return true;
 }
 

@@ -24,6 +24,8 @@ struct PatternFinding {
   std::string_view title;
   std::string_view evidence;
   std::string_view advice;
+  /// For an operator of an Exported, where the other advice names what only C++ has.
+  std::string_view advice_for_python{};
 };
 
 inline constexpr auto pattern_findings = std::to_array<PatternFinding>({
@@ -33,7 +35,9 @@ inline constexpr auto pattern_findings = std::to_array<PatternFinding>({
     {"unfused_attention", "unfused_attention", 0.05, "Attention is written out, and not fused",
      "Its products, and the passes over its scores, took {0}. The slowest pass is {1}.",
      "Call the fused kernel, at::scaled_dot_product_attention, with is_causal in place of a causal mask. On a CPU it "
-     "is fused only without dropout."},
+     "is fused only without dropout.",
+     "Call torch.nn.functional.scaled_dot_product_attention, as transformers does with attn_implementation=\"sdpa\", "
+     "and export the model again. On a CPU it is fused only without dropout."},
     {"attention_fallback", "unfused_attention", 0.05, "scaled_dot_product_attention does not run fused",
      "It fell back to separate operators, which took {0}. The slowest pass is {1}.",
      "Give it tensors of four dimensions and one head size, and a mask that needs no gradient. On a CPU, set its "
@@ -84,19 +88,26 @@ inline std::string time_in_steps(double seconds, const TrainOutput& output) {
   return fmt::format("{}, {} of a step", format_duration(seconds), format_percent(share_of_steps(seconds, output)));
 }
 
+inline std::string_view advice_on(const Pattern& pattern, const PatternFinding& rule) {
+  const bool is_from_python = !pattern.line.empty();
+  if (rule.pattern == "slow_operator" && pattern.operator_name == "aten::bernoulli_") {
+    return is_from_python ? "It draws the masks of dropout. Export the model without the dropout that it does not need."
+                          : "It draws the masks of dropout. Use tt::dropout instead.";
+  }
+  return is_from_python && !rule.advice_for_python.empty() ? rule.advice_for_python : rule.advice;
+}
+
 inline void costly_patterns(const TrainOutput& output, Findings& found) {
   constexpr double least_gain = 0.002;  // Patterns leave the start of a run out, so this need not be long.
   for (const PatternFinding& rule : pattern_findings) {
     const Pattern* pattern = find_pattern(output, rule.pattern);
     if (pattern == nullptr || pattern->gain_seconds < least_gain) continue;
     if (!is_at_least(share_of_steps(pattern->gain_seconds, output), rule.least_share)) continue;
-    const bool is_dropout = rule.pattern == "slow_operator" && pattern->operator_name == "aten::bernoulli_";
-    found.push_back(
-        {std::string{rule.kind}, std::string{rule.title},
-         fmt::format(fmt::runtime(rule.evidence), time_in_steps(pattern->seconds, output),
-                     operator_in_module(pattern->operator_name, pattern->module), format_count(pattern->calls)),
-         pattern->gain_seconds,
-         std::string{is_dropout ? "It draws the masks of dropout. Use tt::dropout instead." : rule.advice}});
+    const std::string evidence =
+        fmt::format(fmt::runtime(rule.evidence), time_in_steps(pattern->seconds, output),
+                    operator_in_module(pattern->operator_name, pattern->module), format_count(pattern->calls));
+    found.push_back({std::string{rule.kind}, std::string{rule.title}, evidence + line_in_words(pattern->line),
+                     pattern->gain_seconds, std::string{advice_on(*pattern, rule)}});
   }
 }
 
@@ -106,9 +117,9 @@ inline void device_waits(const TrainOutput& output, Findings& found) {
   if (waits == nullptr || waits->calls < 0.5 || std::ranges::count(found, "device_waits", &Finding::kind) > 0) return;
   const bool is_costly = is_at_least(share_of_steps(waits->gain_seconds, output), 0.01);
   found.push_back({"device_waits", "The step waits for the device",
-                   fmt::format("The host waits {} a step, most often for {}.",
+                   fmt::format("The host waits {} a step, most often for {}.{}",
                                waits->calls < 1.5 ? "once" : format_count(waits->calls) + " times",
-                               operator_in_module(waits->operator_name, waits->module)),
+                               operator_in_module(waits->operator_name, waits->module), line_in_words(waits->line)),
                    is_costly ? std::optional{waits->gain_seconds} : std::nullopt,
                    "Keep values on the device: log tensors without item(), and use torch::where in place of a mask as "
                    "an index."});
@@ -127,8 +138,9 @@ inline void low_mfu(const TrainOutput& output, Findings& found) {
   std::string row = largest->name;
   std::ranges::replace(row, '_', ' ');
   found.push_back({"low_mfu", fmt::format("The run uses {} of the device's peak", format_percent(first.share)),
-                   fmt::format("The largest loss is {}, with {} of the time. The operator that loses most is {}.", row,
-                               format_percent(largest->share), operator_in_module(worst.name, worst.module)),
+                   fmt::format("The largest loss is {}, with {} of the time. The operator that loses most is {}.{}",
+                               row, format_percent(largest->share), operator_in_module(worst.name, worst.module),
+                               line_in_words(worst.line)),
                    std::nullopt,
                    "Start with that loss. Only large matrix products get near the peak, so try larger batches or wider "
                    "layers too."});

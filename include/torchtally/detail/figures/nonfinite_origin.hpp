@@ -14,6 +14,7 @@
 #include "torchtally/core/error.hpp"
 #include "torchtally/core/logs.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/detail/figures/waterfall_words.hpp"
 
 namespace torchtally::detail {
 
@@ -44,6 +45,8 @@ struct NonFiniteOrigin {
   std::optional<std::int64_t> step{};
   std::optional<std::int64_t> micro_batch{};
   std::optional<std::int64_t> rank{};
+  /// Of the operator, in Python.
+  std::string line{};
 
   void add_note(std::string_view sentence) { note += (note.empty() ? "" : " ") + std::string{sentence}; }
 
@@ -70,13 +73,14 @@ struct NonFiniteOrigin {
  private:
   using Self = NonFiniteOrigin;
 
-  static std::array<std::pair<std::string_view, std::string Self::*>, 10> texts() {
+  static std::array<std::pair<std::string_view, std::string Self::*>, 11> texts() {
     return {{{"nonfinite_origin", &Self::source},
              {"nonfinite_origin_value", &Self::value},
              {"nonfinite_origin_pass", &Self::pass},
              {"nonfinite_origin_operator", &Self::operation},
              {"nonfinite_origin_kernel", &Self::kernel},
              {"nonfinite_origin_module", &Self::module},
+             {"nonfinite_origin_line", &Self::line},
              {"nonfinite_origin_shapes", &Self::shapes},
              {"nonfinite_origin_tensor", &Self::tensor},
              {"nonfinite_origin_reached", &Self::reached},
@@ -138,6 +142,7 @@ inline std::string origin_text(const NonFiniteOrigin& origin) {
   } else {
     text += was_made_in_the_step(origin) ? making_text(origin) : arrival_text(origin);
     text += origin.reached == "loss" ? ". It reached the loss." : ". It reached a gradient.";
+    text += line_in_words(origin.line);
   }
   return printable(origin.note.empty() ? text : text + ' ' + origin.note);
 }

@@ -201,7 +201,8 @@ inline std::string worst_operator_text(const std::vector<StepProfile::Operator>&
   const std::string taken = format_duration(worst->seconds);
   const std::string cost = is_a_loss ? fmt::format("loses the most: {} of its {}", format_duration(lost(*worst)), taken)
                                      : "takes the longest: " + taken;
-  return wrapped(fmt::format("{}{} {}.", shortened(printable(worst->name)), place, cost), "   ", "   ");
+  const std::string line = line_in_words(printable(worst->line));
+  return wrapped(fmt::format("{}{} {}.{}", shortened(printable(worst->name)), place, cost, line), "   ", "   ");
 }
 
 /// A low MFU that nothing explains must not pass for a clean bill of health.

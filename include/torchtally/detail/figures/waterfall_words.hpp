@@ -44,4 +44,9 @@ inline std::string module_in_words(const std::string& module) {
   return module.find_first_not_of("0123456789") == std::string::npos ? "module " + module : module;
 }
 
+/// A sentence to follow one that names an operator, with a space before it. Empty without a line.
+inline std::string line_in_words(const std::string& line) {
+  return line.empty() ? "" : " The operator's line in Python is `" + line + "`.";
+}
+
 }  // namespace torchtally::detail

@@ -44,6 +44,7 @@ void for_each_field(MaybeConst<StepProfile::Operator> auto& row, const auto& vis
   visit("bytes", row.bytes);
   visit("seconds_lost", row.seconds_lost);
   visit("shapes", row.shapes);
+  visit("line", row.line);
 }
 
 void for_each_field(MaybeConst<StepProfile::Module> auto& row, const auto& visit) {
@@ -66,6 +67,7 @@ void for_each_field(MaybeConst<StepProfile::Wait> auto& row, const auto& visit) 
   visit("name", row.name);
   visit("module", row.module);
   visit("calls", row.calls);
+  visit("line", row.line);
 }
 
 void for_each_field(MaybeConst<StepProfile::Pattern> auto& row, const auto& visit) {
@@ -75,6 +77,7 @@ void for_each_field(MaybeConst<StepProfile::Pattern> auto& row, const auto& visi
   visit("calls", row.calls);
   visit("seconds", row.seconds);
   visit("gain_seconds", row.gain_seconds);
+  visit("line", row.line);
 }
 
 void for_each_field(MaybeConst<StepProfile::Peak> auto& row, const auto& visit) {

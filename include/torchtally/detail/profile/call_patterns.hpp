@@ -57,7 +57,8 @@ inline void mark_attention(const StepEvents& events, std::vector<Mark>& marks) {
   }
 }
 
-/// A loop is an operator that one module calls very often in a micro-batch, for very little each time.
+/// A loop is an operator that one module calls very often in a micro-batch, for very little each time. Where lines are
+/// known, the calls must come from one line.
 inline void mark_loops(const StepEvents& events, std::vector<Mark>& marks) {
   struct Sum {
     int calls = 0;
@@ -66,8 +67,8 @@ inline void mark_loops(const StepEvents& events, std::vector<Mark>& marks) {
     [[nodiscard]] bool is_a_loop() const { return calls >= 32 && 2 * slow_calls <= calls; }
   };
   constexpr double most_seconds = 50e-6;
-  const auto key_of = [](const Call& call) { return std::tuple{call.module, call.name, call.micro_batch}; };
-  std::map<std::tuple<int, int, int>, Sum> sums;
+  const auto key_of = [](const Call& call) { return std::tuple{call.module, call.line, call.name, call.micro_batch}; };
+  std::map<std::tuple<int, int, int, int>, Sum> sums;
   for (const Call& call : events.calls) {
     if (call.stage != Stage::forward) continue;
     Sum& sum = sums[key_of(call)];

@@ -1,6 +1,9 @@
 #pragma once
 
+#include <cstddef>
 #include <stdexcept>
+#include <string>
+#include <unordered_map>
 #include <utility>
 #include <vector>
 
@@ -23,6 +26,7 @@ class EventLog {
     if (!events.calls.empty() && can_join(events.calls.back(), call)) {
       Call& shared = events.calls.back();
       ++shared.count;
+      if (call.line != shared.line) shared.line = none;
       if (call.stage != Stage::backward) shared.end_node = call.end_node;
       return size_of(events.calls) - 1;
     }
@@ -49,7 +53,22 @@ class EventLog {
     }
   }
 
+  /// Gives the entry of a line of Python, which the same text has only one of.
+  int add_line(const std::string& line) {
+    const auto [found, is_new] = lines_.try_emplace(line, size_of(events.lines));
+    if (is_new) events.lines.push_back(beginning_of(line));
+    return found->second;
+  }
+
  private:
+  /// Generated code may have lines of any length.
+  static std::string beginning_of(const std::string& line) {
+    std::size_t end = 240;
+    if (line.size() <= end) return line;
+    while (end > 0 && (static_cast<unsigned char>(line[end]) & 0xC0U) == 0x80) --end;  // To the start of a character.
+    return line.substr(0, end) + "...";
+  }
+
   template <class Entry>
   static int append(std::vector<Entry>& entries, Entry entry) {
     if (size_of(entries) >= most_entries) throw std::length_error{"a step has too many operators to record"};
@@ -62,7 +81,7 @@ class EventLog {
     const int beyond = size_of(events.calls) - exact_entries;
     if (shared.count > beyond || shared.stage != call.stage || shared.thread != call.thread) return false;
     if (shared.within != call.within) return false;
-    return beyond > exact_entries || (shared.weight == none && call.weight == none);
+    return beyond > exact_entries || (shared.weight == none && call.weight == none && shared.module == call.module);
   }
 
   /// Among the last entries of the same call.
@@ -74,6 +93,8 @@ class EventLog {
     }
     return nullptr;
   }
+
+  std::unordered_map<std::string, int> lines_;
 };
 
 }  // namespace torchtally::detail::profile

@@ -25,13 +25,16 @@ inline std::string likeness(std::string_view name) {
 
 /// Finds the module of each call of a forward pass. LibTorch's modules have no hooks, so it goes by three signs: the
 /// weights that a call uses, the class of a module without weights, and the calls before and after it.
+/// The calls of an Exported come with their modules. To the others, an Exported is one layer.
 class ForwardLabels {
  public:
   ForwardLabels(StepEvents& events, const ModelTree& model)
       : events_(&events), model_(&model), has_a_product_(calls_with_products(events)) {
     for (int module = 0; module < size_of(model.modules); ++module) {
-      if (model.is_weightless_leaf(module)) weightless_[likeness(model.at(module).type)].push_back(module);
-      owners_before_.push_back(owners_before_.back() + (model.at(module).has_own_weights ? 1 : 0));
+      const ModelTree::Module& each = model.at(module);
+      if (model.is_weightless_leaf(module) && !each.is_from_python) weightless_[likeness(each.type)].push_back(module);
+      const bool is_a_landmark = each.is_from_python ? model.seen_from_outside(module) == module : each.has_own_weights;
+      owners_before_.push_back(owners_before_.back() + (is_a_landmark ? 1 : 0));
     }
     for (const std::string& name : events.names) namesakes_.push_back(namesakes_of(name));
   }
@@ -63,7 +66,10 @@ class ForwardLabels {
 
   [[nodiscard]] Call& call(int index) const { return row(events_->calls, index); }
   [[nodiscard]] int parent_of(int module) const { return std::max(model_->at(module).parent, ModelTree::root); }
-  [[nodiscard]] bool is_stock_leaf(int module) const { return model_->is_leaf(module) && model_->at(module).is_stock; }
+  /// Whether all its calls are known already. LibTorch's own layers call nothing between two uses of their weights.
+  [[nodiscard]] bool is_closed(int module) const {
+    return model_->at(module).is_from_python || (model_->is_leaf(module) && model_->at(module).is_stock);
+  }
 
   [[nodiscard]] const std::vector<int>* namesakes_of(std::string_view name) const {
     const std::string wanted = likeness(name);
@@ -81,7 +87,7 @@ class ForwardLabels {
     for (const int index : pass) {
       Call& current = call(index);
       if (current.weight == none) continue;
-      current.module = owner_of(current, previous);
+      if (!current.is_exact) current.module = owner_of(current, previous);
       previous = &current;
       std::erase_if(open_uses, [&](const std::pair<int, int>& use) {
         first_uses.at(use).owner_was_left = !model_->contains(use.second, current.module);
@@ -93,7 +99,7 @@ class ForwardLabels {
       if (is_new) open_uses.push_back(key);
       const FirstUse& use = first->second;
       const bool is_alike = use.name == current.name && use.is_transposed == current.weight_is_transposed;
-      if (use.owner_was_left && !is_alike) current.use = current.name;
+      if (use.owner_was_left && !is_alike && !current.is_exact) current.use = current.name;
     }
   }
 
@@ -126,7 +132,7 @@ class ForwardLabels {
         continue;
       }
       // Whoever borrows a tied weight is not its owner.
-      gap.after = current.use == none ? current.module : parent_of(current.module);
+      gap.after = model_->seen_from_outside(current.use == none ? current.module : parent_of(current.module));
       if (!gap.calls.empty()) visit(gap);
       gap = {.before = gap.after};
     }
@@ -177,13 +183,12 @@ class ForwardLabels {
   [[nodiscard]] int module_around(const Gap& gap) const {
     const int ancestor = common_ancestor(gap);
     if (const int child = unseen_child(gap, ancestor); child != none) return child;
-    // LibTorch's own layers call nothing between two uses of their weights.
-    if (is_stock_leaf(ancestor)) return runner_of(parent_of(ancestor));
+    if (is_closed(ancestor)) return runner_of(parent_of(ancestor));
     if (gap.before == none || gap.after == none) return ancestor;
     if (!is_container(ancestor)) return ancestor;
     for (const int end : {gap.before, gap.after}) {
       const int child = end == ancestor ? none : model_->child_towards(ancestor, end);
-      if (child != none && !is_stock_leaf(child)) return child;
+      if (child != none && !is_closed(child)) return child;
     }
     return runner_of(ancestor);
   }
@@ -198,7 +203,7 @@ class ForwardLabels {
     for (int child = parent + 1; child < model_->at(parent).end; child = model_->at(child).end) {
       const bool is_opaque = !model_->at(child).is_stock || model_->at(child).type == "Functional";
       if (!is_opaque || !model_->is_weightless_leaf(child) || row(uses_, child) > 0) continue;
-      if (!is_registered_in(gap, child)) continue;
+      if (model_->at(child).is_from_python || !is_registered_in(gap, child)) continue;
       if (found != none) return none;
       found = child;
     }

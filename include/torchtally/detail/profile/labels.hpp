@@ -28,7 +28,7 @@ inline void find_the_optimizer(StepEvents& events) {
     if (call.stage == Stage::backward || makes_nodes) {
       follows_backward = !makes_nodes;
       since_backward.clear();
-    } else if (row(has_a_product, index)) {
+    } else if (row(has_a_product, index) || call.is_exact) {
       since_backward.clear();
     } else if (follows_backward && call.stage == Stage::forward && call.within == none) {
       since_backward.push_back(&call);
@@ -82,7 +82,7 @@ inline void label_function(StepEvents& events, const ModelTree& model, std::span
   for (const int index : inside) {
     Call& call = row(events.calls, index);
     call.function = backward;
-    const bool is_placed = call.module == none || uses_weights(index) ||
+    const bool is_placed = call.module == none || call.is_exact || uses_weights(index) ||
                            (label->second == none && model.contains(label->first, call.module));
     if (!is_placed) std::tie(call.module, call.use) = *label;
   }
@@ -98,6 +98,7 @@ inline void find_origin(StepEvents& events, const ModelTree& model, const std::v
   backward.origin = *found;
   backward.module = events.call(*found).module;
   backward.use = events.call(*found).use;
+  if (events.call(*found).first_node <= node) backward.line = events.call(*found).line;
   if (!is_a_function(events.name(backward.name))) return;
   // An autograd::Function takes its number first, and then runs its forward() without gradients.
   const auto is_inside = [&](int each) {
@@ -114,6 +115,7 @@ inline void label_backward(StepEvents& events, const ModelTree& model) {
     if (call.stage == Stage::forward) forward[call.node_thread].push_back(index);
     if (call.stage == Stage::forward && is_part_of_a_derivative(events, call)) {
       std::tie(call.module, call.use) = std::pair{events.call(call.within).module, events.call(call.within).use};
+      call.line = events.call(call.within).line;
     }
     if (call.stage != Stage::backward) continue;
     if (call.end_node > call.first_node) find_origin(events, model, forward[call.node_thread], index);

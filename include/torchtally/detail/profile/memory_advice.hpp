@@ -181,7 +181,7 @@ class FailedStep {
   /// A pass that was cut short has no later weight to tell the module by, so the last one that is known stands in.
   [[nodiscard]] std::string asker(const Block& wanted, const ModelTree& model) const {
     if (wanted.call != none && events_->call(wanted.call).stage == Stage::forward &&
-        events_->call(wanted.call).module == ModelTree::root) {
+        events_->call(wanted.call).module == ModelTree::root && !events_->call(wanted.call).is_exact) {
       for (int call = wanted.call; call >= 0 && events_->call(call).stage == Stage::forward; --call) {
         if (events_->call(call).module <= ModelTree::root) continue;
         return maker_of(wanted, *events_) + " after " + module_name(*events_, model, call);

@@ -33,6 +33,8 @@ struct ModelTree {
     /// Whether the class is one of LibTorch's or PyTorch's.
     bool is_stock = false;
     bool has_own_weights = false;
+    /// An Exported or a module below one. Its calls say themselves that they are its.
+    bool is_from_python = false;
   };
   /// A parameter or a buffer. A tied one has several owners.
   struct Weight {
@@ -60,6 +62,14 @@ struct ModelTree {
   /// The child of `ancestor` that contains `module`, which must be below it.
   [[nodiscard]] int child_towards(int ancestor, int module) const {
     while (at(module).parent != ancestor) module = at(module).parent;
+    return module;
+  }
+
+  /// The Exported that a module is part of, or else the module itself.
+  [[nodiscard]] int seen_from_outside(int module) const {
+    while (module != root && at(module).is_from_python && at(at(module).parent).is_from_python) {
+      module = at(module).parent;
+    }
     return module;
   }
 

@@ -25,7 +25,8 @@ inline void tell_of_operators(OperatorObserver& observer, std::int64_t step, con
                      .shapes = shapes_text(kernel.shapes),
                      .thread = call.thread,
                      .start = kernel.start,
-                     .seconds = kernel.seconds});
+                     .seconds = kernel.seconds,
+                     .line = *texts.insert(line_of(events, kernel.call)).first});
   }
   // A kernel that stands for several, or for a Function's own code, has no exact place.
   std::ranges::stable_sort(spans, {}, &OperatorSpan::start);

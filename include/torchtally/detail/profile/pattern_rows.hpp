@@ -72,14 +72,15 @@ class PatternRows {
     return largest_of(sums);
   }
 
-  /// Names the module that has the most of `measure`, and its operator that has.
+  /// Names the module that has the most of `measure`, its operator that has, and the line of that operator that has.
   void add(const char* name, const Sites& sites, double seconds, double gain,
            const Measure& measure = &FittedSite::seconds) {
     if (sites.empty()) return;
     const std::string module = largest(sites, &Site::module, measure);
     const Sites own = select(sites, [&](const FittedSite& each) { return each.site.module == module; });
-    rows_.push_back(
-        {name, largest(own, &Site::name, measure), module, sum(sites, calls_of), seconds, std::max(gain, 0.0)});
+    const std::string operator_name = largest(own, &Site::name, measure);
+    const std::string line = largest(select(own, is_named(operator_name)), &Site::line, measure);
+    rows_.push_back({name, operator_name, module, sum(sites, calls_of), seconds, std::max(gain, 0.0), line});
   }
 
   /// Most models need a few copies. Those that stand out are in a kind of module that spends 4% of the step on them.

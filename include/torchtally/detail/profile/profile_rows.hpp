@@ -88,10 +88,11 @@ inline std::vector<StepProfile::Operator> operators_of(const FittedStep& step, c
   struct Sum {
     StepProfile::Operator row{};
     std::map<std::string, double> seconds_by_module{};
+    std::map<std::string, std::map<std::string, double>> seconds_by_module_and_line{};
   };
   std::map<std::string, Sum> sums;
   for (const FittedSite& kernel : step.kernels) {
-    auto& [row, seconds_by_module] = sums[kernel.site.name];
+    auto& [row, seconds_by_module, seconds_by_module_and_line] = sums[kernel.site.name];
     row.calls += kernel.work.calls * steps;
     row.seconds += kernel.seconds() * steps;
     row.flops += kernel.work.flops * steps;
@@ -99,11 +100,13 @@ inline std::vector<StepProfile::Operator> operators_of(const FittedStep& step, c
     if (const auto lost = seconds_lost(kernel, roofline))
       row.seconds_lost = row.seconds_lost.value_or(0) + (*lost * steps);
     seconds_by_module[kernel.site.module] += kernel.seconds();
+    seconds_by_module_and_line[kernel.site.module][kernel.site.line] += kernel.seconds();
   }
   std::vector<StepProfile::Operator> rows;
   for (auto& [name, sum] : sums) {
     sum.row.name = name;
     sum.row.module = largest_of(sum.seconds_by_module);
+    sum.row.line = largest_of(sum.seconds_by_module_and_line[sum.row.module]);
     sum.row.shapes = typical.shapes_of(name);
     rows.push_back(std::move(sum.row));
   }

@@ -47,6 +47,11 @@ struct Call {
   double start = 0;
   double seconds = 0;
 
+  /// Whether an Exported has told its module, so that nothing needs to be guessed.
+  bool is_exact = false;
+  /// Its line in Python. A backward call gets that of its forward call from label_modules().
+  int line = none;
+
   /// These are set by label_modules(). `use` is the name of the operator in a tied weight's second use.
   int module = none;
   int use = none;
@@ -90,6 +95,8 @@ struct DeviceWait {
 struct StepEvents {
   /// Such as "aten::mm", or "MmBackward0" for a node.
   std::vector<std::string> names{};
+  /// Such as "model.py:42: x = self.fc(x)".
+  std::vector<std::string> lines{};
   /// In the order in which they began.
   std::vector<Call> calls{};
   std::vector<Kernel> kernels{};
@@ -143,6 +150,11 @@ inline std::string module_name(const StepEvents& events, const ModelTree& model,
   const Call& made = events.call(call);
   if (made.stage == Stage::optimizer) return std::string{optimizer_label};
   return model.name(made.module, made.use == none ? std::string_view{} : without_namespace(events.name(made.use)));
+}
+
+/// The line in Python of a labelled call. Empty if it has none.
+inline std::string line_of(const StepEvents& events, int call) {
+  return call == none || events.call(call).line == none ? "" : row(events.lines, events.call(call).line);
 }
 
 /// Such as "[8x128] [128]".

@@ -23,6 +23,8 @@ struct Site {
   Precision precision = Precision::fp32;
   /// The time around the kernels of the calls with this name, and not that of a kernel.
   bool is_overhead = false;
+  /// In Python.
+  std::string line{};
 
   auto operator<=>(const Site&) const = default;
 };
@@ -102,9 +104,9 @@ class StepSums {
   [[nodiscard]] WorkBySite by_site() const {
     WorkBySite sites;
     for (const auto& [key, sum] : sums_) {
-      const auto& [name, module, use, stage, mark, precision, is_overhead] = key;
+      const auto& [name, module, use, stage, mark, precision, is_overhead, line] = key;
       sites[{readable_name(events_->name(name), stage), module_name(*events_, *model_, sum.call), stage, mark,
-             precision, is_overhead}] += sum.work;
+             precision, is_overhead, line_of(*events_, sum.call)}] += sum.work;
     }
     return sites;
   }
@@ -117,7 +119,7 @@ class StepSums {
 
   void add(int name, int call, Mark mark, Precision precision, bool is_overhead, const Work& work) {
     const Call& made = events_->call(call);
-    Sum& sum = sums_[{name, made.module, made.use, made.stage, mark, precision, is_overhead}];
+    Sum& sum = sums_[{name, made.module, made.use, made.stage, mark, precision, is_overhead, made.line}];
     sum.call = call;
     sum.work += work;
   }
@@ -171,7 +173,7 @@ class StepSums {
   const StepEvents* events_;
   const ModelTree* model_;
   std::vector<Mark> marks_;
-  std::map<std::tuple<int, int, int, Stage, Mark, Precision, bool>, Sum> sums_;
+  std::map<std::tuple<int, int, int, Stage, Mark, Precision, bool, int>, Sum> sums_;
 };
 
 }  // namespace torchtally::detail::profile

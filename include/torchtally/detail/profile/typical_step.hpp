@@ -98,8 +98,10 @@ class TypicalStep {
   [[nodiscard]] std::vector<StepProfile::Wait> waits() const {
     std::vector<StepProfile::Wait> rows;
     rows.reserve(waits_.size());
-    for (const auto& [key, calls] : waits_)
-      rows.push_back({key.first, key.second, calls / static_cast<double>(steps_)});
+    for (const auto& [key, calls] : waits_) {
+      const auto& [name, module, line] = key;
+      rows.push_back({name, module, calls / static_cast<double>(steps_), line});
+    }
     std::ranges::stable_sort(rows, std::ranges::greater{}, &StepProfile::Wait::calls);
     return rows;
   }
@@ -156,7 +158,8 @@ class TypicalStep {
       const Stage stage = events.call(wait.call).stage;
       if (leaves_out_the_update && stage != Stage::forward && stage != Stage::backward) continue;
       if (waits_.size() < most_sites)
-        waits_[{events.name(wait.name), module_name(events, model, wait.call)}] += wait.count;
+        waits_[{events.name(wait.name), module_name(events, model, wait.call), line_of(events, wait.call)}] +=
+            wait.count;
     }
   }
 
@@ -181,7 +184,7 @@ class TypicalStep {
   OverheadSeries model_overhead_;
   OverheadSeries optimizer_overhead_;
   RecentMedian page_faults_;
-  std::map<std::pair<std::string, std::string>, double> waits_;  // By operator and module.
+  std::map<std::array<std::string, 3>, double> waits_;  // By operator, module and line.
   std::map<std::string, std::vector<std::string>> shapes_;
   ModelTree model_;
 };

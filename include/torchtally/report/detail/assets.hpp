@@ -583,6 +583,12 @@ button.more {
   min-width: 215px;
   padding-left: 24px;
 }
+.list .source {
+  display: block;
+  color: var(--muted);
+  font-size: 11px;
+  overflow-wrap: anywhere;
+}
 .operators .list .shapes {
   width: 20%;
   min-width: 200px;
@@ -1702,6 +1708,9 @@ function waterfallCard({waterfall, basis}) {
 // A long name wraps between its words.
 const breakable = name => name.split(/(?<=[^:_][._])/).map((part, i) => [i > 0 && html('wbr'), part]);
 
+// The module, and below it the line of a model from Python.
+const placeCell = ({module, line}) => [breakable(module), line && html('code.source', line)];
+
 // An operator on lists of tensors may have hundreds of inputs.
 function shapesCell({shapes}) {
   const [first, ...others] = shapes.map(shape => shortened(shape, 100));
@@ -1719,7 +1728,7 @@ function operatorsCard(operators) {
     ['Time', '.number', row => row.time],
     ['Calls', '.number', row => row.calls],
     ['Rate', '.number', row => row.rate],
-    ['Used most by', '.owner', row => breakable(row.module)],
+    ['Used most by', '.owner', placeCell],
     ['Shapes', '.shapes', shapesCell],
   ];
   return html(
@@ -1774,7 +1783,7 @@ function memoryCards({memory, predictions}) {
 function waitsCard(waits) {
   const columns = [
     ['Operator', '.name', row => row.name],
-    ['Module', '.name', row => row.module],
+    ['Module', '.name', placeCell],
     ['Calls a step', '.number.strong', row => row.calls],
   ];
   return html(

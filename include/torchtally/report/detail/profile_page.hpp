@@ -45,6 +45,7 @@ inline nlohmann::json operator_to_page(const TrainOutput& output, const StepProf
                      {"time", format_duration(per_step(op.seconds, output))},
                      {"time_bar", bar_length(op.seconds, longest)},
                      {"lost_bar", bar_length(std::min(op.seconds_lost.value_or(0), op.seconds), longest)}};
+  if (!op.line.empty()) row["line"] = op.line;
   if (op.seconds_lost) row["lost"] = format_duration(per_step(*op.seconds_lost, output));
   if (rate) row["rate"] = is_product ? format_flop_rate(*rate) : format_byte_rate(*rate);
   if (rate && size) row["dot"] = nlohmann::json::array({short_number(*size), short_number(*rate)});
@@ -137,6 +138,7 @@ inline nlohmann::json waits_to_page(const StepProfile& profile) {
   rows.reserve(profile.device_waits.size());
   for (const StepProfile::Wait& wait : profile.device_waits) {
     rows.push_back({{"name", wait.name}, {"module", wait.module}, {"calls", format_calls(wait.calls)}});
+    if (!wait.line.empty()) rows.back()["line"] = wait.line;
   }
   return rows_within(std::move(rows), 20'000);
 }

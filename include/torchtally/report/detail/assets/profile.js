@@ -34,6 +34,9 @@ export function waterfallCard({waterfall, basis}) {
 // A long name wraps between its words.
 const breakable = name => name.split(/(?<=[^:_][._])/).map((part, i) => [i > 0 && html('wbr'), part]);
 
+// The module, and below it the line of a model from Python.
+const placeCell = ({module, line}) => [breakable(module), line && html('code.source', line)];
+
 // An operator on lists of tensors may have hundreds of inputs.
 function shapesCell({shapes}) {
   const [first, ...others] = shapes.map(shape => shortened(shape, 100));
@@ -51,7 +54,7 @@ export function operatorsCard(operators) {
     ['Time', '.number', row => row.time],
     ['Calls', '.number', row => row.calls],
     ['Rate', '.number', row => row.rate],
-    ['Used most by', '.owner', row => breakable(row.module)],
+    ['Used most by', '.owner', placeCell],
     ['Shapes', '.shapes', shapesCell],
   ];
   return html(
@@ -106,7 +109,7 @@ export function memoryCards({memory, predictions}) {
 export function waitsCard(waits) {
   const columns = [
     ['Operator', '.name', row => row.name],
-    ['Module', '.name', row => row.module],
+    ['Module', '.name', placeCell],
     ['Calls a step', '.number.strong', row => row.calls],
   ];
   return html(

@@ -2,11 +2,16 @@
 
 #include <ATen/core/Tensor.h>
 
+#include <memory>
 #include <string>
 #include <type_traits>
 #include <vector>
 
 #include "torchtally/detail/face/fail.hpp"
+
+namespace torch::nn {
+class Module;
+}  // namespace torch::nn
 
 // Finds the tensors, and their names, in whatever a user may give as weights.
 namespace torchtally::detail::safetensors {
@@ -19,6 +24,8 @@ struct NamedTensor {
 struct Collected {
   std::vector<NamedTensor> tensors{};
   bool from_module = false;
+  /// Null unless they are those of a torch::nn::Module.
+  const torch::nn::Module* module = nullptr;
 };
 
 template <class Range>
@@ -39,6 +46,9 @@ Collected collect(const Weights& weights) {
   Collected collected;
   if constexpr (requires { weights.named_parameters(); }) {
     collected.from_module = true;
+    if constexpr (std::is_convertible_v<const Weights*, const torch::nn::Module*>) {
+      collected.module = std::addressof(weights);
+    }
     append_tensors(weights.named_parameters(), collected.tensors);
     append_tensors(weights.named_buffers(), collected.tensors);
   } else if constexpr (requires { *weights; }) {

@@ -35,7 +35,7 @@ struct StateDict {
   static const std::set<std::string>& unsaved(const PythonModule& module) { return module.unsaved_; }
 };
 
-/// The place in Python of the operator that an Exported is calling. Both parts are null at any other time, and live
+/// The place in Python of the operator that an Exported is calling. All parts are null at any other time, and live
 /// as long as that model.
 struct PythonPlace {
   static PythonPlace& of_this_thread() {
@@ -46,6 +46,8 @@ struct PythonPlace {
   const torch::nn::Module* module = nullptr;
   /// Such as "model.py:42: x = self.fc(x)", as the file has it. Null too where the file has none.
   const std::string* line = nullptr;
+  /// The Exported itself.
+  const torch::nn::Module* model = nullptr;
 };
 
 }  // namespace torchtally::detail

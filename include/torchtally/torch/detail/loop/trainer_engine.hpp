@@ -19,6 +19,7 @@
 #include "torchtally/torch/detail/checkpoint/part_names.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
 #include "torchtally/torch/detail/face/trainee.hpp"
+#include "torchtally/torch/detail/loop/eval_mode_check.hpp"
 #include "torchtally/torch/detail/loop/evaluation.hpp"
 #include "torchtally/torch/detail/loop/job_windows.hpp"
 #include "torchtally/torch/detail/loop/training_loop.hpp"
@@ -67,9 +68,10 @@ class TrainerEngine {
   TrainOutput train(const TrainingArguments& args, const RunSetup& setup,
                     const std::vector<std::shared_ptr<Callback>>& callbacks) {
     try {
-      check_evaluation(args);
+      const std::vector<std::string> warnings = check_evaluation(args);
       const EpochPlan plan{args, JobBatches::gather(group(), data_->length()).longest()};
       run_ = make_run(args);
+      for (const std::string& warning : warnings) run_->context().warn(warning);
       TrainingLoop loop{*run_, *trainee_, *data_, evaluator_, plan};
       run_->add_all(setup);
       for (const auto& callback : callbacks) run_->add_callback(callback);
@@ -104,7 +106,8 @@ class TrainerEngine {
   /// Call it while handling an exception. The others would else wait in their next collective until the timeout.
   void tell_the_other_ranks() const { group().abandon(message_of(std::current_exception())); }
 
-  void check_evaluation(const TrainingArguments& args) const {
+  /// Throws if an evaluation is sure to fail. Gives a warning where one may.
+  [[nodiscard]] std::vector<std::string> check_evaluation(const TrainingArguments& args) const {
     const IntervalStrategy strategy = evaluation_strategy(args);
     if (!evaluator_.has_data() && strategy != IntervalStrategy::no) {
       fail("Trainer", "eval_strategy or eval_steps asks for evaluation, but set_evaluation() was not called");
@@ -112,6 +115,9 @@ class TrainerEngine {
     if (shares_a_walk_ && strategy == IntervalStrategy::steps) {
       fail("Trainer", "evaluating by steps on the training loader itself would restart it; use a second loader");
     }
+    if (!evaluator_.has_data()) return {};
+    return trainee_->model().visit(
+        [&](const auto& module) { return check_eval_mode(module, strategy != IntervalStrategy::no); });
   }
 
   [[nodiscard]] std::unique_ptr<Run> make_run(const TrainingArguments& args) const {

@@ -90,6 +90,7 @@ class StepTrace {
     const std::string kernel = found.kernel == none ? "" : events_.name(found.kernel);
     origin.pass = call.stage == profile::Stage::backward ? "backward" : "forward";
     origin.module = profile::module_name(events_, model_.tree(), found.call);
+    origin.line = profile::line_of(events_, found.call);
     // In a step of very many calls, an entry has only the name of the first that shares it.
     origin.operation = call.count > 1 && !kernel.empty() ? kernel : operation_of(call);
     if (kernel.empty() || call.count > 1) return origin;

@@ -8,6 +8,8 @@
 
 #include <cstdint>
 
+#include "torchtally/detail/profile/event_log.hpp"
+#include "torchtally/torch/detail/face/python_module.hpp"
 #include "torchtally/torch/detail/profile/saved_tensors.hpp"
 #include "torchtally/torch/detail/profile/weight_tracker.hpp"
 
@@ -16,7 +18,17 @@ namespace torchtally::detail::profile {
 /// Reads from autograd and from the tensors of each Call what label_modules() needs.
 class CallReader {
  public:
-  explicit CallReader(const ModelMap& model) : model_(&model), weights_(model) {}
+  explicit CallReader(ModelMap& model) : model_(&model), weights_(model) {}
+
+  /// Comes first, as it may add to the weights that are known. It does nothing unless an Exported makes the call.
+  void read_place(Call& call, EventLog& log) {
+    const PythonPlace& place = PythonPlace::of_this_thread();
+    if (place.model == nullptr) return;
+    model_->adopt(*place.model);
+    call.module = model_->index_of(place.module);
+    call.is_exact = call.module != none;
+    if (place.line != nullptr) call.line = log.add_line(*place.line);
+  }
 
   /// Before the call is logged. It comes with the stage that the loop has booked.
   void read_start(Call& call, const OperatorKind& kind, Values inputs, bool is_in_a_script_graph) {
@@ -61,7 +73,7 @@ class CallReader {
   }
 
  private:
-  const ModelMap* model_;
+  ModelMap* model_;
   WeightTracker weights_;
   SavedTensors saved_;
 };

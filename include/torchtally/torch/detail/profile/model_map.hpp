@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <fmt/format.h>
 #include <torch/csrc/jit/api/module.h>
 #include <torch/nn/module.h>
 
@@ -11,11 +12,13 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <unordered_map>
 #include <utility>
 
 #include "torchtally/core/context.hpp"
 #include "torchtally/detail/profile/model_tree.hpp"
 #include "torchtally/torch/detail/face/model.hpp"
+#include "torchtally/torch/detail/face/python_module.hpp"
 
 namespace torchtally::detail::profile {
 
@@ -48,6 +51,29 @@ class ModelMap {
 
   [[nodiscard]] const ModelTree& tree() const { return tree_; }
   [[nodiscard]] bool is_a_script() const { return is_a_script_; }
+
+  /// `none` unless it is a module from Python in this model.
+  [[nodiscard]] int index_of(const torch::nn::Module* module) const {
+    const auto found = from_python_.find(module);
+    return found != from_python_.end() ? found->second : none;
+  }
+
+  /// Takes in an Exported that is no part of the model, such as a teacher. It is named after its class, in brackets.
+  /// Where there is no model, it becomes the model.
+  void adopt(const torch::nn::Module& exported) {
+    if (from_python_.contains(&exported)) return;
+    if (tree_.modules.empty()) {
+      add(exported, "", none);
+      return;
+    }
+    const std::string type = class_of(exported.name(), ':');
+    std::string path = fmt::format("({})", type);
+    for (int number = 2; std::ranges::count(tree_.modules, path, &ModelTree::Module::path) > 0; ++number) {
+      path = fmt::format("({} {})", type, number);
+    }
+    add(exported, path, ModelTree::root);
+    row(tree_.modules, ModelTree::root).end = size_of(tree_.modules);
+  }
 
   /// The weight that the tensor is, or is a view of; or `none`. Weights may lie side by side in one storage.
   [[nodiscard]] int weight_of(const at::Tensor& tensor) const {
@@ -82,6 +108,11 @@ class ModelMap {
         {.path = path, .type = class_of(name, ':'), .parent = parent, .is_stock = name.starts_with("torch::nn::")});
     for (const at::Tensor& parameter : module.parameters(/*recurse=*/false)) add_weight(parameter, index);
     for (const at::Tensor& buffer : module.buffers(/*recurse=*/false)) add_weight(buffer, index);
+    if (const auto* from_python = dynamic_cast<const PythonModule*>(&module)) {
+      row(tree_.modules, index).is_from_python = true;
+      from_python_.emplace(&module, index);
+      for (const auto& tied : StateDict::tied(*from_python)) add_weight(tied.tensor, index);
+    }
     for (const auto& child : module.named_children()) add(*child.value(), joined(path, child.key()), index);
     row(tree_.modules, index).end = size_of(tree_.modules);
   }
@@ -110,6 +141,7 @@ class ModelMap {
 
   bool is_a_script_ = false;
   ModelTree tree_;
+  std::unordered_map<const torch::nn::Module*, int> from_python_;
   std::map<std::pair<const c10::StorageImpl*, std::int64_t>, int> weights_;  // By storage and first byte.
 };
 

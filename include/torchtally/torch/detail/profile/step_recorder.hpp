@@ -55,8 +55,8 @@ class StepRecorder final : private OperatorListener {
     OperatorInspector* inspector = nullptr;
   };
 
-  /// It borrows all that it is given.
-  StepRecorder(OperatorKinds& kinds, const ModelMap& model, Options options)
+  /// It borrows all that it is given. `model` gains each Exported that runs and is no part of it.
+  StepRecorder(OperatorKinds& kinds, ModelMap& model, Options options)
       : kinds_(&kinds), model_(&model), options_(std::move(options)), reader_(model) {
     threads_[at::RecordFunction::currentThreadId()];
     feed_.emplace(static_cast<OperatorListener&>(*this));
@@ -67,7 +67,8 @@ class StepRecorder final : private OperatorListener {
     ++micro_batch_;
   }
 
-  /// The calls have no modules yet; see label_modules(). Throws what has gone wrong while recording.
+  /// Only the calls of an Exported have their modules yet; see label_modules(). Throws what has gone wrong while
+  /// recording.
   StepEvents finish() {
     const bool has_moved = feed_ && !feed_->is_on_its_thread();
     feed_.reset();
@@ -173,6 +174,7 @@ class StepRecorder final : private OperatorListener {
     Call call{.name = kind.name, .stage = *stage_, .thread = thread.index, .micro_batch = micro_batch_};
     call.within = within;
     call.start = frame.start;
+    reader_.read_place(call, log_);
     reader_.read_start(call, kind, inputs, frame.is_in_a_script_graph);
     frame.observed.call = log_.add(call);
     frame.is_call = true;
