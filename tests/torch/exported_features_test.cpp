@@ -258,7 +258,7 @@ TEST_CASE("exported: Profile has Python's modules and lines") {
   }
   SECTION("as no part of the model") {
     training.whole = nn::Linear{1, 1}.ptr();
-    check_profile_of_tiny(training.train(), "(Tiny).");
+    check_profile_of_tiny(training.train(), "(Exported).");
   }
   SECTION("in a loop that names no model") {
     tt::Run run{training.args};
@@ -303,7 +303,7 @@ TEST_CASE("exported: NanTrace names the module and the line, in either pass") {
     CHECK(output.metrics.text("nonfinite_origin_operator") == "aten::sqrt");
     CHECK(output.metrics.text("nonfinite_origin_module") == prefix + "root");
     CHECK(output.metrics.text("nonfinite_origin_line") == "models.py:67: return torch.sqrt(x)");
-    CHECK_THAT(fmt::format("{}", fmt::join(output.warnings, " ")), ContainsSubstring("models.py:67"));
+    CHECK_THAT(nlohmann::json(output.warnings).dump(), ContainsSubstring("models.py:67"));
   }
 
   fragile->register_forward_hook("out", [](const Tensor& /*input*/, const Tensor& out) { return (-out.abs()).log(); });
