@@ -20,8 +20,7 @@ using fake::machine;
 namespace {
 
 tt::Environment on_the_fake() {
-  static const bool installed = (fake::install(), true);
-  REQUIRE(installed);
+  fake::install();
   machine = {};
   tt::Environment environment = tt::environment(fake::device);
   environment.clock = [] { return machine.host_time; };

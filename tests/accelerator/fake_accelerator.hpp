@@ -164,6 +164,7 @@ inline void compute(const c10::OperatorHandle& op, torch::jit::Stack* stack) {
 }
 
 inline void install() {
+  if (c10::is_privateuse1_backend_registered()) return;
   static const Guard guard;
   static const c10::impl::DeviceGuardImplRegistrar registrar{device.type(), &guard};
   c10::register_privateuse1_backend("fake");

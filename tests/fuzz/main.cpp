@@ -4,12 +4,16 @@
 #include <map>
 #include <random>
 
+#include "exported_targets.hpp"
 #include "format_targets.hpp"
 #include "run_targets.hpp"
 
 namespace {
 
 const std::map<std::string, bool (*)(std::string_view)> targets{{"checkpoint_manifest", fuzz::checkpoint_manifest},
+                                                                {"exported_formula", fuzz::exported_formula},
+                                                                {"exported_graph", fuzz::exported_graph},
+                                                                {"exported_weights", fuzz::exported_weights},
                                                                 {"lenient_json", fuzz::lenient_json},
                                                                 {"reported_run", fuzz::reported_run},
                                                                 {"resumed_events", fuzz::resumed_events},

@@ -23,6 +23,7 @@ class Model;
 struct ExportedOptions {
   /// The same model, exported after `model.eval()`. Its graph runs in eval mode, on the weights of the first file.
   /// Without it, eval mode is refused for a graph that shows it was exported in training mode, as by its dropout.
+  /// A graph that shows neither mode runs with a warning.
   std::filesystem::path eval_file{};
 };
 
@@ -50,7 +51,7 @@ class Exported : public detail::PythonModule {
   /// All outputs, flattened as the inputs are. A number is a tensor without dimensions, and None an undefined one.
   std::vector<at::Tensor> outputs(const std::vector<at::Tensor>& inputs);
 
-  /// Calls `hook` after each call of the module with this dotted name, as for an adapter or to read its features.
+  /// Calls `hook` after each call of a module under this dotted name, as for an adapter or to read its features.
   /// Throws an InputError unless that module runs, and takes one tensor and gives one.
   void register_forward_hook(const std::string& module, const ForwardHook& hook);
 
@@ -61,7 +62,7 @@ class Exported : public detail::PythonModule {
   void to(torch::Device device, bool non_blocking = false) override;
 
  private:
-  void check_eval_mode() const override;
+  void check_eval_mode() const override;  // NOLINT(misc-override-with-different-visibility): not for users.
 
   std::shared_ptr<detail::exported::Model> model_;
 };

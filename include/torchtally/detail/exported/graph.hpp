@@ -54,6 +54,7 @@ struct Node {
   Argument::List inputs{};
   Argument::List outputs{};
   std::vector<Graph> graphs{};
+  bool has_gradients = true;
   /// The nodes of a file are numbered from 0, through all its graphs.
   std::size_t number = 0;
   /// Entries of Places.

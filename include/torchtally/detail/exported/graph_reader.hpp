@@ -63,7 +63,16 @@ class GraphReader {
       node.inputs.back().name = input["name"].as<std::string>();
     }
     for (const Field& output : field["outputs"].items()) node.outputs.push_back(argument(output, Use::makes));
+    restore_what_decomposing_lost(node, field["metadata/torch_fn"].value_or(std::string{}));
     graph_.nodes.push_back(std::move(node));
+  }
+
+  /// run_decompositions() is meant for inference, and drops detach() and no_grad(). `origin` still names them.
+  static void restore_what_decomposing_lost(Node& node, std::string_view origin) {
+    const bool was_a_detach =
+        origin.ends_with(".detach") || origin.ends_with(".detach_") || origin.ends_with(".detach.default");
+    if (was_a_detach && node.target == "torch.ops.aten.alias.default") node.target = "torch.ops.aten.detach.default";
+    node.has_gradients = !node.graphs.empty() || !origin.starts_with("wrap_with_set_grad_enabled");
   }
 
   Argument argument(const Field& field, Use use) {

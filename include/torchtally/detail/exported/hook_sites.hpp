@@ -6,10 +6,11 @@
 #include <cstddef>
 #include <set>
 #include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
-#include "torchtally/detail/exported/graph.hpp"
-#include "torchtally/detail/exported/places.hpp"
+#include "torchtally/detail/exported/program.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/json_text.hpp"
 
@@ -25,19 +26,20 @@ struct HookSite {
 
 class HookSiteFinder {
  public:
-  HookSiteFinder(const Places& places, std::string module) : places_(&places), module_(std::move(module)) {}
+  HookSiteFinder(Program& program, std::string module) : program_(&program), module_(std::move(module)) {}
 
   /// Last to first, so that adding a node at one leaves the rest as they are. Throws an InputError for a call that
   /// does not take one tensor and give one.
-  std::vector<HookSite> find(Graph& graph) && {
-    search(graph);
+  std::vector<HookSite> find() && {
+    refuse_unseen_calls();
+    search(program_->graph);
     std::ranges::reverse(sites_);
     return std::move(sites_);
   }
 
  private:
   [[nodiscard]] const ModuleCall* call_of(const Node& node) const {
-    const std::vector<ModuleCall>& calls = places_->stacks[node.stack];
+    const std::vector<ModuleCall>& calls = program_->places.stacks[node.stack];
     const auto found = std::ranges::find(calls, module_, &ModuleCall::path);
     return found != calls.end() ? &*found : nullptr;
   }
@@ -46,6 +48,22 @@ class HookSiteFinder {
     bool found = false;
     for_each_slot(node.outputs, [&](std::size_t slot) { found = found || graph.slots[slot] != SlotKind::number; });
     return found;
+  }
+
+  /// The nodes inside torch.cond and its kin do not say their module, so only its weights show that it runs there.
+  void refuse_unseen_calls() const {
+    std::set<std::size_t> weights;
+    for (const Weight& weight : program_->weights) {
+      const Slot slot = std::get<Slot>(program_->graph.inputs[weight.position].value);
+      if (weight.name.starts_with(module_ + '.')) weights.insert(slot.index);
+    }
+    for (const Node& node : program_->graph.nodes) {
+      if (node.graphs.empty() || node.target.find(".wrap_with_") != std::string::npos || call_of(node)) continue;
+      for_each_slot(node.inputs, [&](std::size_t slot) {
+        if (weights.contains(slot))
+          fail(component, "no hook can reach '{}' in {}", excerpt(module_), excerpt(node.target));
+      });
+    }
   }
 
   /// Export moves the arithmetic on sizes about, so that neither begins nor ends a call.
@@ -91,7 +109,7 @@ class HookSiteFinder {
     sites_.push_back({&graph, nodes.back(), Slot{*inputs.begin()}, Slot{*outputs.begin()}});
   }
 
-  const Places* places_;
+  Program* program_;
   std::string module_;
   std::vector<HookSite> sites_;
 };

@@ -25,6 +25,7 @@ struct StoredTensor {
   std::int64_t offset = 0;
   /// How many elements the storage must have.
   std::int64_t reach = 0;
+  bool is_a_parameter = false;
   bool requires_grad = false;
   std::string device_type{};
 
@@ -58,6 +59,7 @@ inline void read_stored_tensors(const nlohmann::json& list, const std::string& f
     StoredTensor tensor{.record = folder + entry["path_name"].as<std::string>(),
                         .type = code_in<ScalarTypeCode>(form["dtype"]),
                         .offset = form["storage_offset/as_int"].as<std::int64_t>(),
+                        .is_a_parameter = entry["is_param"].as<bool>(),
                         .requires_grad = form["requires_grad"].as<bool>(),
                         .device_type = form["device/type"].as<std::string>()};
     for (const Field& size : form["sizes"].items()) tensor.sizes.push_back(size["as_int"].as<std::int64_t>());

@@ -14,6 +14,7 @@
 #include <string_view>
 #include <system_error>
 #include <utility>
+#include <vector>
 
 #include "torchtally/detail/exported/program_reader.hpp"
 #include "torchtally/detail/exported/stored_tensors.hpp"
@@ -43,6 +44,16 @@ class Archive {
     const auto found = tensors_.find(name);
     if (found == tensors_.end()) throw DamagedField{fmt::format("it has no values for '{}'", excerpt(name))};
     return found->second;
+  }
+
+  /// All of Python's state_dict(). A graph from a strict export leaves out the weights that it does not use.
+  [[nodiscard]] std::vector<Weight> state() const {
+    std::vector<Weight> weights;
+    for (const auto& [name, tensor] : tensors_) {
+      if (!tensor.record.starts_with("data/weights/")) continue;
+      weights.push_back({.name = name, .role = tensor.is_a_parameter ? Role::parameter : Role::buffer});
+    }
+    return weights;
   }
 
   /// On the CPU. Tensors that shared a storage in Python share one here.

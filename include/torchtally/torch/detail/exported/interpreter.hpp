@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/ivalue.h>
+#include <c10/core/GradMode.h>
 #include <c10/util/Exception.h>
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
@@ -76,8 +77,12 @@ class Interpreter {
     const std::string& line = code_->program.places.lines[node.line];
     PythonPlace& place = PythonPlace::of_this_thread();
     const auto restore = c10::make_scope_exit([&place, outer = place] { place = outer; });
-    place = {.module = module != nullptr ? module : model_, .line = line.empty() ? nullptr : &line, .model = model_};
+    // The nodes inside torch.cond and its kin say nothing, and so keep the place of the node around them.
+    if (!code_->program.places.stacks[node.stack].empty() || place.model != model_) {
+      place = {.module = module != nullptr ? module : model_, .line = line.empty() ? nullptr : &line, .model = model_};
+    }
     const auto run_inner = [&](std::size_t graph, Values inputs) { return run(node.graphs[graph], std::move(inputs)); };
+    const c10::AutoGradMode mode{c10::GradMode::is_enabled() && node.has_gradients};
     try {
       call.run(stack, {run_inner, move_});
     } catch (c10::Error& error) {

@@ -4,6 +4,8 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
+#include <cstddef>
 #include <exception>
 #include <filesystem>
 #include <map>
@@ -50,9 +52,23 @@ class Loader {
         weights.push_back(is_first_ ? own(archive, weight) : shared(archive, weight));
       }
     }
+    refuse_changed_parameters(code.program, weights);
+    for (const Weight& weight : archive.state()) {
+      if (is_first_ && !by_name_.contains(weight.name)) own(archive, weight);
+    }
     for (const auto& stack : code.program.places.stacks) code.modules.push_back(tree_.innermost(stack));
     is_first_ = false;
     return {std::move(code), std::move(weights)};
+  }
+
+  /// A decomposed graph computes with the changed copy, through which the parameter gets a wrong gradient or none.
+  static void refuse_changed_parameters(const Program& program, const std::vector<at::Tensor>& weights) {
+    for (std::size_t i = 0; i < weights.size(); ++i) {
+      if (!weights[i].requires_grad()) continue;
+      if (std::ranges::count(program.updates, program.weights[i].position, &Update::input) == 0) continue;
+      throw Unsupported{fmt::format("it changes the trained parameter '{}'; export it without run_decompositions()",
+                                    excerpt(program.weights[i].name))};
+    }
   }
 
   at::Tensor constant(Archive& archive, const Weight& weight, const std::string& home) {
@@ -64,7 +80,7 @@ class Loader {
   at::Tensor own(Archive& archive, const Weight& weight) {
     const StoredTensor& stored = archive.stored(weight.name);
     const bool is_a_parameter = weight.role == Role::parameter;
-    at::Tensor& tensor = by_place_[{stored, is_a_parameter}];
+    at::Tensor& tensor = by_place_[stored];
     const bool is_tied = tensor.defined() && stored.reach > 0;
     if (!is_tied) {
       tensor = archive.tensor(weight.name).requires_grad_(is_a_parameter && stored.requires_grad);
@@ -88,7 +104,7 @@ class Loader {
 
   PythonTree tree_;
   bool is_first_ = true;
-  std::map<std::pair<StoredTensor, bool>, at::Tensor> by_place_;  // The flag is set for a parameter.
+  std::map<StoredTensor, at::Tensor> by_place_;
   std::map<std::string, at::Tensor> by_name_;
 };
 

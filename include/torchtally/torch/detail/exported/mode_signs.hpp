@@ -22,6 +22,7 @@ class ModeSigns {
 
   ModeSigns(const Program& program, const std::vector<Call>& calls) : program_(&program), calls_(&calls) {
     search(program.graph);
+    if (training == nullptr && evaluation == nullptr) training = asking_;
   }
 
  private:
@@ -76,8 +77,8 @@ class ModeSigns {
     const bool is_a_norm_without_memory = is_none(operand(call, {"running_mean"})) || node.target.ends_with("no_stats");
     if (is_a_norm_without_memory || (is_zero(rate) && (flag != nullptr || is_random))) return;
     if (is_zero(flag)) return note(evaluation, node);
-    const bool asks = program_->places.lines[node.line].find("self.training") != std::string::npos;
-    if (flag != nullptr || is_random || (asks && evaluation == nullptr)) note(training, node);
+    if (flag != nullptr || is_random) note(training, node);
+    if (program_->places.lines[node.line].find("self.training") != std::string::npos) note(asking_, node);
   }
 
   static void note(const Node*& first, const Node& node) {
@@ -86,6 +87,7 @@ class ModeSigns {
 
   const Program* program_;
   const std::vector<Call>* calls_;
+  const Node* asking_ = nullptr;  // Its line of Python reads the mode.
 };
 
 }  // namespace torchtally::detail::exported

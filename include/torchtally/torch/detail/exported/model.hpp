@@ -40,10 +40,12 @@ class Model {
   }
 
   std::vector<at::Tensor> run(const std::vector<at::Tensor>& inputs, const torch::nn::Module& root) {
+    refuse_mixed_modes(root);
     if (root.is_training()) {
       warn_of_an_eval_graph();
     } else {
       check_eval_mode();
+      warn_of_an_unknown_mode();
     }
     return (root.is_training() ? routines_.front() : routines_.back()).run(inputs, root, device_for(inputs));
   }
@@ -93,10 +95,24 @@ class Model {
   /// from_pretrained() gives a model in eval mode, so this is easily done by mistake.
   void warn_of_an_eval_graph() {
     if (!sign_of_evaluation_ || !c10::GradMode::is_enabled() || has_warned_.exchange(true)) return;
-    TORCH_WARN(
-        "[Exported] ", name_,
-        " was exported in eval mode, so it trains without dropout or new batch statistics: ", *sign_of_evaluation_,
-        " is switched off. Call model.train() before the export, or eval() on this module.");
+    TORCH_WARN("[Exported] ", name_, " was exported in eval mode, so it trains with ", *sign_of_evaluation_,
+               " switched off. Call model.train() before the export, or eval() on this module.");
+  }
+
+  /// A branch on self.training leaves no trace in a graph.
+  void warn_of_an_unknown_mode() {
+    if (routines_.size() > 1 || sign_of_evaluation_ || has_warned_.exchange(true)) return;
+    TORCH_WARN("[Exported] ", name_, " does not show which mode it was exported in, and now runs in eval mode. If the ",
+               "model reads self.training, export it after model.eval() for eval_file. If not, give this file there.");
+  }
+
+  void refuse_mixed_modes(const torch::nn::Module& root) const {
+    const Code& code = routines_.front().code();
+    for (std::size_t stack = 0; stack < code.modules.size(); ++stack) {
+      if (code.modules[stack] == nullptr || code.modules[stack]->is_training() == root.is_training()) continue;
+      fail(component, "{}: '{}' is in another mode than the whole model. Set its mode in Python, before the export",
+           name_, excerpt(code.program.places.stacks[stack].back().path));
+    }
   }
 
   /// A model without tensors is wherever its inputs are.

@@ -20,8 +20,8 @@
 #include "torchtally/detail/exported/arithmetic.hpp"
 #include "torchtally/detail/exported/program_reader.hpp"
 #include "torchtally/torch/detail/exported/control_flow.hpp"
-#include "torchtally/torch/detail/exported/grouped_product.hpp"
 #include "torchtally/torch/detail/exported/operands.hpp"
+#include "torchtally/torch/detail/exported/stand_ins.hpp"
 
 namespace torchtally::detail::exported {
 
@@ -63,6 +63,8 @@ class Resolver {
 
  private:
   Call resolve(const Node& node) {
+    const StandIn* stand_in = stand_in_for(node.target);
+    if (stand_in != nullptr && node.inputs.size() >= stand_in->least_arguments) return of_a_stand_in(node, *stand_in);
     const std::vector<std::string_view> parts = pieces_of(node.target, '.');
     const bool is_an_operator = node.target.starts_with("torch.ops.");
     if (is_an_operator && parts.size() == 5) return of_the_dispatcher(node, parts[2], parts[3], parts[4]);
@@ -87,8 +89,6 @@ class Resolver {
     const std::string shown = excerpt(fmt::format("{} ({}.{}.{})", plain, space, name, overload));
     if (reaches_outside(space, name, handle ? &handle->schema() : nullptr)) {
       forbidden_.insert(shown);
-    } else if (!handle && plain == grouped_product_name && node.inputs.size() == 3) {
-      return of_grouped_product(node);
     } else if (!handle) {
       missing_.insert(shown);
     } else {
@@ -105,7 +105,9 @@ class Resolver {
     std::vector<Operand> operands;
     std::size_t used = 0;
     for (const c10::Argument& formal : schema.arguments()) {
-      const auto given = std::ranges::find(node.inputs, formal.name(), &Argument::name);
+      const bool is_positional = used < node.inputs.size() && node.inputs[used].name.empty();
+      const auto given = is_positional ? node.inputs.begin() + static_cast<std::ptrdiff_t>(used)
+                                       : std::ranges::find(node.inputs, formal.name(), &Argument::name);
       if (given != node.inputs.end()) {
         operands.emplace_back(*given, formal.type(), static_cast<std::size_t>(formal.N().value_or(1)));
         ++used;
@@ -119,7 +121,21 @@ class Resolver {
     return operands;
   }
 
+  /// with_effects(token, operator, arguments...) keeps a call in its place, and gives a token before its results.
+  Call of_an_effect(const Node& node, const std::string& target) {
+    Call call = resolve({.target = target, .inputs = {node.inputs.begin() + 2, node.inputs.end()}});
+    if (!call.run) return call;
+    call.run = [inner = call.run](Values& stack, const Surroundings& around) {
+      inner(stack, around);
+      stack.emplace(stack.begin());
+    };
+    return call;
+  }
+
   Call of_control_flow(const Node& node, std::string_view name) {
+    const auto* effect =
+        name == "with_effects" && node.inputs.size() >= 2 ? node.inputs[1].get_if<std::string>() : nullptr;
+    if (effect != nullptr && !effect->ends_with("with_effects")) return of_an_effect(node, *effect);
     Call call;
     for (const Argument& input : node.inputs) {
       if (input.name.empty()) call.operands.emplace_back(input);
@@ -144,10 +160,9 @@ class Resolver {
 
   static std::vector<Operand> operands_as_given(const Node& node) { return {node.inputs.begin(), node.inputs.end()}; }
 
-  static Call of_grouped_product(const Node& node) {
-    return {.operands = operands_as_given(node), .run = [](Values& stack, const Surroundings& /*around*/) {
-              stack = {grouped_product(stack[0].toTensor(), stack[1].toTensor(), stack[2].toTensor())};
-            }};
+  static Call of_a_stand_in(const Node& node, const StandIn& stand_in) {
+    return {.operands = operands_as_given(node),
+            .run = [&stand_in](Values& stack, const Surroundings& /*around*/) { stack = {stand_in.call(stack)}; }};
   }
 
   static Call of_arithmetic(const Node& node, const NumberFunction& function) {
@@ -174,7 +189,7 @@ class Resolver {
     }
     if (!missing_.empty()) {
       problems.push_back(fmt::format(
-          "it needs operators that are not registered: {}. Link the library that defines them, or export without them",
+          "it needs operators that are not registered: {}. Export without them, or link the library of a custom one",
           fmt::join(missing_, ", ")));
     }
     if (!problems.empty()) throw Unsupported{fmt::format("{}", fmt::join(problems, "; and "))};

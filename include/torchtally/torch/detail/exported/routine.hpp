@@ -40,6 +40,7 @@ class Routine {
       const at::Tensor& tensor = given[update.input].toTensor();
       if (!tensor.requires_grad()) passed[update.input] = tensor.clone();
     }
+    const VmapGuard leaves_vmaps;
     const Values outputs = Interpreter{code_, model, device}.run(program.graph, std::move(passed));
     for (const Update& update : program.updates) {
       const c10::NoGradGuard no_grad;
@@ -51,7 +52,7 @@ class Routine {
   }
 
   [[nodiscard]] std::vector<HookSite> hook_sites(const std::string& module) {
-    return HookSiteFinder{code_.program.places, module}.find(code_.program.graph);
+    return HookSiteFinder{code_.program, module}.find();
   }
 
   /// A hook is one more node, which puts its result in the place of the module's.

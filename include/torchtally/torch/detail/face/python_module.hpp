@@ -11,7 +11,7 @@
 // What the rest of the library may know of a model from Python.
 namespace torchtally::detail {
 
-/// An Exported, or a module below one. name() is Python's class, such as "Linear", where the file gives it.
+/// An Exported, or a module below one. Below, name() is Python's class, such as "Linear", where the file gives it.
 class PythonModule : public torch::nn::Module {
  public:
   using Module::Module;

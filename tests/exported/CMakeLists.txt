@@ -1,0 +1,1 @@
+torchtally_add_tests(run_tests)
