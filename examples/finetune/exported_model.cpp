@@ -12,6 +12,7 @@
 #include "input/text.hpp"
 #include "language_model.hpp"
 #include "packing.hpp"
+#include "tensor_heap.hpp"
 
 namespace finetune {
 namespace {
@@ -46,6 +47,7 @@ class ExportedModel : public LanguageModel {
     for (const std::string& name : notes_.lora_targets) expect_weight(name + ".weight");
     if (!notes_.head_weight.empty()) expect_weight(notes_.head_weight);
     if (!notes_.head_bias.empty()) expect_weight(notes_.head_bias);
+    if (device.is_cpu()) use_tensor_heap();
     return model_;
   }
 
