@@ -88,7 +88,10 @@ def export(source: Source, seed: int | None, folder: Path) -> None:
     form, graphs = trace_fastest_form(model, source)
     names = ["train.pt2", "eval.pt2"][: len(graphs)]
     for graph, name in zip(graphs, names, strict=True):
-        torch.export.save(graph, folder / name)
+        try:
+            torch.export.save(graph, folder / name)
+        except RuntimeError as error:  # As on a full disk.
+            raise OSError(f"cannot write '{folder / name}': {reason_of(error)}") from error
     files = {"graph_file": names[0], "eval_graph_file": names[-1]}
     save_companions(model, source, folder)
     sizes = {

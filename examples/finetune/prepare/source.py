@@ -12,7 +12,7 @@ from program import Settings
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
 SMALL_FILES = ("*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken", "additional_chat_templates/*.jinja")
-# In the order that transformers prefers.
+# What is downloaded, in the order that transformers prefers.
 WEIGHTS_FILES = ("model*.safetensors", "pytorch_model*.bin")
 TOKENIZER_FILES = (
     "sentencepiece.bpe.model",
@@ -66,8 +66,7 @@ class Source:
         return self._matching(SMALL_FILES)
 
     def weights_files(self) -> list[Path]:
-        named = getattr(self.config, "transformers_weights", None)
-        return self._matching(("*.safetensors",) if named else WEIGHTS_FILES)
+        return self._matching(("*.safetensors", "pytorch_model*.bin"))
 
     @cached_property
     def tokenizer(self) -> PreTrainedTokenizerBase:

@@ -21,6 +21,10 @@ DEFAULT_BLOCK_SIZE = 1024
 LARGEST_BYTE_VOCABULARY = 1024
 
 
+def in_rows(count: int) -> str:
+    return "1 row" if count == 1 else f"{count:,} rows"
+
+
 @dataclass
 class Counts:
     rows: int = 0
@@ -32,9 +36,9 @@ class Counts:
 
     def describe(self, block_size: int) -> str:
         return (
-            f"{self.rows:,} rows, {self.tokens:,} tokens, {self.labels:,} with a loss; "
-            f"{self.cut_rows:,} rows cut at block_size {block_size} ({self.cut_tokens:,} tokens lost); "
-            f"{self.rows_without_labels:,} rows left out for having no label"
+            f"{in_rows(self.rows)}, {self.tokens:,} tokens, {self.labels:,} with a loss; "
+            f"{in_rows(self.cut_rows)} cut at block_size {block_size} ({self.cut_tokens:,} tokens lost); "
+            f"{in_rows(self.rows_without_labels)} left out for having no label"
         )
 
 
