@@ -16,3 +16,7 @@ add_dependencies(interop_programs safetensors_peer)
 add_executable(train_script EXCLUDE_FROM_ALL train_script.cpp)
 torchtally_use_torch(train_script -Og)
 add_dependencies(interop_programs train_script)
+
+add_executable(exported_peer EXCLUDE_FROM_ALL exported_peer.cpp)
+torchtally_use_torch(exported_peer -Og)
+add_dependencies(interop_programs exported_peer)
