@@ -1,4 +1,6 @@
-"""Tiny models of well-known architectures for test_exported.py. Each has dropout."""
+"""Tiny models of well-known architectures for test_exported.py."""
+
+# ruff: noqa: RUF012 (nothing changes a config)
 
 import torch
 from exported_case import Case
@@ -33,7 +35,13 @@ class _Transformers(Case):
         self.model = kind(kind.config_class(**self.config))
 
     def inputs(self, batch, length):
-        return ({"input_ids": words(batch, length), "attention_mask": padding_mask(batch, length), "labels": words(batch, length)},)
+        return (
+            {
+                "input_ids": words(batch, length),
+                "attention_mask": padding_mask(batch, length),
+                "labels": words(batch, length),
+            },
+        )
 
     def forward(self, inputs):
         output = self.model(**inputs)
@@ -61,9 +69,16 @@ class Mixtral(_Transformers):
     kind = "MixtralForCausalLM"
     config = DECODER | {"num_local_experts": 4, "router_jitter_noise": 0.1}
 
-    def __init__(self):
-        super().__init__()
-        self.bfloat16()  # In any other type, transformers exports its experts as an operator that only Python has.
+
+class Mamba(_Transformers):
+    """It has no dropout, and its scan fixes the length."""
+
+    kind = "MambaForCausalLM"
+    config = {"vocab_size": WORDS, "hidden_size": 8, "state_size": 2, "num_hidden_layers": 1, "use_cache": False}
+    eval_mode = "same"
+
+    def inputs(self, batch, length):
+        return super().inputs(batch, 6)
 
 
 class T5(_Transformers):

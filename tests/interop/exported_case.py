@@ -73,8 +73,10 @@ def numbered(prefix, tensors):
     return {f"{prefix}.{i}": each.detach().clone() for i, each in enumerate(tensors) if each is not None}
 
 
-def input_tensors(call):
-    return [each for each in tree_leaves(call) if isinstance(each, torch.Tensor)]
+def input_tensors(call, varies):
+    """An int that varies between calls is passed as a tensor. Any other value is a part of the graph."""
+    leaves = zip(tree_leaves(call), varies, strict=True)
+    return [torch.as_tensor(each) for each, is_passed in leaves if is_passed]
 
 
 def output_tensors(outputs):
@@ -88,18 +90,20 @@ def output_tensors(outputs):
 def train(model):
     """Does what exported_peer.cpp does. Gives the batches as they were before, the results and the final state."""
     calls = [model.call(size) for size in TRAINED_SIZES]
+    pairs = zip(tree_leaves(calls[0]), tree_leaves(calls[1]), strict=True)
+    varies = [torch.is_tensor(first) or first != second for first, second in pairs]
     batches, results = {}, {}
     if model.hooked:
         model.get_submodule(model.hooked).register_forward_hook(lambda _, args, out: out.tanh() + args[0].mean())
     optimizer = torch.optim.SGD(model.parameters(), lr=0.02)
     torch.manual_seed(1)
     for step, (args, kwargs) in enumerate(calls):
-        batches |= numbered(step, input_tensors((args, kwargs)))
+        batches |= numbered(step, input_tensors((args, kwargs), varies))
         optimizer.zero_grad()
         outputs = output_tensors(model(*args, **kwargs))
         outputs[0].backward()
         results |= numbered(f"output.{step}", outputs)
-        results |= numbered(f"input.{step}", input_tensors((args, kwargs)))
+        results |= numbered(f"input.{step}", input_tensors((args, kwargs), varies))
         optimizer.step()
     results |= {f"buffer.{name}": each.detach().clone() for name, each in model.named_buffers()}
     results |= {f"parameter.{name}": each.detach().clone() for name, each in model.named_parameters()}

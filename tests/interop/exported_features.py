@@ -49,7 +49,21 @@ class NestedInputsAndOutputs(_Small):
         best = hidden.max(-1)
         summary = getattr(hidden, how)(1)
         numbers = (hidden.shape[0] * 2, 7, 2.5, True)
-        return {"loss": self.loss(hidden), "none": nothing, "best": [best.indices, summary, summary], "n": numbers, "in": shift}
+        return {
+            "loss": self.loss(hidden),
+            "none": nothing,
+            "best": [best.indices, summary, summary],
+            "n": numbers,
+            "in": shift,
+        }
+
+
+class SizeAsAnInput(_Small):
+    def inputs(self, batch, length):
+        return torch.randn(batch, length, 8), batch + 1
+
+    def forward(self, x, count):
+        return self.loss(self.first(x)[:, :count] / count)
 
 
 class TiedAndFrozen(_Small):
@@ -88,10 +102,6 @@ class ChangingBuffersDecomposed(ChangingBuffers):
     decomposed = True
 
 
-class ChangingBuffersStrict(ChangingBuffers):
-    strict = True
-
-
 class ChangedInput(_Small):
     def forward(self, x):
         x.mul_(0.5)
@@ -122,6 +132,47 @@ class NoGradRegion(_Small):
             target = self.second(x)
             scale = self.first(x).std()
         return self.loss(self.first(x) * scale + target)
+
+
+class NoGradRegionDecomposed(NoGradRegion):
+    decomposed = True
+
+
+class NoGradRegionStrict(NoGradRegion):
+    strict = True
+
+
+class StraightThroughDecomposed(_Small):
+    decomposed = True
+
+    def forward(self, x):
+        hidden = self.first(x)[...]
+        return self.loss(hidden + (hidden.round() - hidden).detach())
+
+
+class AssignedSliceDecomposed(_Small):
+    decomposed = True
+
+    def forward(self, x):
+        hidden = self.first(x).clone()
+        hidden[..., :2] = self.second(x)[..., 4:6]
+        return self.loss(hidden)
+
+
+class CholeskyDecomposed(_Small):
+    """The check of its result becomes an operator with effects."""
+
+    decomposed = True
+
+    def forward(self, x):
+        return self.loss(x @ torch.linalg.cholesky(self.first.weight @ self.first.weight.T + torch.eye(8)))
+
+
+class Vmap(_Small):
+    def forward(self, x):
+        per_row = torch.vmap(lambda row, other: (row * other).softmax(0))
+        hidden = torch.vmap(per_row, in_dims=(0, 1), out_dims=1)(self.first(x), x.transpose(0, 1))
+        return self.loss(hidden), hidden
 
 
 class AutocastRegion(_Small):

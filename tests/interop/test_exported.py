@@ -1,6 +1,7 @@
 """Models that torch.export wrote train in tt::Exported as they do in eager Python, and bad files are refused."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -128,7 +129,9 @@ def test_a_file_that_is_cut_off_is_refused(refusal, saved):
 
 def test_every_operator_that_only_python_has_is_named(refusal, saved):
     def define(name):
-        operator = torch.library.custom_op(f"only_python::{name}", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor")
+        operator = torch.library.custom_op(
+            f"only_python::{name}", torch.clone, mutates_args=(), schema="(Tensor x) -> Tensor"
+        )
         operator.register_fake(torch.empty_like)
         return operator
 
@@ -146,8 +149,9 @@ def test_every_operator_that_only_python_has_is_named(refusal, saved):
 
 def test_an_operator_that_reaches_a_file_is_not_called(refusal, saved, tmp_path):
     mapped = tmp_path / "mapped"
+    library = torch.library.Library("aten", "IMPL")  # Export needs the shape of its result.
+    library.impl("from_file", lambda *_, **__: torch.empty(8, device="meta"), "Meta")
     file = saved(Calls(lambda x: (x + torch.from_file(str(mapped), shared=True, size=8)).sum()))
-    mapped.unlink(missing_ok=True)
     assert "from_file" in refusal(file)
     assert not mapped.exists()
 
@@ -160,7 +164,9 @@ def test_a_pickled_weight_is_refused_by_name(refusal, saved):
     assert "pickle" in message
 
 
-@pytest.mark.parametrize("features", [torch.ones(3, 8), torch.ones(2, 8, 1), torch.ones(2, 8).double()], ids=["size", "rank", "type"])
+@pytest.mark.parametrize(
+    "features", [torch.ones(3, 8), torch.ones(2, 8, 1), torch.ones(2, 8).double()], ids=["size", "rank", "type"]
+)
 def test_a_wrong_input_is_refused_by_name(refusal, saved, features):
     assert "features" in refusal(saved(Calls(torch.sum)), {"0.0": features})
 
@@ -174,10 +180,18 @@ def test_sizes_that_break_what_was_declared_are_refused_by_name(refusal, tmp_pat
     assert "longer" in refusal(file, exported_case.numbered(0, too_many))
 
 
+def test_a_branch_on_a_size_that_was_not_exported_is_refused(refusal, peer, tmp_path):
+    model = Calls(lambda x: x.sum() if x.shape[0] % 2 == 0 else x.mean())
+    program = torch.export.export(model, (torch.ones(4, 8),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
+    torch.export.save(program, tmp_path / "model.pt2")
+    assert peer(tmp_path / "model.pt2", {"0.0": torch.ones(6, 8)}).returncode == 0
+    assert "features" in refusal(tmp_path / "model.pt2", {"0.0": torch.ones(5, 8)})
+
+
 def test_the_example_learns_what_its_python_exported(program, source_dir, tmp_path):
     subprocess.run([sys.executable, source_dir / "examples/exported.py"], cwd=tmp_path, check=True)
     printed = subprocess.run([program("exported")], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
-    assert "TrainOutput" in printed
+    assert re.search(r"global_step +150 +completed", printed)
 
     model = nn.TransformerEncoderLayer(64, 4, 256, batch_first=True).eval()
     model.load_state_dict(load_file(tmp_path / "trained.safetensors"), strict=True)
