@@ -171,7 +171,7 @@ class CholeskyDecomposed(_Small):
 class Vmap(_Small):
     def forward(self, x):
         per_row = torch.vmap(lambda row, other: (row * other).softmax(0))
-        hidden = torch.vmap(per_row, in_dims=(0, 1), out_dims=1)(self.first(x), x.transpose(0, 1))
+        hidden = torch.vmap(per_row, in_dims=(0, 1))(self.first(x), x.transpose(0, 1))
         return self.loss(hidden), hidden
 
 
