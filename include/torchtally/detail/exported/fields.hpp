@@ -51,7 +51,7 @@ inline double real_in(const Field& field) {
 template <class Code>
 Code code_in(const Field& field) {
   const auto number = field.as<std::int64_t>();
-  field.require(number <= std::numeric_limits<std::uint8_t>::max(), "a number below 256");
+  field.require(std::in_range<std::uint8_t>(number), "a number below 256");
   return static_cast<Code>(number);
 }
 

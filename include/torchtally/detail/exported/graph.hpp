@@ -5,6 +5,7 @@
 #include <complex>
 #include <cstddef>
 #include <cstdint>
+#include <ranges>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -46,28 +47,26 @@ struct Argument {
   }
 };
 
-struct Graph;
-
-struct Node {
-  /// Such as "torch.ops.aten.add.Tensor".
-  std::string target{};
-  Argument::List inputs{};
-  Argument::List outputs{};
-  std::vector<Graph> graphs{};
-  bool has_gradients = true;
-  /// The nodes of a file are numbered from 0, through all its graphs.
-  std::size_t number = 0;
-  /// Entries of Places.
-  std::size_t stack = 0;
-  std::size_t line = 0;
-  /// The slots that it is the last to read, and those that it fills for nobody.
-  std::vector<std::size_t> last_reads{};
-  std::vector<std::size_t> unread_results{};
-};
-
 enum class SlotKind : std::uint8_t { number, tensor, weight };
 
 struct Graph {
+  struct Node {
+    /// Such as "torch.ops.aten.add.Tensor".
+    std::string target{};
+    Argument::List inputs{};
+    Argument::List outputs{};
+    std::vector<Graph> graphs{};
+    bool has_gradients = true;
+    /// The nodes of a file are numbered from 0, through all its graphs.
+    std::size_t number = 0;
+    /// Entries of Places.
+    std::size_t stack = 0;
+    std::size_t line = 0;
+    /// The slots that it is the last to read, and those that it fills for nobody.
+    std::vector<std::size_t> last_reads{};
+    std::vector<std::size_t> unread_results{};
+  };
+
   /// An input that was a constant in Python has no slot.
   Argument::List inputs{};
   std::vector<Node> nodes{};
@@ -75,6 +74,8 @@ struct Graph {
   /// A weight is a parameter, a buffer or a constant tensor of the model.
   std::vector<SlotKind> slots{};
 };
+
+using Node = Graph::Node;
 
 /// With the items of each list in its place.
 inline Argument::List flattened(const Argument::List& arguments) {
@@ -123,18 +124,18 @@ void for_each_passed_slot(const Node& node, const Graph& inner, const Visit& vis
 inline void plan_releases(Graph& graph) {
   std::vector<bool> is_needed(graph.slots.size());
   for_each_slot(graph.outputs, [&](std::size_t slot) { is_needed[slot] = true; });
-  for (auto node = graph.nodes.rbegin(); node != graph.nodes.rend(); ++node) {
-    node->last_reads.clear();
-    node->unread_results.clear();
-    for_each_slot(node->outputs, [&](std::size_t slot) {
-      if (!is_needed[slot]) node->unread_results.push_back(slot);
+  for (Node& node : std::views::reverse(graph.nodes)) {
+    node.last_reads.clear();
+    node.unread_results.clear();
+    for_each_slot(node.outputs, [&](std::size_t slot) {
+      if (!is_needed[slot]) node.unread_results.push_back(slot);
       is_needed[slot] = false;
     });
-    for_each_slot(node->inputs, [&](std::size_t slot) {
-      if (!is_needed[slot]) node->last_reads.push_back(slot);
+    for_each_slot(node.inputs, [&](std::size_t slot) {
+      if (!is_needed[slot]) node.last_reads.push_back(slot);
       is_needed[slot] = true;
     });
-    for (Graph& inner : node->graphs) plan_releases(inner);
+    for (Graph& inner : node.graphs) plan_releases(inner);
   }
 }
 

@@ -95,7 +95,10 @@ class ShapeCheck {
   }
 
   void check(const Size& size) {
-    if (const std::string* symbol = size.formula->unknown_in(symbols_)) return bind(*symbol, size);
+    if (const std::string* symbol = size.formula->unknown_in(symbols_)) {
+      bind(*symbol, size);
+      return;
+    }
     const std::optional<Number> wanted = size.formula->value(symbols_);
     if (!wanted || real_of(*wanted) == static_cast<double>(size.given)) return;
     const std::string* symbol = size.formula->unknown_in({});

@@ -76,7 +76,10 @@ class ModeSigns {
     const bool is_random = call.handle->hasTag(at::Tag::nondeterministic_seeded);
     const bool is_a_norm_without_memory = is_none(operand(call, {"running_mean"})) || node.target.ends_with("no_stats");
     if (is_a_norm_without_memory || (is_zero(rate) && (flag != nullptr || is_random))) return;
-    if (is_zero(flag)) return note(evaluation, node);
+    if (is_zero(flag)) {
+      note(evaluation, node);
+      return;
+    }
     if (flag != nullptr || is_random) note(training, node);
     if (program_->places.lines[node.line].find("self.training") != std::string::npos) note(asking_, node);
   }

@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <map>
 #include <memory>
+#include <ranges>
 #include <string>
 #include <utility>
 #include <vector>
@@ -44,8 +45,8 @@ class PythonTree {
   /// The innermost module of a stack that the tree has. Null stands for the root, which may be copied or moved.
   [[nodiscard]] std::shared_ptr<const torch::nn::Module> innermost(
       const std::vector<exported::ModuleCall>& stack) const {
-    for (auto call = stack.rbegin(); call != stack.rend(); ++call) {
-      if (const auto found = modules_.find(call->path); found != modules_.end()) return found->second;
+    for (const exported::ModuleCall& call : std::views::reverse(stack)) {
+      if (const auto found = modules_.find(call.path); found != modules_.end()) return found->second;
     }
     return nullptr;
   }
