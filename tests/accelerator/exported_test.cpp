@@ -23,7 +23,9 @@ TEST_CASE("an exported model moves to another device, with the tensors that its 
   const auto model = parent.register_module("model", std::make_shared<torchtally::Exported>(load_records(records)));
   const torch::Tensor x = torch::rand({3, 4}) + 1;
   const torch::Tensor on_the_cpu = model->forward(x).detach();
+  const torch::Tensor added = model->register_parameter("added", torch::ones(1));
   parent.to(fake::device);
+  CHECK(added.device() == fake::device);
   const std::vector<torch::Tensor> outputs = model->outputs({x.to(fake::device)});
   CHECK(outputs[0].cpu().allclose(on_the_cpu));
   CHECK(outputs[1].device() == fake::device);

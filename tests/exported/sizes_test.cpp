@@ -43,10 +43,12 @@ TEST_CASE("formulas of sizes have Python's values") {
       {"not 1 > 2 and 3 != 3 or 4 <= 4", true},
       {"L['batch']['Input ids'][0].size()[1] % 4 == 2", true},
       {"Add(Mul(Integer(2), Symbol('s1', positive=True, integer=True)), Integer(-1))", whole(9)},
+      {"L['n'] - L['pair'].first.size()[0]", whole(1)},
       {"FloorDiv(Symbol('s1'), Integer(2))", whole(2)},
   }));
   CAPTURE(text);
-  CHECK(ex::FormulaReader::read(text).value({{"s1", 5}, {"batch_input_ids_0_size_1", 6}}) == value);
+  CHECK(ex::FormulaReader::read(text).value(
+            {{"s1", 5}, {"n_size_0", 4}, {"pair_first_size_0", 3}, {"batch_input_ids_0_size_1", 6}}) == value);
 }
 
 TEST_CASE("a formula that is no plain arithmetic has no value") {
@@ -73,6 +75,25 @@ TEST_CASE("a wrong shape is refused by the name of the input") {
   file["guards_code"] = {"(L['x'].size()[0] % 2) == 0"};
   CHECK_NOTHROW(check_shapes(file, {4, 4}, {4, 7}));
   check_refused([&] { check_shapes(file, {3, 4}, {3, 7}); }, {"% 2) == 0", "'x' of shape [3, 4]"});
+}
+
+TEST_CASE("a guard finds its input however Python was called, or says that it cannot be checked") {
+  Json file = program({{"x", form({integer(1)})}, {"y", form({symbol("s1"), integer(1)})}}, {}, {tensor("x")});
+  const std::string input = GENERATE("L['y']", "L['flat_args'][1]", "L['kwargs']['y']");
+  file["guards_code"] = {input + ".size()[0] != 5", input + ".stride()[0] == 9"};
+  CHECK(ex::ProgramReader::read(file).doubts.empty());
+  CHECK_NOTHROW(check_shapes(file, {1}, {4, 1}));
+  check_refused([&] { check_shapes(file, {1}, {5, 1}); }, {"!= 5"});
+  file["guards_code"] = {"L['z'].size()[0] != 5"};
+  CHECK(ex::ProgramReader::read(file).doubts.size() == 1);
+}
+
+TEST_CASE("an input that is never read, beside one like it, is doubted") {
+  const Arguments inputs{{"ids", form({symbol("s1")})}, {"labels", form({symbol("s1")})}};
+  const auto doubts = ex::ProgramReader::read(program(inputs, {}, {tensor("labels")})).doubts;
+  REQUIRE(doubts.size() == 1);
+  CHECK(doubts[0].starts_with("never reads its input 'ids'"));
+  CHECK(ex::ProgramReader::read(program(inputs, {}, {tensor("ids"), tensor("labels")})).doubts.empty());
 }
 
 }  // namespace exported_size_tests

@@ -44,6 +44,7 @@ inline void require_every_read_to_find_its_value(const exported::Graph& graph) {
 
 inline void check_some_shapes(const exported::InputRules& rules, std::int64_t size) {
   std::vector<std::vector<std::int64_t>> sizes;
+  sizes.reserve(rules.inputs.size());
   for (const exported::Input& input : rules.inputs) sizes.emplace_back(input.sizes.size(), size);
   const std::vector<exported::Shape> shapes(sizes.begin(), sizes.end());
   unless_refused([&] {

@@ -101,6 +101,26 @@ TEST_CASE("a graph that shows no mode warns in eval mode, unless it is given as 
   CHECK(warnings.all.size() == (is_given ? 0 : 1));
 }
 
+TEST_CASE("an eval file that was exported in training mode gets a warning") {
+  Warnings warnings;
+  const c10::WarningUtils::WarningHandlerGuard guard{&warnings};
+  const bool is_right = GENERATE(true, false);
+  const Exported model{stored("tiny.pt2"), {.eval_file = stored(is_right ? "tiny_eval.pt2" : "tiny.pt2")}};
+  CHECK(warnings.all.size() == (is_right ? 0 : 1));
+}
+
+TEST_CASE("a mask of float32's lowest number fits under mixed precision") {
+  const Json lowest = one("as_float", std::numeric_limits<float>::lowest());
+  const Json mask = node("aten.gt.Scalar", {{"self", tensor("x")}, {"other", integer(0)}}, {tensor("mask")});
+  const Json fill = node("aten.masked_fill.Scalar",
+                         {{"self", tensor("x")}, {"mask", tensor("mask")}, {"value", lowest}}, {tensor("y")});
+  Exported model = load(of_x({mask, fill}, {tensor("y")}));
+  const torchtally::Autocast autocast{torch::kCPU, torch::kBFloat16};
+  CHECK(model.forward(torch::ones(1)).item<float>() == std::numeric_limits<float>::lowest());
+  CHECK(model.forward(torch::ones(1, torch::kBFloat16)).item<float>() ==
+        float{std::numeric_limits<at::BFloat16>::lowest()});
+}
+
 TEST_CASE("inputs of a wrong number, type or shape are refused by name") {
   Exported model{stored("tiny.pt2")};
   const Tensor good = torch::zeros({2, 3}, torch::kLong);
@@ -185,6 +205,17 @@ TEST_CASE("a forward hook sees a module's input, and replaces its output") {
   CHECK(model.forward(x).allclose(torch::linear(3 * x, weights["out.weight"], weights["out.bias"])));
   const auto same = [](const Tensor& /*input*/, const Tensor& output) { return output; };
   check_refused([&] { model.register_forward_hook("rot", same); }, {"a module that runs, got 'rot'"});
+
+  Exported nested{stored("tiny.pt2")};
+  std::string order;
+  for (const std::string name : {"blocks.0.mlp", "blocks.0.mlp.3"}) {
+    nested.register_forward_hook(name, [&order, name](const Tensor& /*input*/, const Tensor& output) {
+      order += name + ' ';
+      return output;
+    });
+  }
+  loss_of(nested);
+  CHECK(order == "blocks.0.mlp.3 blocks.0.mlp ");
 }
 
 TEST_CASE("regions and branches of a graph do what they did in Python") {
@@ -234,7 +265,9 @@ TEST_CASE("a graph that was exported on a GPU runs on a CPU") {
 
 TEST_CASE("an exported model changes its floating-point type, unless its graph names the old one") {
   Exported model{stored("tiny.pt2")};
+  const Tensor added = model.register_parameter("added", torch::ones(1));
   model.to(torch::kDouble);
+  CHECK(added.scalar_type() == torch::kDouble);
   CHECK(loss_of(model).scalar_type() == torch::kDouble);
   CHECK(model.named_buffers()["stats.num_batches_tracked"].scalar_type() == torch::kLong);
 

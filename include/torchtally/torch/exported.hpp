@@ -40,6 +40,12 @@ class Exported : public detail::PythonModule {
   /// Throws an InputError for a file that is damaged, is of another kind, has a newer schema, or needs operators
   /// that this program has not registered or that reach files or the network. It names all such operators.
   explicit Exported(const std::filesystem::path& file, const ExportedOptions& options = {});
+  /// A copy would share its modules, and so their mode.
+  Exported(const Exported&) = delete;
+  Exported& operator=(const Exported&) = delete;
+  Exported(Exported&&) = default;
+  Exported& operator=(Exported&&) = default;
+  ~Exported() override = default;
 
   /// The first output. The inputs are the tensors of Python's call, in its order, with lists and dicts flattened.
   /// Throws an InputError that names an input of a wrong type, shape or device.
@@ -56,7 +62,7 @@ class Exported : public detail::PythonModule {
   void register_forward_hook(const std::string& module, const ForwardHook& hook);
 
   /// Moves the weights, the constants and all that the graph makes. A new type goes to the floating-point tensors
-  /// alone, as in Python, and is refused where the graph itself names the old type.
+  /// alone, and is refused where the graph itself names the old type.
   void to(torch::Device device, torch::Dtype dtype, bool non_blocking = false) override;
   void to(torch::Dtype dtype, bool non_blocking = false) override;
   void to(torch::Device device, bool non_blocking = false) override;

@@ -19,7 +19,7 @@ TORCHTALLY_INLINE std::vector<at::Tensor> Exported::outputs(const std::vector<at
 }
 
 TORCHTALLY_INLINE void Exported::register_forward_hook(const std::string& module, const ForwardHook& hook) {
-  model_->add_hook(module, hook);
+  model_->add_hook(*this, module, hook);
 }
 
 TORCHTALLY_INLINE void Exported::to(torch::Device device, torch::Dtype dtype, bool non_blocking) {
@@ -27,9 +27,14 @@ TORCHTALLY_INLINE void Exported::to(torch::Device device, torch::Dtype dtype, bo
   to(device, non_blocking);
 }
 
-TORCHTALLY_INLINE void Exported::to(torch::Dtype dtype, bool non_blocking) { model_->convert_to(dtype, non_blocking); }
+TORCHTALLY_INLINE void Exported::to(torch::Dtype dtype, bool non_blocking) {
+  model_->convert_to(*this, dtype, non_blocking);
+}
 
-TORCHTALLY_INLINE void Exported::to(torch::Device device, bool non_blocking) { model_->move_to(device, non_blocking); }
+TORCHTALLY_INLINE void Exported::to(torch::Device device, bool non_blocking) {
+  Module::to(device, non_blocking);
+  model_->move_to(device, non_blocking);  // The constants too.
+}
 
 TORCHTALLY_INLINE void Exported::check_eval_mode() const { model_->check_eval_mode(); }
 

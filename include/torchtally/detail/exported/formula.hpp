@@ -111,6 +111,15 @@ class FormulaReader {
     return std::exchange(rest_, rest_.substr(size + end.size())).substr(0, size);
   }
 
+  std::string_view take_word(bool with_dots) {
+    const auto is_in_it = [&](char letter) {
+      return is_alphanumeric(letter) || letter == '_' || (with_dots && letter == '.');
+    };
+    const std::string_view word{rest_.begin(), std::ranges::find_if_not(rest_, is_in_it)};
+    rest_.remove_prefix(word.size());
+    return word;
+  }
+
   bool apply(std::string_view function) {
     formula_.terms.emplace_back(number_function(function));
     return true;
@@ -138,10 +147,7 @@ class FormulaReader {
     if (take("-")) return expression(binding_of_minus) && apply("neg");
     if (take("Symbol('")) return symbol();
     if (take("L[")) return size_of_an_input();
-    const auto* const end = std::ranges::find_if(
-        rest_, [](char letter) { return !is_alphanumeric(letter) && letter != '.' && letter != '_'; });
-    const std::string_view word{rest_.begin(), end};
-    rest_.remove_prefix(word.size());
+    const std::string_view word = take_word(true);
     return take("(") ? call(word) : literal<std::int64_t>(word) || literal<double>(word);
   }
 
@@ -151,13 +157,18 @@ class FormulaReader {
     return name && take_through(")");
   }
 
-  /// Also reads strides and the like, which are never known.
+  /// L['batch']['ids'].size()[0], or L['n'] for an int, whose value counts as its only size.
   bool size_of_an_input() {
-    const auto path = take_through("()[");
-    const auto dimension = take_through("]");
-    if (!path || !dimension || path->find("L[") != std::string_view::npos) return false;
-    formula_.terms.emplace_back(variable_name(*path) + '_' + std::string{*dimension});
-    return true;
+    std::string path;
+    for (bool goes_on = true; goes_on; goes_on = take("[")) {
+      const auto key = take_through("]");
+      if (!key) return false;
+      path += std::string{*key} + ' ';
+      while (!rest_.starts_with(".size()") && take(".")) path += std::string{take_word(false)} + ' ';
+    }
+    const auto dimension = take(".size()[") ? take_through("]") : "0";
+    if (dimension) formula_.terms.emplace_back(variable_name(path + "size " + std::string{*dimension}));
+    return dimension.has_value();
   }
 
   template <class T>

@@ -22,6 +22,8 @@ struct HookSite {
   std::size_t last_node = 0;
   Slot input{};
   Slot output{};
+  /// The calls that are under way there, with this one last.
+  std::vector<ModuleCall> stack{};
 };
 
 class HookSiteFinder {
@@ -106,7 +108,10 @@ class HookSiteFinder {
       fail(component, "a hook needs a module that takes one tensor and gives one, but '{}' takes {} and gives {}",
            excerpt(module_), inputs.size(), outputs.size());
     }
-    sites_.push_back({&graph, nodes.back(), Slot{*inputs.begin()}, Slot{*outputs.begin()}});
+    const Node& last = graph.nodes[nodes.back()];
+    const ModuleCall* outermost = program_->places.stacks[last.stack].data();
+    const std::vector<ModuleCall> stack(outermost, call_of(last) + 1);
+    sites_.push_back({&graph, nodes.back(), Slot{*inputs.begin()}, Slot{*outputs.begin()}, stack});
   }
 
   Program* program_;

@@ -11,6 +11,8 @@
 #include <optional>
 #include <span>
 #include <string>
+#include <utility>
+#include <variant>
 #include <vector>
 
 #include "torchtally/detail/exported/fields.hpp"
@@ -25,6 +27,8 @@ struct Input {
   std::string name{};
   /// Its place among the graph's inputs.
   std::size_t position = 0;
+  /// Its place among Python's flattened arguments, of which some are constants.
+  std::size_t argument = 0;
   /// Empty for a Python int. That has one size, which is its value.
   std::optional<ScalarTypeCode> type{};
   DeviceName device{};
@@ -49,9 +53,38 @@ struct InputRules {
   std::vector<Guard> guards{};
 };
 
+/// The sizes under the names that guards have for them. A strict export knows its inputs only by number.
+inline Variables sizes_by_name(const std::vector<Input>& inputs, std::span<const Shape> shapes) {
+  Variables sizes;
+  for (std::size_t i = 0; i < shapes.size(); ++i) {
+    for (std::size_t dimension = 0; dimension < shapes[i].size(); ++dimension) {
+      sizes[fmt::format("{}_size_{}", variable_name(inputs[i].name), dimension)] = shapes[i][dimension];
+      sizes[fmt::format("flat_args_{}_size_{}", inputs[i].argument, dimension)] = shapes[i][dimension];
+    }
+  }
+  return sizes;
+}
+
+/// Empty for a guard that cannot be checked.
+inline std::optional<Guard> guard_on(const std::vector<Input>& inputs, const std::string& text) {
+  std::vector<std::vector<std::int64_t>> ones;
+  ones.reserve(inputs.size());
+  for (const Input& input : inputs) ones.emplace_back(input.sizes.size(), 1);
+  const Variables known = sizes_by_name(inputs, std::vector<Shape>(ones.begin(), ones.end()));
+  Formula formula = FormulaReader::read(text);
+  for (auto& term : formula.terms) {
+    // An input that went into **kwargs has that dict's name in front of its own.
+    auto* name = std::get_if<std::string>(&term);
+    if (name != nullptr && !known.contains(*name)) name->erase(0, name->find('_') + 1);
+  }
+  if (formula.terms.empty() || formula.unknown_in(known) != nullptr) return std::nullopt;
+  return Guard{text, std::move(formula)};
+}
+
 inline void check_input_count(const InputRules& rules, std::size_t given) {
   if (given == rules.inputs.size()) return;
   std::vector<std::string> names;
+  names.reserve(rules.inputs.size());
   for (const Input& input : rules.inputs) names.push_back(excerpt(input.name));
   fail(component, "expected {} input{} ({}), got {}", names.size(), names.size() == 1 ? "" : "s",
        fmt::format("{}", fmt::join(names, ", ")), given);
@@ -133,11 +166,8 @@ class ShapeCheck {
   }
 
   void check_guards() const {
-    Variables sizes;
+    const Variables sizes = sizes_by_name(rules_->inputs, shapes_);
     std::vector<std::string> given;
-    for_each_size([&](const Size& size) {
-      sizes[fmt::format("{}_size_{}", variable_name(rules_->inputs[size.input].name), size.dimension)] = size.given;
-    });
     for (const Guard& guard : rules_->guards) {
       const std::optional<Number> holds = guard.formula.value(sizes);
       if (!holds || is_true(*holds)) continue;

@@ -62,6 +62,7 @@ inline std::string source_line_in(std::string_view traceback) {
     if (!frame.starts_with(before_file) || file_end == std::string_view::npos || file_end < before_file.size())
       continue;
     std::string file{frame.substr(before_file.size(), file_end - before_file.size())};
+    if (file.starts_with("<eval_with_key>")) continue;  // Code that export has generated.
     std::ranges::replace(file, '\\', '/');
     const bool is_the_users = file.find("torch/nn/") == std::string::npos && file.find("/torch/_") == std::string::npos;
     if (found_the_users && !is_the_users) continue;

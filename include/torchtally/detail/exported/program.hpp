@@ -41,6 +41,8 @@ struct Program {
   std::vector<std::string> modules{};
   /// The type of device that the model was on, such as "cpu".
   std::string home{};
+  /// Warnings, each to follow the file's name.
+  std::vector<std::string> doubts{};
 };
 
 }  // namespace torchtally::detail::exported

@@ -51,6 +51,7 @@ class ProgramReader {
     for (const Field& entry : file["graph_module/module_call_graph"].items()) {
       program.modules.push_back(entry["fqn"].as<std::string>());
     }
+    reader.doubt_twin_inputs();
     reader.defer_last_assignments();
     pass_on_weights(program.graph);
     plan_releases(program.graph);
@@ -94,7 +95,7 @@ class ProgramReader {
   }
 
   void add_input(const Field& argument, std::size_t position) {
-    Input input{.position = position};
+    Input input{.position = position, .argument = position - program_.weights.size()};
     if (const Field name = argument["as_tensor/name"]; name.is_present()) {
       const Field tensor = tensor_named(name);
       input.name = name.as<std::string>();
@@ -149,7 +150,38 @@ class ProgramReader {
     }
     for (const Field& guard : file["guards_code"].items()) {
       const auto text = guard.as<std::string>();
-      program_.rules.guards.push_back({text, FormulaReader::read(text)});
+      const bool is_on_the_layout =
+          text.find(".stride()") != std::string::npos || text.find(".storage_offset()") != std::string::npos;
+      if (auto read = guard_on(program_.rules.inputs, text)) {
+        program_.rules.guards.push_back(std::move(*read));
+      } else if (!is_on_the_layout) {
+        program_.doubts.push_back(fmt::format("holds only for inputs with {}, which cannot be checked", excerpt(text)));
+      }
+    }
+  }
+
+  /// Where one example tensor stood for two inputs, as in `labels=input_ids`, the graph reads one of them for both.
+  void doubt_twin_inputs() {
+    const Graph& graph = program_.graph;
+    std::vector<bool> is_read(graph.slots.size());
+    const auto note = [&](std::size_t slot) { is_read[slot] = true; };
+    for (const Node& node : graph.nodes) {
+      if (node.target != "torch.ops.aten.sym_size.int") for_each_slot(node.inputs, note);
+    }
+    for_each_slot(graph.outputs, note);
+    const auto is_used = [&](const Input& input) {
+      return is_read[std::get<Slot>(graph.inputs[input.position].value).index];
+    };
+    for (const Input& input : program_.rules.inputs) {
+      if (!input.type || is_used(input)) continue;
+      const auto twin = std::ranges::find_if(program_.rules.inputs, [&](const Input& other) {
+        return other.type == input.type && other.sizes.size() == input.sizes.size() && is_used(other);
+      });
+      if (twin == program_.rules.inputs.end()) continue;
+      program_.doubts.push_back(
+          fmt::format("never reads its input '{}'. If one example tensor stood for that and for '{}', export it again "
+                      "with a clone()",
+                      excerpt(input.name), excerpt(twin->name)));
     }
   }
 

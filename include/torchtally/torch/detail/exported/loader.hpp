@@ -57,6 +57,8 @@ class Loader {
       if (is_first_ && !by_name_.contains(weight.name)) own(archive, weight);
     }
     for (const auto& stack : code.program.places.stacks) code.modules.push_back(tree_.innermost(stack));
+    for (const std::string& doubt : code.program.doubts)
+      TORCH_WARN("[Exported] ", printable(file.string()), " ", doubt);
     is_first_ = false;
     return {std::move(code), std::move(weights)};
   }

@@ -19,6 +19,8 @@ class ModeSigns {
   /// The first node that eval mode may change, and the first that is set for eval mode. Either may be null.
   const Node* training = nullptr;
   const Node* evaluation = nullptr;
+  /// The first whose own flag says that it trains, as a random number alone does not. It may be null.
+  const Node* switched_on = nullptr;
 
   ModeSigns(const Program& program, const std::vector<Call>& calls) : program_(&program), calls_(&calls) {
     search(program.graph);
@@ -46,6 +48,7 @@ class ModeSigns {
 
   void search(const Graph& graph) {
     std::vector<bool> is_state;  // A weight, or a view of one.
+    is_state.reserve(graph.slots.size());
     for (const SlotKind kind : graph.slots) is_state.push_back(kind == SlotKind::weight);
     for (const Node& node : graph.nodes) {
       for (const Graph& inner : node.graphs) search(inner);
@@ -80,6 +83,7 @@ class ModeSigns {
       note(evaluation, node);
       return;
     }
+    if (flag != nullptr || (is_random && rate != nullptr)) note(switched_on, node);
     if (flag != nullptr || is_random) note(training, node);
     if (program_->places.lines[node.line].find("self.training") != std::string::npos) note(asking_, node);
   }

@@ -28,6 +28,7 @@ class Model {
     if (!eval_file.empty()) routines_.push_back(loader.load(eval_file));
     tensors_ = std::move(loader.tensors);
     read_mode();
+    if (!eval_file.empty()) warn_of_a_training_graph(eval_file);
   }
 
   void check_eval_mode() const {
@@ -50,25 +51,30 @@ class Model {
     return (root.is_training() ? routines_.front() : routines_.back()).run(inputs, root, device_for(inputs));
   }
 
-  void add_hook(const std::string& module, const Routine::Hook& hook) {
+  void add_hook(const torch::nn::Module& root, const std::string& module, const Routine::Hook& hook) {
     if (!hook) fail(component, "the hook for '{}' is empty", excerpt(module));
+    const auto modules = root.named_modules("", /*include_self=*/false);
     std::vector<std::vector<HookSite>> sites;
+    sites.reserve(routines_.size());
     for (Routine& routine : routines_) sites.push_back(routine.hook_sites(module));
-    if (sites.front().empty() && sites.back().empty()) {
+    if (!modules.contains(module) || (sites.front().empty() && sites.back().empty())) {
       fail(component, "{}: expected the name of a module that runs, got '{}'", name_, excerpt(module));
     }
-    for (std::size_t i = 0; i < routines_.size(); ++i) routines_[i].add_hook(sites[i], hook);
+    for (std::size_t i = 0; i < routines_.size(); ++i) routines_[i].add_hook(sites[i], modules[module], hook);
   }
 
   void move_to(c10::Device device, bool non_blocking) {
     for (const at::Tensor& tensor : tensors_) tensor.set_data(tensor.detach().to(device, non_blocking));
   }
 
-  void convert_to(at::ScalarType type, bool non_blocking) {
+  /// `root` may have more tensors than the file gave it.
+  void convert_to(const torch::nn::Module& root, at::ScalarType type, bool non_blocking) {
     if (!at::isFloatingType(type)) fail(component, "expected a floating-point dtype, got {}", c10::toString(type));
     for (const Routine& routine : routines_) refuse_a_named_type(routine.code(), type);
-    for (const at::Tensor& tensor : tensors_) {
-      if (tensor.is_floating_point()) tensor.set_data(tensor.detach().to(type, non_blocking));
+    for (const std::vector<at::Tensor>& tensors : {tensors_, root.parameters(), root.buffers()}) {
+      for (const at::Tensor& tensor : tensors) {
+        if (tensor.defined() && tensor.is_floating_point()) tensor.set_data(tensor.detach().to(type, non_blocking));
+      }
     }
     for (Routine& routine : routines_) routine.expect_floats_as(type);
   }
@@ -86,6 +92,15 @@ class Model {
     }
   }
 
+  /// Not refused, as some models keep their dropout in eval mode.
+  void warn_of_a_training_graph(const std::filesystem::path& eval_file) const {
+    const Code& code = routines_.back().code();
+    const Node* node = ModeSigns{code.program, code.calls}.switched_on;
+    if (node == nullptr) return;
+    TORCH_WARN("[Exported] the eval_file ", printable(eval_file.string()), " has ", code.describe(*node),
+               " switched on. Call model.eval() before exporting it.");
+  }
+
   static bool updates_a_weight(const Program& program) {
     return std::ranges::any_of(program.updates, [&](const Update& update) {
       return std::ranges::count(program.weights, update.input, &Weight::position) > 0;
@@ -95,8 +110,9 @@ class Model {
   /// from_pretrained() gives a model in eval mode, so this is easily done by mistake.
   void warn_of_an_eval_graph() {
     if (!sign_of_evaluation_ || !c10::GradMode::is_enabled() || has_warned_.exchange(true)) return;
-    TORCH_WARN("[Exported] ", name_, " was exported in eval mode, so it trains with ", *sign_of_evaluation_,
-               " switched off. Call model.train() before the export, or eval() on this module.");
+    TORCH_WARN(
+        "[Exported] ", name_, " trains with ", *sign_of_evaluation_,
+        " switched off, as if exported in eval mode. Unless that is meant, call model.train() before the export.");
   }
 
   /// A branch on self.training leaves no trace in a graph.

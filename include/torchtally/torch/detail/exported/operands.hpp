@@ -8,8 +8,10 @@
 #include <ATen/core/jit_type.h>
 
 #include <algorithm>
+#include <cmath>
 #include <complex>
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -92,6 +94,24 @@ inline c10::IValue value_of(const Argument& argument, const c10::Type& type, con
     }
   };
   return std::visit(read, argument.value);
+}
+
+inline bool is_an_extreme_of_float32(const c10::IValue& value) {
+  return value.isDouble() && std::abs(value.toDouble()) == double{std::numeric_limits<float>::max()};
+}
+
+/// A graph has `finfo(x.dtype).min` as a number, which no longer fits `x` under mixed precision.
+inline void narrow_extremes(Values& arguments) {
+  const auto first = std::ranges::find_if(arguments, [](const c10::IValue& value) {
+    return value.isTensor() && value.toTensor().defined() && value.toTensor().is_floating_point();
+  });
+  const at::ScalarType type = first != arguments.end() ? first->toTensor().scalar_type() : at::kFloat;
+  if (type != at::kHalf && type != at::kBFloat16) return;
+  const float largest =
+      type == at::kHalf ? float{std::numeric_limits<at::Half>::max()} : float{std::numeric_limits<at::BFloat16>::max()};
+  for (c10::IValue& value : arguments) {
+    if (is_an_extreme_of_float32(value)) value = std::copysign(double{largest}, value.toDouble());
+  }
 }
 
 /// One argument of a call. A constant is converted once.

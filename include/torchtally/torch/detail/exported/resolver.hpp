@@ -94,9 +94,15 @@ class Resolver {
     } else {
       const c10::OperatorHandle called =
           is_a_view ? c10::Dispatcher::singleton().findSchemaOrThrow("aten::reshape", "") : *handle;
-      return {.operands = operands_for(node, handle->schema()),
-              .run = [called](Values& stack, const Surroundings& /*around*/) { called.callBoxed(stack); },
-              .handle = handle};
+      std::vector<Operand> operands = operands_for(node, handle->schema());
+      const bool has_an_extreme = std::ranges::any_of(operands, [](const Operand& operand) {
+        return operand.constant() && is_an_extreme_of_float32(*operand.constant());
+      });
+      const auto run = [called, has_an_extreme](Values& stack, const Surroundings& /*around*/) {
+        if (has_an_extreme) narrow_extremes(stack);
+        called.callBoxed(stack);
+      };
+      return {.operands = std::move(operands), .run = run, .handle = handle};
     }
     return {};
   }

@@ -7,6 +7,7 @@
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <string>
 #include <utility>
 #include <vector>
@@ -47,6 +48,7 @@ class Routine {
       given[update.input].toTensor().copy_(outputs[update.output].toTensor());
     }
     std::vector<at::Tensor> results;
+    results.reserve(program.results.size());
     for (const std::size_t output : program.results) results.push_back(as_tensor(outputs[output]));
     return results;
   }
@@ -56,7 +58,8 @@ class Routine {
   }
 
   /// A hook is one more node, which puts its result in the place of the module's.
-  void add_hook(const std::vector<HookSite>& sites, const Hook& hook) {
+  void add_hook(const std::vector<HookSite>& sites, const std::shared_ptr<const torch::nn::Module>& module,
+                const Hook& hook) {
     const std::size_t no_line = code_.program.places.add_traceback("");
     for (const HookSite& site : sites) {
       const auto last = site.graph->nodes.begin() + static_cast<std::ptrdiff_t>(site.last_node);
@@ -64,8 +67,10 @@ class Routine {
                       .inputs = {{site.input}, {site.output}},
                       .outputs = {{site.output}},
                       .number = code_.calls.size(),
-                      .stack = last->stack,
+                      .stack = code_.modules.size(),
                       .line = no_line};
+      code_.program.places.stacks.push_back(site.stack);
+      code_.modules.push_back(module);
       code_.calls.push_back({.operands = {Operand{node.inputs[0]}, Operand{node.inputs[1]}},
                              .run = [hook](Values& stack, const Surroundings& /*around*/) {
                                stack = {hook(stack[0].toTensor(), stack[1].toTensor())};
