@@ -25,7 +25,7 @@ class _Transformers(Case):
     """The class of transformers that `kind` names, with the loss that it computes itself."""
 
     eval_mode = "refused"
-    needs_transformers = True
+    needs = "transformers"
 
     def __init__(self):
         import transformers
@@ -71,10 +71,11 @@ class Mixtral(_Transformers):
 
 
 class Mamba(_Transformers):
-    """It has no dropout, and its scan fixes the length."""
+    """It has no dropout, and its loop fixes the length."""
 
     kind = "MambaForCausalLM"
     config = {"vocab_size": WORDS, "hidden_size": 8, "state_size": 2, "num_hidden_layers": 1, "use_cache": False}
+    config |= {"use_associative_scan": False}  # That would fix the batch size too.
     eval_mode = "same"
 
     def inputs(self, batch, length):

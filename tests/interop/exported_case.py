@@ -1,6 +1,6 @@
 """How a model of test_exported.py is exported, and what eager Python makes of it. It needs only torch.
 
-As a program it exports, so that another version of torch can: exported_case.py FOLDER MODULE:CLASS...
+As a program it exports, so that another version of torch can: exported_case.py FOLDER MODULE CLASS
 """
 
 import contextlib
@@ -25,7 +25,7 @@ class Case(nn.Module):
     decomposed = False
     strict = False
     while_exporting = contextlib.nullcontext
-    needs_transformers = False
+    needs = None  # What it takes to export, beyond torch 2.11.
 
     def inputs(self, batch, length):
         return (torch.randn(batch, length, 8),)
@@ -114,6 +114,5 @@ def train(model):
 
 
 if __name__ == "__main__":
-    for argument in sys.argv[2:]:
-        module, name = argument.split(":")
-        save(getattr(importlib.import_module(module), name), Path(sys.argv[1]))
+    folder, module, name = sys.argv[1:]
+    save(getattr(importlib.import_module(module), name), Path(folder))

@@ -169,6 +169,8 @@ class CholeskyDecomposed(_Small):
 
 
 class Vmap(_Small):
+    needs = "a later torch than 2.11"
+
     def forward(self, x):
         per_row = torch.vmap(lambda row, other: (row * other).softmax(0))
         hidden = torch.vmap(per_row, in_dims=(0, 1))(self.first(x), x.transpose(0, 1))
@@ -216,7 +218,7 @@ class Scan(_Small):
             state = (state * 0.5 + column).tanh()
             return state, state * 2
 
-        last, each = scan(combine, torch.zeros(x.shape[0], 8), self.first(x), dim=1, reverse=True)
+        last, each = scan(combine, torch.zeros(x.shape[0], 8), self.first(x).transpose(0, 1), reverse=True)
         return self.loss(each) + last.square().mean(), each
 
 

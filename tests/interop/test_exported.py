@@ -42,8 +42,8 @@ def export_to(folder, case):
     python = os.environ.get("TORCHTALLY_EXPORTING_PYTHON")
     if not python:
         exported_case.save(case, folder)
-    elif case.needs_transformers:
-        pytest.skip("TORCHTALLY_EXPORTING_PYTHON exports only the models that need nothing but torch")
+    elif case.needs:
+        pytest.skip(f"TORCHTALLY_EXPORTING_PYTHON is set, and this model needs {case.needs}")
     else:
         subprocess.run([python, exported_case.__file__, folder, case.__module__, case.__name__], check=True)
     return folder / f"{case.__name__}.pt2"
