@@ -188,6 +188,20 @@ def test_a_branch_on_a_size_that_was_not_exported_is_refused(refusal, peer, tmp_
     assert "features" in refusal(tmp_path / "model.pt2", {"0.0": torch.ones(5, 8)})
 
 
+def test_a_hook_that_would_miss_a_call_in_a_branch_is_refused(refusal, tmp_path):
+    message = refusal(export_to(tmp_path, exported_features.Cond), None, "--hook", "first")
+    assert "'first'" in message
+    assert "cond" in message
+
+
+def test_a_decomposed_change_of_a_trained_weight_is_refused(refusal, tmp_path):
+    program = torch.export.export(nn.Embedding(4, 8, max_norm=1.0), (torch.tensor([1, 2]),))
+    torch.export.save(program.run_decompositions(), tmp_path / "model.pt2")
+    message = refusal(tmp_path / "model.pt2")
+    assert "'weight'" in message
+    assert "run_decompositions" in message
+
+
 def test_the_example_learns_what_its_python_exported(program, source_dir, tmp_path):
     subprocess.run([sys.executable, source_dir / "examples/exported.py"], cwd=tmp_path, check=True)
     printed = subprocess.run([program("exported")], cwd=tmp_path, check=True, capture_output=True, text=True).stdout
