@@ -165,6 +165,7 @@ TEST_CASE("Text for a model that is not byte-level is refused with the command t
   check_refused([&] { rows_of("a", "a.txt", limits(50'257)); }, {"a.txt", "tokenizer's files", "./run finetune"});
 
   support::write_file(model / "tokenizer.json", "{}");
+  CHECK(rows_of("a", "a.txt", limits(50'257, "from_scratch=true")) == bytes);
   const char* const arguments = R"(--data 'it'\''s.txt' --output-dir o --set max_steps=3)";
   check_refused([&] { rows_of("a", "a.txt", limits(256)); }, {"plain text", "./run finetune --model", arguments});
   for (const char* row : {R"({"text":"a"})", R"({"prompt":"a","completion":"b"})", R"({"messages":[]})"}) {

@@ -1,6 +1,7 @@
 """What ./run finetune makes of each form of data, and when it may use its cache."""
 
 import json
+import os
 from itertools import count, groupby
 
 import pytest
@@ -104,6 +105,31 @@ def test_a_call_of_a_tool_is_an_answer(prepare, model):
     assert shown(model, prepare([{"messages": messages}])) == ["<s><turn>user\na<end>\n<turn>assistant\n«f<s>g<end>»\n"]
 
 
+def test_tools_keep_the_order_of_their_keys_and_must_be_written(prepare, model, capfd):
+    call = {"zip": "1", "days": 2}
+    rows = [{"messages": [*chat("a"), {"role": "assistant", "tool_calls": [call]}]}]
+    assert prepare(rows) is None
+    assert "data.jsonl:1: the model's chat template leaves out the tool_calls" in capfd.readouterr().err
+    save_tokenizer(model, TEMPLATE.replace("{{ m.content }}", "{{ m.tool_calls | default([]) | tojson }}"))
+    assert f"«{json.dumps([call])}<end>»" in shown(model, prepare(rows))[0]
+
+
+def test_no_loss_is_on_a_prompts_last_blanks_or_an_answer_of_no_weight(prepare, model):
+    unwanted = {"role": "assistant", "content": "b", "weight": 0}
+    rows = [{"prompt": "<s>Q    ", "completion": "Yes"}, {"messages": [*chat("a"), unwanted, *chat("c", "d")]}]
+    completion, conversation = shown(model, prepare(rows))
+    assert completion == "<s>Q    «Yes</s>»"
+    assert conversation.count("«") == 1
+
+
+def test_a_piped_config_or_an_unknown_callback_is_refused_at_once(prepare, tmp_path, capfd):
+    os.mkfifo(tmp_path / "pipe")
+    assert prepare([{"text": "a"}], "--config", tmp_path / "pipe") is None
+    assert "is a pipe" in capfd.readouterr().err
+    assert prepare([{"text": "a"}], "callbacks.progres=true") is None
+    assert not (tmp_path / "cache").exists()
+
+
 def test_plain_text_is_one_stream_in_blocks(prepare, model, monkeypatch):
     expected = AutoTokenizer.from_pretrained(model).encode((ROOT / "LICENSE").read_text())
     rows = prepare(ROOT / "LICENSE")
@@ -172,6 +198,8 @@ def test_the_cache_serves_only_what_is_unchanged(prepare, model, tmp_path, monke
 
     rows = [{"messages": chat("a", "b")}]
     assert entries_after(rows) == entries_after(rows, "learning_rate=1") == [1, 1]
+    (model / "notes.txt").write_text("No part of the model.")
+    assert entries_after(rows) == [1, 1]
     assert entries_after([{"messages": chat("a", "c")}]) == [2, 1]
     assert entries_after(rows, "block_size=99") == [3, 1]
     (model / "chat_template.jinja").write_text(TEMPLATE.replace("<end>", "</s>"))

@@ -30,21 +30,22 @@ DataForm form_of(const fs::path& file, bool may_hold_text_rows) {
   const bool named_json = extension == ".jsonl" || extension == ".ndjson" || extension == ".json";
   const bool is_list = head.starts_with('[') && without_blanks(head.substr(1)).find_first_of("{]") == 0;
   const bool has_known_key = has_key("input_ids") || (may_hold_text_rows && std::ranges::any_of(text_keys, has_key));
-  const bool has_rows = (is_list || head.starts_with('{')) && has_known_key;
+  const bool opens_a_row = may_hold_text_rows && head.starts_with("{\"");
+  const bool has_rows = opens_a_row || ((is_list || head.starts_with('{')) && has_known_key);
   if (!named_json && !has_rows) return DataForm::plain_text;
   return is_list ? DataForm::json_list : DataForm::json_lines;
 }
 
 void for_each_row(const fs::path& file, DataForm form,
-                  const std::function<void(const nlohmann::json& row, const std::string& place)>& visit) {
+                  const std::function<void(const nlohmann::ordered_json& row, const std::string& place)>& visit) {
   TextFile reader{file, data_component};
   if (form == DataForm::json_lines) {
-    reader.for_each_json_line(
-        [&](const nlohmann::json& row, std::int64_t line) { visit(row, fmt::format(":{}", line)); });
+    reader.for_each_ordered_json_line(
+        [&](const nlohmann::ordered_json& row, std::int64_t line) { visit(row, fmt::format(":{}", line)); });
     return;
   }
   std::int64_t number = 0;
-  for (const nlohmann::json& row : reader.read_json()) visit(row, fmt::format(": row {}", ++number));
+  for (const nlohmann::ordered_json& row : reader.read_ordered_json()) visit(row, fmt::format(": row {}", ++number));
 }
 
 void for_each_piece(const fs::path& file, const std::function<void(const std::string& text)>& visit) {

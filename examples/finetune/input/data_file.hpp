@@ -23,7 +23,7 @@ DataForm form_of(const std::filesystem::path& file, bool may_hold_text_rows);
 
 /// `place` follows the file's name in a message: ":3" for a line, and ": row 3" in a list.
 void for_each_row(const std::filesystem::path& file, DataForm form,
-                  const std::function<void(const nlohmann::json& row, const std::string& place)>& visit);
+                  const std::function<void(const nlohmann::ordered_json& row, const std::string& place)>& visit);
 
 /// Plain text as UTF-8. Editors differ in the blanks that they leave at the end of a file, so those become one newline.
 void for_each_piece(const std::filesystem::path& file, const std::function<void(const std::string& text)>& visit);

@@ -16,7 +16,7 @@ namespace fs = std::filesystem;
 Dataset read_token_rows(const fs::path& file, DataForm form, const DataLimits& limits) {
   const std::string name = printable(file.string());
   Dataset dataset;
-  for_each_row(file, form, [&](const nlohmann::json& value, const std::string& place) {
+  for_each_row(file, form, [&](const nlohmann::ordered_json& value, const std::string& place) {
     const TokenRow row = read_token_row(value, name + place, limits);
     dataset.add({row.input_ids, row.labels});
   });

@@ -113,9 +113,12 @@ DataLimits data_limits(const Options& options, std::int64_t vocab_size, std::int
     std::error_code ignored;
     return fs::exists(options.model_name_or_path / name, ignored);
   });
-  const bool is_byte_level = !has_tokenizer && (options.from_scratch || vocab_size <= largest_byte_vocabulary);
-  const char* const first =
-      has_tokenizer ? "To tokenize it" : "Put the tokenizer's files into the model's folder. Then";
+  const bool is_a_new_gpt2 = options.from_scratch && !is_exported(options.model_name_or_path);
+  const bool is_byte_level =
+      is_a_new_gpt2 || (!has_tokenizer && (options.from_scratch || vocab_size <= largest_byte_vocabulary));
+  const char* const first = has_tokenizer ? "To tokenize it"
+                                          : "If the model's tokens are bytes, set text_as_bytes=true. If not, put the "
+                                            "tokenizer's files into the model's folder. Then";
   return {.vocab_size = vocab_size,
           .positions = positions,
           .block_size = options.block_size,

@@ -14,38 +14,38 @@
 #include "input/data_file.hpp"
 #include "input/model_folder.hpp"
 #include "input/options.hpp"
+#include "input/setup.hpp"
 #include "input/text.hpp"
 #include "input/token_row.hpp"
 
 namespace finetune {
 namespace {
 
-using nlohmann::json;
+// A chat template writes the keys of a tool in their order, which so decides the tokens.
+using json = nlohmann::ordered_json;
 
-template <class Json>
-void print_line(const Json& value) {
-  fmt::print("{}\n", value.dump());
-}
+void print_line(const json& value) { fmt::print("{}\n", value.dump(-1, ' ', false, json::error_handler_t::replace)); }
 
 template <class Number>
-nlohmann::ordered_json or_null(const std::optional<Number>& number) {
-  return number ? nlohmann::ordered_json(*number) : nlohmann::ordered_json{};
+json or_null(const std::optional<Number>& number) {
+  return number ? json(*number) : json{};
 }
 
 void print_settings(const Options& options) {
+  make_setup(options, torchtally::ModelLoadTimer{});  // Refuses a wrong callback or tracker before the long work.
   check_output_folder(options);
-  auto config = nlohmann::ordered_json::object();
+  auto config = json::object();
   for (const std::string& key : options.config.keys()) config[key] = options.config.json(key);
-  print_line(nlohmann::ordered_json{{"model_name", options.model_name},
-                                    {"model_folder", options.model_name_or_path.string()},
-                                    {"from_scratch", options.from_scratch},
-                                    {"seed", or_null(options.training.seed)},
-                                    {"train_file", options.train_file.string()},
-                                    {"validation_file", options.validation_file.string()},
-                                    {"block_size", or_null(options.block_size)},
-                                    {"text_as_bytes", options.text_as_bytes},
-                                    {"output_dir", options.training.output_dir.string()},
-                                    {"config", config}});
+  print_line(json{{"model_name", options.model_name},
+                  {"model_folder", options.model_name_or_path.string()},
+                  {"from_scratch", options.from_scratch},
+                  {"seed", or_null(options.training.seed)},
+                  {"train_file", options.train_file.string()},
+                  {"validation_file", options.validation_file.string()},
+                  {"block_size", or_null(options.block_size)},
+                  {"text_as_bytes", options.text_as_bytes},
+                  {"output_dir", options.training.output_dir.string()},
+                  {"config", config}});
 }
 
 /// Rows of token ids are checked here, and may be of any length. The script checks all other rows.

@@ -18,7 +18,7 @@
 namespace finetune {
 namespace {
 
-using nlohmann::json;
+using json = nlohmann::ordered_json;
 
 std::string shown(const json& value) { return excerpt(value.dump(-1, ' ', false, json::error_handler_t::replace)); }
 

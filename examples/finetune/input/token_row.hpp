@@ -16,6 +16,6 @@ struct TokenRow {
 };
 
 /// Checks a row of `input_ids`, with optional `labels` and `attention_mask`. `place` opens its InputError.
-TokenRow read_token_row(const nlohmann::json& row, std::string place, const DataLimits& limits);
+TokenRow read_token_row(const nlohmann::ordered_json& row, std::string place, const DataLimits& limits);
 
 }  // namespace finetune

@@ -24,7 +24,8 @@ def checked_message(message: object, place: str) -> Message:
     if content is None and message.get("tool_calls"):
         content = ""
     if isinstance(content, list) and all(isinstance(each, dict) and each.get("type") == "text" for each in content):
-        content = "".join(str(each.get("text", "")) for each in content)
+        parts = [each.get("text") for each in content]
+        content = "".join(parts) if all(isinstance(part, str) for part in parts) else content
     if not isinstance(content, str):
         raise InputError(f"{place}.content: expected text, got {excerpt(content)}")
     # Exports of a table give every message every key, and templates ask whether a key is there.
@@ -36,6 +37,10 @@ def checked_messages(messages: object, key: str) -> list[Message]:
     if not isinstance(messages, list) or not messages:
         raise InputError(f"{key}: expected a list of at least 1 message, got {excerpt(messages)}")
     return [checked_message(message, f"{key}[{index}]") for index, message in enumerate(messages)]
+
+
+def is_learnt(message: Message) -> bool:
+    return bool(message["role"] == "assistant" and message.get("weight") != 0)
 
 
 def end_token_pattern(tokenizer: PreTrainedTokenizerBase) -> re.Pattern[str]:
@@ -61,9 +66,11 @@ class Conversation:
     def answers(self, first: int) -> list[Span]:
         """Each of the assistant's turns from message `first` on, without its header and with its end token."""
         turns = range(first, len(self.messages))
-        return [self._answer(index) for index in turns if self.messages[index]["role"] == "assistant"]
+        return [self._answer(index) for index in turns if is_learnt(self.messages[index])]
 
     def _answer(self, index: int) -> Span:
+        if self.messages[index].get("tool_calls") and self._written_with(index, {"tool_calls": []}) == self.text:
+            raise InputError(f"the model's chat template leaves out the tool_calls of message {index + 1}")
         content = self._content(index)
         start, end = self._start(index, content), self._end(index, content)
         if start is None or end is None or end < start:
@@ -90,8 +97,7 @@ class Conversation:
 
     def _content(self, index: int) -> Span | None:
         """What changes in the text when only this message's content does."""
-        marked = [*self.messages[:index], self.messages[index] | {"content": MARK}, *self.messages[index + 1 :]]
-        before, mark, after = (self._written_or_none(marked) or "").partition(MARK)
+        before, mark, after = (self._written_with(index, {"content": MARK}) or "").partition(MARK)
         if not mark or not self.text.startswith(before) or not self.text[len(before) :].endswith(after):
             return None
         return len(before), len(self.text) - len(after)
@@ -100,6 +106,10 @@ class Conversation:
         """None where the whole conversation begins otherwise, as when a template treats the last turn apart."""
         part = self._written_or_none(messages, prompt) if messages else None
         return len(part) if part is not None and self.text.startswith(part) else None
+
+    def _written_with(self, index: int, changes: Message) -> str | None:
+        changed = self.messages[index] | changes
+        return self._written_or_none([*self.messages[:index], changed, *self.messages[index + 1 :]])
 
     def _written_or_none(self, messages: list[Message], prompt: bool = False) -> str | None:
         try:

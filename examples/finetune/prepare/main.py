@@ -57,12 +57,22 @@ def train(program: Program, arguments: list[str], cache: Path) -> None:
     os.execve(program.path, [program.path, *arguments, *prepared.arguments()], environment)
 
 
+def refuse_a_piped_config(arguments: list[str]) -> None:
+    """The program reads the config once for this script, and again to train."""
+    parser = argparse.ArgumentParser("./run finetune", USAGE, add_help=False, allow_abbrev=False)
+    parser.add_argument("--config", type=Path)
+    config = parser.parse_known_args(arguments)[0].config
+    if config and (config.is_fifo() or config.is_char_device()):
+        raise InputError(f"--config: expected a file, but '{config}' is a pipe or a device")
+
+
 def main(program: str, cache: str, *given: str) -> int:
     parser = argparse.ArgumentParser("./run finetune", USAGE, DESCRIPTION, allow_abbrev=False)
     purpose = "do not train: write a folder that the C++ program trains on by itself, and print the command for that"
     parser.add_argument("--prepare-to", type=Path, metavar="FOLDER", help=purpose)
     options, arguments = parser.parse_known_args(given)
     try:
+        refuse_a_piped_config(arguments)
         if options.prepare_to:
             prepare_to(options.prepare_to, Program(program), arguments, Path(cache))
         else:

@@ -13,6 +13,7 @@ from source import Source
 NO_LOSS = -100
 # A tokenizer needs a hundred times its input's size, so plain text goes to it in parts of about this length.
 PART_CHARACTERS = 2**20
+BEFORE_A_CUT = re.compile(r".*\S\n(?=\S)|.*\S(?= \S)|.*\S(?=\s)", re.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -38,10 +39,11 @@ def in_parts(pieces: Iterable[str]) -> Iterator[str]:
     """Joins the pieces, and cuts them again before a line, where a cut is least likely to change a token."""
     text = ""
     for piece in pieces:
-        text += piece
-        if len(text) >= PART_CHARACTERS and (last_line := re.match(r".*\S\n(?=\S)|.*\S(?= \S)", text, re.DOTALL)):
-            yield last_line[0]
-            text = text[last_line.end() :]
+        if len(text) + len(piece) >= PART_CHARACTERS and (head := BEFORE_A_CUT.match(piece)):
+            yield text + head[0]
+            text = piece[head.end() :]
+        else:
+            text += piece
     yield text
 
 
@@ -107,14 +109,24 @@ class Encoder:
         """How many of `ids` lie wholly in a prefix of their text. A token across its end belongs to what follows."""
         own = self._ids(prefix, special_tokens)
         pairs = enumerate(zip(own, ids, strict=False))
-        return next((index for index, (one, other) in pairs if one != other), min(len(own), len(ids)))
+        same = next((index for index, (one, other) in pairs if one != other), min(len(own), len(ids)))
+        # The prefix may end in other tokens when it stands alone, as a blank line does.
+        decode = self.source.tokenizer.decode
+        rest = decode(own[same:])
+        count = same
+        while rest and count < len(ids) and rest.startswith(decode(ids[same : count + 1])):
+            count += 1
+        return count
 
     def _with_end(self, ids: list[int]) -> list[int]:
         end = self.source.tokenizer.eos_token_id
         return ids if end is None or ids[-1:] == [end] else [*ids, end]
 
     def _ids(self, text: str, special_tokens: bool = True) -> list[int]:
-        ids: list[int] = self.source.tokenizer.encode(text, add_special_tokens=special_tokens, verbose=False)
+        tokenizer = self.source.tokenizer
+        ids: list[int] = tokenizer.encode(text, add_special_tokens=special_tokens, verbose=False)
+        if special_tokens and ids[:2] == [tokenizer.bos_token_id] * 2:
+            del ids[0]  # The text has its own.
         if (highest := max(ids, default=0)) >= self.source.vocab_size:
             size = self.source.vocab_size
             raise InputError(f"expected tokens below {size}, the model's vocabulary, but its tokenizer gives {highest}")

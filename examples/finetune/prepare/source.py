@@ -11,7 +11,22 @@ from messages import InputError, reason_of
 from program import Settings
 from transformers import AutoConfig, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
-SMALL_FILES = ("*.json", "*.txt", "*.jinja", "*.model", "*.tiktoken", "additional_chat_templates/*.jinja")
+# By name, because the user's data may lie in the same folder.
+SMALL_FILES = (
+    "*.index.json",
+    "*.model",
+    "*.tiktoken",
+    "added_tokens.json",
+    "additional_chat_templates/*.jinja",
+    "chat_template.*",
+    "config.json",
+    "generation_config.json",
+    "merges.txt",
+    "special_tokens_map.json",
+    "tekken.json",
+    "tokenizer*.json",
+    "vocab.*",
+)
 # What is downloaded, in the order that transformers prefers.
 WEIGHTS_FILES = ("model*.safetensors", "pytorch_model*.bin")
 TOKENIZER_FILES = (
@@ -71,7 +86,8 @@ class Source:
     @cached_property
     def tokenizer(self) -> PreTrainedTokenizerBase:
         if not self.has_tokenizer:
-            raise InputError(f"text needs a tokenizer, and '{self.name}' has none; put its files into that folder")
+            advice = "put its files into that folder, or set text_as_bytes=true if the model's tokens are bytes"
+            raise InputError(f"text needs a tokenizer, and '{self.name}' has none; {advice}")
         try:
             return AutoTokenizer.from_pretrained(self.folder, trust_remote_code=False)
         except Exception as error:  # Each kind of damage has a type of its own.

@@ -42,6 +42,11 @@ class TextFile {
   /// from 1. Blank lines, and lines that begin with # or //, are skipped. The file may be of any size.
   void for_each_json_line(const std::function<void(const nlohmann::json& value, std::int64_t line)>& visit);
 
+  /// As the two above, but each object keeps its keys in the file's order.
+  [[nodiscard]] nlohmann::ordered_json read_ordered_json();
+  void for_each_ordered_json_line(
+      const std::function<void(const nlohmann::ordered_json& value, std::int64_t line)>& visit);
+
  private:
   std::unique_ptr<detail::TextReader> reader_;
 };
