@@ -126,7 +126,8 @@ def test_a_piped_config_or_an_unknown_callback_is_refused_at_once(prepare, tmp_p
     os.mkfifo(tmp_path / "pipe")
     assert prepare([{"text": "a"}], "--config", tmp_path / "pipe") is None
     assert "is a pipe" in capfd.readouterr().err
-    assert prepare([{"text": "a"}], "callbacks.progres=true") is None
+    with pytest.raises(SystemExit, match="2"):
+        prepare([{"text": "a"}], "callbacks.progres=true")
     assert not (tmp_path / "cache").exists()
 
 
