@@ -23,7 +23,7 @@ bool is_public(const std::string& path) { return !is_ipp(path) && !holds(path, "
 bool is_face(const std::string& path) {
   return !is_ipp(path) && starts_with_any(path, {"detail/face/", "torch/detail/face/"});
 }
-bool is_libtorch(const std::string& header) { return starts_with_any(header, {"torch/", "ATen/", "c10/"}); }
+bool is_libtorch(const std::string& header) { return starts_with_any(header, {"torch/", "ATen/", "c10/", "caffe2/"}); }
 std::string header_of(const std::string& ipp) { return ipp.substr(0, ipp.size() - 3) + "hpp"; }
 
 /// A file may include its own layer and lower ones. Gives 0 for a path that has no layer.

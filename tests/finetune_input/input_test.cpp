@@ -143,7 +143,7 @@ TEST_CASE("Plain text is cut into rows of its bytes") {
   check_refused([] { rows_of("text\nhello\n", "a.csv"); }, {"a.csv", "a table"});
 }
 
-TEST_CASE("--model and --data stand in for a config") {
+TEST_CASE("The flags --model and --data stand in for a config") {
   const auto options = parse({"--model", "m", "--data", "007", "--output-dir", "o", "--set", "max_steps=3"});
   CHECK(options.model_name_or_path == "m");
   CHECK(options.train_file == "007");
