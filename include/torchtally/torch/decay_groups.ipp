@@ -4,7 +4,6 @@
 #include <torch/optim/adamw.h>
 
 #include <algorithm>
-#include <cctype>
 #include <initializer_list>
 #include <memory>
 #include <string>
@@ -14,6 +13,7 @@
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/support/words.hpp"
 #include "torchtally/torch/decay_groups.hpp"
 #include "torchtally/torch/detail/face/model.hpp"
 #include "torchtally/torch/detail/python_modules.hpp"
@@ -28,9 +28,7 @@ inline bool is_norm(torch::jit::Module& part) {
 
 /// Whether Hugging Face's Trainer would spare a parameter for its dotted name.
 inline bool is_spared_by_name(const std::string& name) {
-  std::string lower = ".";
-  for (const char letter : name) lower += static_cast<char>(std::tolower(static_cast<unsigned char>(letter)));
-  lower += '.';
+  const std::string lower = '.' + in_lower_case(name) + '.';
   return std::ranges::any_of(std::initializer_list<const char*>{"bias", "layernorm", "rmsnorm", ".norm.", "_norm."},
                              [&](const char* part) { return lower.find(part) != std::string::npos; });
 }

@@ -15,6 +15,7 @@
 
 namespace torchtally::detail::exported {
 
+/// Empty pieces too, so there is at least one.
 inline std::vector<std::string_view> pieces_of(std::string_view text, char separator) {
   std::vector<std::string_view> pieces;
   for (std::size_t end = text.find(separator); end != std::string_view::npos; end = text.find(separator)) {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <stdexcept>
 #include <string>
 #include <unordered_map>
@@ -8,6 +7,7 @@
 #include <vector>
 
 #include "torchtally/detail/profile/step_events.hpp"
+#include "torchtally/detail/support/words.hpp"
 
 namespace torchtally::detail::profile {
 
@@ -63,10 +63,8 @@ class EventLog {
  private:
   /// Generated code may have lines of any length.
   static std::string beginning_of(const std::string& line) {
-    std::size_t end = 240;
-    if (line.size() <= end) return line;
-    while (end > 0 && (static_cast<unsigned char>(line[end]) & 0xC0U) == 0x80) --end;  // To the start of a character.
-    return line.substr(0, end) + "...";
+    const std::string kept{whole_characters_in(line, 240)};
+    return kept.size() < line.size() ? kept + "..." : kept;
   }
 
   template <class Entry>

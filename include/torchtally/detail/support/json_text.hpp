@@ -17,6 +17,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/text_file.hpp"
+#include "torchtally/detail/support/words.hpp"
 
 namespace torchtally::detail {
 
@@ -36,10 +37,8 @@ inline constexpr std::string_view no_break_space = "\xC2\xA0";
 
 /// Users' text for a message: cut to a readable length, and safe to print.
 inline std::string excerpt(std::string_view text) {
-  std::size_t size = 80;
-  if (text.size() <= size) return printable(text);
-  while (size > 0 && (static_cast<unsigned char>(text[size]) & 0xC0U) == 0x80) --size;
-  return printable(text.substr(0, size)) + "...";
+  const std::string_view kept = whole_characters_in(text, 80);
+  return printable(kept) + (kept.size() < text.size() ? "..." : "");
 }
 
 /// Adds a null under a key; gives no place if the key is there. An ordered object would search its keys one by one, so

@@ -31,6 +31,13 @@ inline std::string in_lower_case(std::string_view text) {
   return result;
 }
 
+/// The beginning of a UTF-8 text, of at most `bytes` and without half a character at its end.
+inline std::string_view whole_characters_in(std::string_view text, std::size_t bytes) {
+  if (text.size() <= bytes) return text;
+  while (bytes > 0 && (static_cast<unsigned char>(text[bytes]) & 0xC0U) == 0x80) --bytes;
+  return text.substr(0, bytes);
+}
+
 inline std::optional<bool> flag_in(std::string_view text) {
   const std::string word = in_lower_case(without_blanks(text));
   if (word == "true" || word == "yes" || word == "y" || word == "on" || word == "1") return true;
