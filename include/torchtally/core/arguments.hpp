@@ -129,6 +129,15 @@ struct TrainingArguments {
   bool use_new_optimizer_options = false;
   /// Parameters that need no gradient are written once, and each further checkpoint gets a hard link to that file.
   bool save_frozen_weights_once = false;
+
+  /// Also evaluates before the first step. A resumed run does not do so again.
+  bool eval_on_start = false;
+  /// The evaluation's step runs with gradients on, for a model that differentiates in its forward pass.
+  bool eval_with_grad = false;
+  /// The most bytes that Context::gather() may collect in one evaluation on all ranks, or that one predict() may give.
+  std::int64_t max_gathered_bytes = std::int64_t{4} << 30;
+  /// The Trainer moves the tensors of each batch to the model's device just before the step function gets the batch.
+  bool move_batches_to_device = false;
 };
 
 /// Throws an InputError that names the first impossible argument. Run and Trainer call it when they are made.

@@ -35,6 +35,7 @@ TORCHTALLY_INLINE void validate(const TrainingArguments& args) {
   require_at_least(1, "eval_steps", args.eval_steps);
   require_at_least(1, "save_steps", args.save_steps);
   require_at_least(1, "save_total_limit", args.save_total_limit);
+  require_at_least(1, "max_gathered_bytes", args.max_gathered_bytes);
 }
 
 }  // namespace torchtally

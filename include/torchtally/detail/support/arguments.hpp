@@ -41,6 +41,10 @@ void for_each_argument(Arguments& args, const Visitor& visit) {
   visit("tracker_close_timeout", args.tracker_close_timeout);
   visit("use_new_optimizer_options", args.use_new_optimizer_options);
   visit("save_frozen_weights_once", args.save_frozen_weights_once);
+  visit("eval_on_start", args.eval_on_start);
+  visit("eval_with_grad", args.eval_with_grad);
+  visit("max_gathered_bytes", args.max_gathered_bytes);
+  visit("move_batches_to_device", args.move_batches_to_device);
 }
 
 inline IntervalStrategy evaluation_strategy(const TrainingArguments& args) {
