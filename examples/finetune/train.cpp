@@ -58,7 +58,8 @@ tt::AdamW make_optimizer(torch::nn::Module& model, const Options& options) {
 /// The same on every rank.
 std::optional<std::uint64_t> shuffle_seed(const Options& options, tt::Group& group) {
   if (!options.shuffle) return std::nullopt;
-  std::uint64_t seed = options.training.seed ? *options.training.seed : std::random_device{}();
+  const auto given = options.data_seed ? options.data_seed : options.training.seed;
+  std::uint64_t seed = given ? *given : std::random_device{}();
   group.broadcast(std::as_writable_bytes(std::span{&seed, 1}));
   return seed;
 }

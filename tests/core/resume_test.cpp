@@ -282,7 +282,7 @@ TEST_CASE("saves are due by steps, by epochs and by time") {
   CHECK(saves({.save_strategy = epoch, .save_steps = 3}, 9) == Steps{4, 8});
   CHECK(saves({.save_steps = 5, .save_seconds = 3}, 9) == Steps{3, 5, 8});
   check_refused([] { tt::validate({.save_seconds = 0}); }, {"save_seconds"});
-  check_refused([] { tt::validate({.save_total_limit = 0}); }, {"save_total_limit"});
+  check_refused([] { tt::validate({.save_total_limit = -1}); }, {"save_total_limit"});
   check_refused([] { tt::validate({.bf16 = true, .fp16 = true}); }, {"bf16", "fp16"});
 }
 

@@ -5,6 +5,10 @@ if(TARGET torchtally::curl)
   add_dependencies(interop_programs tracked_run)
 endif()
 
+add_executable(schedule_peer EXCLUDE_FROM_ALL schedule_peer.cpp)
+target_link_libraries(schedule_peer PRIVATE torchtally::core_compiled)
+add_dependencies(interop_programs schedule_peer)
+
 if(NOT TORCHTALLY_WITH_TORCH OR TORCHTALLY_SANITIZE)
   return()
 endif()

@@ -1,4 +1,5 @@
-# Builds TARGET, which must fail with an error for each "// Expect: REGEX" in SOURCE.
+# Builds TARGET, which must fail with an error for each "// Expect: REGEX" in SOURCE. The very first error must
+# match "// Expect first: REGEX", and none may match "// Expect no: REGEX".
 execute_process(COMMAND "${CMAKE_COMMAND}" --build "${BUILD}" --target "${TARGET}"
   RESULT_VARIABLE failed OUTPUT_VARIABLE output ERROR_VARIABLE output)
 if(NOT failed)
@@ -9,5 +10,15 @@ foreach(line IN LISTS expectations)
   string(REGEX REPLACE ".*// Expect: " "" expected "${line}")
   if(NOT output MATCHES "error: [^\n]*${expected}")
     message(FATAL_ERROR "No error matches '${expected}' in:\n${output}")
+  endif()
+endforeach()
+file(STRINGS "${SOURCE}" expectations REGEX "// Expect (first|no): ")
+string(REGEX MATCH "error: [^\n]*" first_error "${output}")
+foreach(line IN LISTS expectations)
+  string(REGEX REPLACE ".*// Expect (first|no): " "" expected "${line}")
+  if(line MATCHES "Expect first: " AND NOT first_error MATCHES "${expected}")
+    message(FATAL_ERROR "The first error does not match '${expected}' in:\n${output}")
+  elseif(line MATCHES "Expect no: " AND output MATCHES "error: [^\n]*${expected}")
+    message(FATAL_ERROR "An error matches '${expected}' in:\n${output}")
   endif()
 endforeach()

@@ -1,12 +1,15 @@
 #include "input/options.hpp"
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 #include <CLI/CLI.hpp>
 
 #include <cmath>
 #include <string_view>
+#include <utility>
 #include <vector>
 
+#include "input/setup.hpp"
 #include "input/text.hpp"
 #include "torchtally/config/arguments.hpp"
 
@@ -31,8 +34,26 @@ std::optional<Lora> read_lora(const tt::Config& config) {
   return lora;
 }
 
+/// Hugging Face's keys that the library leaves to the program, and that finetune has a way to serve.
+void read_other_spellings(const tt::Config& config, Options& options) {
+  const auto flag = [&](std::string_view key) { return config.get<std::optional<bool>>(key, {}).value_or(false); };
+  for (const std::string_view key : {"use_cpu", "no_cuda"}) {
+    if (!flag(key)) continue;
+    if (options.device != "auto" && options.device != "cpu") config.refuse(key, "device names another; give only one");
+    options.device = "cpu";
+  }
+  config.read("data_seed", options.data_seed);
+  // finetune saves on a signal and measures memory whatever these say.
+  flag("enable_jit_checkpoint");
+  flag("skip_memory_metrics");
+}
+
 Options read_options(const tt::Config& config) {
   Options options{.config = config};
+  // A null stands for the default, as in a dump of Hugging Face's arguments.
+  const auto read_number = [&]<class Number>(std::string_view key, Number& value) {
+    value = config.get<std::optional<Number>>(key, {}).value_or(value);
+  };
   options.training = tt::read_arguments(config, options.training);
   config.read("model_name_or_path", options.model_name_or_path);
   if (!options.model_name_or_path.empty()) config.read("model_name_or_path", options.model_name);
@@ -42,19 +63,20 @@ Options read_options(const tt::Config& config) {
   config.read("validation_file", options.validation_file);
   config.read("block_size", options.block_size);
   config.read("text_as_bytes", options.text_as_bytes);
-  config.read("per_device_train_batch_size", options.per_device_train_batch_size);
+  read_number("per_device_train_batch_size", options.per_device_train_batch_size);
   config.read("max_tokens_per_batch", options.max_tokens_per_batch);
-  config.read("per_device_eval_batch_size", options.per_device_eval_batch_size);
+  read_number("per_device_eval_batch_size", options.per_device_eval_batch_size);
   config.read("shuffle", options.shuffle);
-  config.read("learning_rate", options.learning_rate);
-  config.read("weight_decay", options.weight_decay);
-  config.read("adam_beta1", options.adam_beta1);
-  config.read("adam_beta2", options.adam_beta2);
-  config.read("adam_epsilon", options.adam_epsilon);
-  config.read("ddp_timeout", options.ddp_timeout);
+  read_number("learning_rate", options.learning_rate);
+  read_number("weight_decay", options.weight_decay);
+  read_number("adam_beta1", options.adam_beta1);
+  read_number("adam_beta2", options.adam_beta2);
+  read_number("adam_epsilon", options.adam_epsilon);
+  read_number("ddp_timeout", options.ddp_timeout);
   config.read("device", options.device);
   options.device = in_lower_case(without_blanks(options.device));
   if (options.device.empty()) options.device = "auto";
+  read_other_spellings(config, options);
   config.refuse_unknown_keys();
   return options;
 }
@@ -79,23 +101,39 @@ void check_ranges(const Options& options) {
   not_negative("learning_rate", options.learning_rate);
   not_negative("weight_decay", options.weight_decay);
   not_negative("adam_epsilon", options.adam_epsilon);
-  expect("ddp_timeout", options.ddp_timeout, options.ddp_timeout > 0 && options.ddp_timeout <= 1e6,
-         "seconds above 0, up to 1e6");
+  expect("ddp_timeout", options.ddp_timeout, options.ddp_timeout > 0, "seconds above 0");
+  if (options.learning_rate < options.training.lr_scheduler_kwargs.min_lr) {
+    options.config.refuse("lr_scheduler_kwargs",
+                          fmt::format("expected a min_lr of at most the learning_rate of {}", options.learning_rate));
+  }
   fraction("adam_beta1", options.adam_beta1);
   fraction("adam_beta2", options.adam_beta2);
 }
 
+bool evaluates(const Options& options) {
+  const tt::TrainingArguments& args = options.training;
+  if (args.eval_on_start) return true;
+  return args.eval_strategy ? *args.eval_strategy != tt::IntervalStrategy::no
+                            : args.eval_steps || args.eval_steps_ratio;
+}
+
 void check_required(const Options& options) {
-  const tt::Config& config = options.config;
+  std::vector<std::pair<std::string_view, std::string_view>> missing;
   if (options.model_name_or_path.empty())
-    config.refuse("model_name_or_path", "a model is required, here or as --model");
-  if (options.train_file.empty()) config.refuse("train_file", "a JSONL or text file is required, here or as --data");
-  if (options.training.output_dir.empty()) config.refuse("output_dir", "a folder is required, here or as --output-dir");
-  const auto& strategy = options.training.eval_strategy;
-  const bool evaluates = strategy ? *strategy != tt::IntervalStrategy::no : options.training.eval_steps.has_value();
-  if (evaluates && options.validation_file.empty()) {
-    config.refuse("validation_file", "a file is required, because eval_strategy or eval_steps asks for evaluation");
+    missing.emplace_back("model_name_or_path", "a model is required, here or as --model");
+  if (options.train_file.empty())
+    missing.emplace_back("train_file", "a JSONL or text file is required, here or as --data");
+  if (options.training.output_dir.empty())
+    missing.emplace_back("output_dir", "a folder is required, here or as --output-dir");
+  if (evaluates(options) && options.validation_file.empty()) {
+    missing.emplace_back("validation_file",
+                         "a file is required, because eval_strategy, eval_steps or eval_on_start asks for evaluation");
   }
+  if (missing.empty()) return;
+  std::string problems{missing.front().second};
+  for (std::size_t i = 1; i < missing.size(); ++i)
+    problems += fmt::format("; {}: {}", missing[i].first, missing[i].second);
+  options.config.refuse(missing.front().first, problems);
 }
 
 struct CommandLine {
@@ -153,6 +191,8 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
   } catch (const CLI::CallForHelp&) {
     fmt::print("{}", app.help());
     return std::nullopt;
+  } catch (const CLI::ExtrasError& error) {
+    fail("finetune", "{}; give a key as --set key=value, or see --help", printable(error.what()));
   } catch (const CLI::ParseError& error) {
     fail("finetune", "{}; see --help", printable(error.what()));
   }
@@ -160,17 +200,25 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
     fail("finetune", "--config or --model is required; see --help");
   }
 
-  Options options =
-      read_options(line.config_file.empty() ? tt::Config::from_json(nlohmann::ordered_json::object(), line.overrides)
-                                            : tt::Config::load(line.config_file, line.overrides));
-  if (!line.model.empty()) {
-    options.model_name = line.model;
-    options.model_name_or_path = line.model;
-  }
-  if (!line.data.empty()) options.train_file = line.data;
-  if (!line.output_dir.empty()) options.training.output_dir = line.output_dir;
-  check_ranges(options);
-  check_required(options);
+  const tt::Config config = line.config_file.empty()
+                                ? tt::Config::from_json(nlohmann::ordered_json::object(), line.overrides)
+                                : tt::Config::load(line.config_file, line.overrides);
+  Options options;
+  int attempts = 0;
+  config.read_all([&] {
+    ++attempts;
+    options = read_options(config);
+    if (!line.model.empty()) {
+      options.model_name = line.model;
+      options.model_name_or_path = line.model;
+    }
+    if (!line.data.empty()) options.train_file = line.data;
+    if (!line.output_dir.empty()) options.training.output_dir = line.output_dir;
+    check_ranges(options);
+    // A refusal is on its way, so it should tell of the callbacks and trackers too.
+    if (attempts > 1) make_setup(options, tt::ModelLoadTimer{});
+    check_required(options);
+  });
   options.preparing_command = preparing_command(options, line);
   return options;
 }

@@ -41,6 +41,8 @@ struct Options {
   std::optional<std::int64_t> max_tokens_per_batch{};
   std::int64_t per_device_eval_batch_size = 8;
   bool shuffle = true;
+  /// Decides the order of the rows. Unset: `seed` does.
+  std::optional<std::uint64_t> data_seed{};
 
   double learning_rate = 5e-5;
   double weight_decay = 0;

@@ -23,6 +23,7 @@ nlohmann::json own_settings(const Options& options) {
                           {"adam_beta2", options.adam_beta2},
                           {"adam_epsilon", options.adam_epsilon}};
   if (!options.validation_file.empty()) settings["validation_file"] = options.validation_file.string();
+  if (options.data_seed) settings["data_seed"] = *options.data_seed;
   if (options.block_size) settings["block_size"] = *options.block_size;
   if (options.max_tokens_per_batch) settings["max_tokens_per_batch"] = *options.max_tokens_per_batch;
   if (options.lora) settings["lora"] = {{"rank", options.lora->rank}, {"alpha", options.lora->alpha}};
@@ -39,7 +40,8 @@ tt::RunSetup make_setup(const Options& options, const tt::ModelLoadTimer& load) 
   setup.add_callback(tt::GpuMemory{});
   setup.add_callback(tt::StopOnSignal{});
   setup.add_metadata(own_settings(options));
-  if (!options.validation_file.empty() && !options.training.eval_strategy && !options.training.eval_steps) {
+  const tt::TrainingArguments& args = options.training;
+  if (!options.validation_file.empty() && !args.eval_strategy && !args.eval_steps && !args.eval_steps_ratio) {
     setup.on_train_begin([](tt::Context& ctx) {
       ctx.warn("[finetune] validation_file has no schedule: set eval_strategy to epoch or steps, or set eval_steps");
     });

@@ -6,9 +6,8 @@
 namespace torchtally {
 
 /// Reads the fields of TrainingArguments from the keys of the same names. A field that the config does not give keeps
-/// its value in `args`. Hugging Face's spellings work too: `max_steps: -1`, `max_grad_norm: null`,
-/// `evaluation_strategy` and `constant_with_warmup`. Throws an InputError that names the file if the result is not
-/// valid.
+/// its value in `args`. Hugging Face's spellings work too, such as `max_steps: -1`, `evaluation_strategy`, or
+/// `eval_steps: 0.1` for a tenth of the run. Throws one InputError with the file and every key that is wrong.
 [[nodiscard]] TrainingArguments read_arguments(const Config& config, TrainingArguments args = {});
 
 }  // namespace torchtally

@@ -1,75 +1,106 @@
 #pragma once
 
-#include <filesystem>
+#include <algorithm>
+#include <array>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "torchtally/config/arguments.hpp"
-#include "torchtally/config/detail/values.hpp"
+#include "torchtally/config/detail/access.hpp"
+#include "torchtally/config/detail/argument_values.hpp"
+#include "torchtally/config/detail/hints.hpp"
+#include "torchtally/config/detail/hugging_face_keys.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/support/arguments.hpp"
-#include "torchtally/detail/support/words.hpp"
 
 namespace torchtally {
 namespace detail {
 
-template <class T>
-void read_argument(const Config& config, std::string_view key, T& value) {
-  config.read(key, value);
+inline void read_fields(const Config& config, TrainingArguments& args) {
+  // Some versions of transformers write both names, with one value.
+  if (has_value(config, "evaluation_strategy") && has_value(config, "eval_strategy") &&
+      config.json("evaluation_strategy") != config.json("eval_strategy")) {
+    config.refuse("evaluation_strategy", "this is a former name of eval_strategy; give only one of them");
+  }
+  const SchedulerType programs_schedule = args.lr_scheduler_type;
+  read_steps(config, "warmup_steps", args.warmup_steps, args.warmup_ratio);
+  read_steps(config, "logging_steps", args.logging_steps, args.logging_steps_ratio);
+  read_steps(config, "eval_steps", args.eval_steps, args.eval_steps_ratio);
+  read_steps(config, "save_steps", args.save_steps, args.save_steps_ratio);
+  const std::optional<double> fraction_of_warmup = args.warmup_ratio;
+  constexpr std::array<std::string_view, 5> read_apart{"warmup_steps", "logging_steps", "eval_steps", "save_steps",
+                                                       "max_grad_norm"};
+  for_each_argument(args, [&]<class Field>(std::string_view key, Field& field) {
+    if constexpr (!std::is_same_v<Field, SchedulerOptions>) {
+      if (std::ranges::count(read_apart, key) == 0) read_argument(config, key, field);
+    }
+  });
+  // A warmup_ratio of 0 or null stands beside the warmup_steps in every dump of transformers' arguments.
+  if (args.warmup_ratio.value_or(0) == 0 && has_value(config, "warmup_steps")) args.warmup_ratio = fraction_of_warmup;
+  if (has_value(config, "evaluation_strategy") || !config.contains("eval_strategy"))
+    read_argument(config, "evaluation_strategy", args.eval_strategy);
+  args.max_grad_norm = config.get("max_grad_norm", std::optional{args.max_grad_norm}).value_or(0);
+  read_scheduler_options(config, programs_schedule, args);
 }
 
-inline void read_argument(const Config& config, std::string_view key, IntervalStrategy& strategy) {
-  // Tools that rewrite YAML turn an unquoted no into false.
-  if (flag_from(config.json(key)) == std::optional{false}) {
-    strategy = IntervalStrategy::no;
-  } else {
-    config.read_choice(key, strategy, interval_strategy_names);
+/// transformers takes 0 or -1 for "no limit" and for "no interval".
+inline void drop_placeholders(TrainingArguments& args) {
+  if (args.max_steps == -1) args.max_steps.reset();
+  if (args.save_total_limit.value_or(1) <= 0) args.save_total_limit.reset();
+  if (args.eval_steps == 0 || (args.eval_steps == -1 && args.eval_strategy != IntervalStrategy::steps)) {
+    args.eval_steps.reset();
+  }
+  if (args.save_steps == 0 || args.save_steps == -1) {
+    args.save_steps.reset();
+    if (args.save_strategy == IntervalStrategy::steps) args.save_steps_ratio = 1;  // Only the last step is saved.
+  }
+  const bool uses_logging_steps =
+      args.logging_strategy == IntervalStrategy::steps ||
+      (args.eval_strategy == IntervalStrategy::steps && !args.eval_steps && !args.eval_steps_ratio);
+  if (args.logging_steps <= 0 && !uses_logging_steps) args.logging_steps = TrainingArguments{}.logging_steps;
+}
+
+inline void validate_by_key(const Config& config, const TrainingArguments& args) {
+  try {
+    validate(args);
+  } catch (const InputError& error) {
+    const std::string_view message = error.what();
+    const std::string_view problem = message.substr(message.find(' ') + 1);
+    const std::size_t end_of_key = problem.find(' ');
+    const std::string_view rest = problem.substr(end_of_key + 1);
+    config.refuse(problem.substr(0, end_of_key), rest.starts_with("and ") ? problem : rest);
   }
 }
 
-inline void read_argument(const Config& config, std::string_view key, std::optional<IntervalStrategy>& strategy) {
-  if (std::optional<std::string> word; config.read(key, word)) {
-    strategy.reset();
-    if (word) read_argument(config, key, strategy.emplace());
-  }
-}
-
-inline void read_argument(const Config& config, std::string_view key, SchedulerType& type) {
-  if (in_lower_case(without_blanks(config.get<std::string>(key, ""))) == "constant_with_warmup") {
-    type = SchedulerType::constant;
-  } else {
-    config.read_choice(key, type, scheduler_type_names);
-  }
-}
-
-inline void read_argument(const Config& config, std::string_view key, NonFinitePolicy& policy) {
-  config.read_choice(key, policy, nonfinite_policy_names);
-}
-
-inline void read_argument(const Config& config, std::string_view key, ResumeFrom& resume) {
-  if (const auto newest = flag_from(config.json(key))) {
-    resume = *newest;
-  } else if (std::filesystem::path checkpoint; config.read(key, checkpoint)) {
-    resume = checkpoint;
+/// For a message that is on its way before the program has read its own keys: only what looks wrong whatever they are.
+inline void refuse_evident_mistakes(const Config& config) {
+  for (const std::string& key : config.keys()) {
+    const ConfigTree* const value = ConfigAccess::unread(config, key);
+    if (value == nullptr || std::ranges::count(keys_of_the_program, key, &LimitedKey::name) > 0) continue;
+    if (const auto problem = unmet_request(key, *value)) config.refuse(key, *problem);
+    if (std::ranges::count(hugging_face_keys(), key) > 0) continue;
+    const std::string meant = misspelt_key(key, ConfigAccess::known_keys(config));
+    if (!meant.empty()) config.refuse(key, unknown_key_near(meant));
   }
 }
 
 }  // namespace detail
 
 TORCHTALLY_INLINE TrainingArguments read_arguments(const Config& config, TrainingArguments args) {
-  // Hugging Face's spellings: a former name, null for no clipping, and -1 for no limit.
-  if (!config.json("evaluation_strategy").is_null() && !config.json("eval_strategy").is_null()) {
-    config.refuse("evaluation_strategy", "this is a former name of eval_strategy; give only one of them");
-  }
-  detail::read_argument(config, "evaluation_strategy", args.eval_strategy);
-  detail::for_each_argument(args, [&](std::string_view key, auto& field) {
-    if (key != "max_grad_norm") detail::read_argument(config, key, field);
+  detail::ConfigAccess::expect_arguments(config);
+  const detail::Refusals& refusals = detail::ConfigAccess::document(config).refusals;
+  const bool throws_by_itself = !refusals.is_gathering;
+  const TrainingArguments defaults = args;
+  config.read_all([&] {
+    args = defaults;
+    detail::read_fields(config, args);
+    detail::drop_placeholders(args);
+    detail::validate_by_key(config, args);
+    if (throws_by_itself && !refusals.empty()) detail::refuse_evident_mistakes(config);
   });
-  args.max_grad_norm = config.get("max_grad_norm", std::optional{args.max_grad_norm}).value_or(0);
-  if (args.max_steps == -1) args.max_steps.reset();
-
-  config.checked([&] { validate(args); });
+  if (args.max_steps) detail::apply_ratios(args, *args.max_steps);
   return args;
 }
 

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <limits>
 #include <map>
 #include <memory>
@@ -21,6 +22,7 @@
 namespace torchtally {
 namespace detail {
 class ConfigDocument;
+struct ConfigAccess;
 }  // namespace detail
 
 ///     const auto config = tt::Config::load("train.yaml", {"max_steps=50"});
@@ -97,12 +99,17 @@ class Config {
   /// The value under a key as it was given, secrets included, or null if there is none.
   [[nodiscard]] nlohmann::ordered_json json(std::string_view key) const;
 
-  /// Throws an InputError for the first key of this section that is not known, and names the nearest known key. At the
-  /// top level, the sections that configure() reads always count as known.
+  /// Throws one InputError for all keys of this section that are not known, with the known key that each may stand for.
+  /// At the top level, the sections that configure() reads always count as known. After read_arguments(), so do those
+  /// of Hugging Face's other keys that ask for nothing more.
   void refuse_unknown_keys() const;
 
   /// Throws an InputError with the file and the key in front of `problem`.
   [[noreturn]] void refuse(std::string_view key, std::string_view problem) const;
+
+  /// Calls `reading`, which reads and checks this configuration. Each time that a key is refused, it is called again as
+  /// if that key were not there. Then one InputError is thrown, with a line for each problem.
+  void read_all(const std::function<void()>& reading) const;
 
   /// Returns action(). An InputError from the action is thrown again with the file and this section in front.
   template <class Action>
@@ -116,12 +123,16 @@ class Config {
   }
 
  private:
+  friend struct detail::ConfigAccess;
+
   Config(nlohmann::ordered_json tree, const std::filesystem::path& file, const std::vector<std::string>& overrides);
 
   [[nodiscard]] const nlohmann::ordered_json* node() const;
   [[nodiscard]] Config child(std::string_view key) const;
+  [[nodiscard]] Config place_of(std::string_view key) const;  // Unlike child(), it leaves the key unknown.
   [[nodiscard]] std::vector<Config> items() const;
   [[nodiscard]] std::vector<std::string> unknown_keys() const;
+  void refuse_unless_accepted(const std::string& unknown_key) const;
   [[nodiscard]] std::optional<std::size_t> choice(std::string_view key, std::span<const std::string_view> names) const;
   void expect_value(std::string_view key) const;
   void expect_section() const;

@@ -4,9 +4,13 @@
 #include <fmt/ranges.h>
 
 #include <algorithm>
+#include <set>
+#include <utility>
 
 #include "torchtally/config/config.hpp"
 #include "torchtally/config/detail/document.hpp"
+#include "torchtally/config/detail/hints.hpp"
+#include "torchtally/config/detail/hugging_face_keys.hpp"
 #include "torchtally/config/detail/values.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
@@ -49,6 +53,7 @@ TORCHTALLY_INLINE std::vector<std::string> Config::keys() const {
   if (const auto* const given = node(); given != nullptr && given->is_object()) {
     for (const auto& item : given->items()) names.push_back(item.key());
   }
+  std::erase_if(names, [this](const std::string& key) { return document_->refusals.hides(place_of(key).path_); });
   return names;
 }
 
@@ -61,21 +66,60 @@ TORCHTALLY_INLINE void Config::refuse_unknown_keys() const {
   if (path_.empty()) {  // These are for configure(), which may come later.
     document_->known_keys(path_).insert({"monitor", "callbacks", "trackers", "rules", "metadata"});
   }
-  const std::vector<std::string> unknown = unknown_keys();
-  if (unknown.empty()) return;
-  const std::string nearest = detail::nearest_word(unknown.front(), document_->known_keys(path_));
-  refuse(unknown.front(), nearest.empty() ? "unknown key; this section takes none"
-                                          : fmt::format("unknown key; the nearest known key is \"{}\"", nearest));
+  read_all([this] {
+    for (const std::string& key : unknown_keys()) refuse_unless_accepted(key);
+  });
+}
+
+TORCHTALLY_INLINE void Config::refuse_unless_accepted(const std::string& unknown_key) const {
+  std::vector<std::string_view> theirs;
+  if (document_->argument_sections.contains(path_)) theirs = detail::hugging_face_keys();
+  if (std::ranges::count(theirs, unknown_key) > 0) {
+    if (const auto problem = detail::unmet_request(unknown_key, *place_of(unknown_key).node()))
+      refuse(unknown_key, *problem);
+    return;
+  }
+  const std::set<std::string>& known = document_->known_keys(path_);
+  std::string meant = detail::meant_key(unknown_key, known);
+  if (meant.empty()) meant = detail::misspelt_key(unknown_key, theirs);
+  refuse(unknown_key, meant.empty() ? detail::unknown_key_among(known) : detail::unknown_key_near(meant));
 }
 
 TORCHTALLY_INLINE void Config::refuse(std::string_view key, std::string_view problem) const {
-  child(key).refuse_here(problem);
+  place_of(key).refuse_here(problem);
+}
+
+TORCHTALLY_INLINE void Config::read_all(const std::function<void()>& reading) const {
+  detail::Refusals& refusals = document_->refusals;
+  if (refusals.is_gathering) {  // The outermost call gathers.
+    reading();
+    return;
+  }
+  refusals.is_gathering = true;
+  for (bool goes_on = true; goes_on;) {
+    goes_on = false;
+    try {
+      reading();
+    } catch (const InputError& error) {
+      goes_on = refusals.get_past(error.what());
+    } catch (...) {
+      if (!refusals.empty()) break;
+      refusals = {};
+      throw;
+    }
+  }
+  const detail::Refusals found = std::exchange(refusals, {});
+  if (!found.empty()) throw InputError{found.text()};
 }
 
 TORCHTALLY_INLINE const nlohmann::ordered_json* Config::node() const { return document_->find(path_); }
 
 TORCHTALLY_INLINE Config Config::child(std::string_view key) const {
   document_->known_keys(path_).emplace(key);
+  return place_of(key);
+}
+
+TORCHTALLY_INLINE Config Config::place_of(std::string_view key) const {
   Config place = *this;
   place.path_.emplace_back(key);
   return place;
@@ -88,6 +132,7 @@ TORCHTALLY_INLINE std::vector<Config> Config::items() const {
   std::vector<Config> result;
   result.reserve(given->size());
   for (std::size_t i = 0; i < given->size(); ++i) result.push_back(child(std::to_string(i)));
+  std::erase_if(result, [](const Config& item) { return item.node() == nullptr; });
   return result;
 }
 
@@ -124,7 +169,10 @@ TORCHTALLY_INLINE void Config::expect_section() const {
 
 TORCHTALLY_INLINE void Config::refuse_here(std::string_view problem) const {
   const std::string key = path_.empty() ? "" : detail::printable_key(path_) + ": ";
-  detail::fail("Config", "{}{}{}", document_->source_of(path_), key, problem);
+  const std::string message =
+      detail::with_component("Config", fmt::format("{}{}{}", document_->source_of(path_), key, problem));
+  document_->refusals.note(path_, message);
+  throw InputError{message};
 }
 
 TORCHTALLY_INLINE void Config::refuse_value(std::string_view expected) const {

@@ -26,8 +26,9 @@
 namespace torchtally {
 
 /// Adds a config's callbacks, monitor, rules, trackers and metadata to a Run or a Trainer. Call it after the program
-/// has read its own keys and added its own callbacks, which are then not added twice. A key that is still unknown, or a
-/// wrong value, is an InputError and leaves `setup` unchanged.
+/// has read its own keys and added its own callbacks, which are then not added twice. Keys that are still unknown and
+/// wrong values are one InputError, which leaves `setup` unchanged. After read_arguments(), `report_to` names trackers
+/// too.
 void configure(RunSetup& setup, const Config& config, const Registry& registry);
 
 /// Configures with only the library's own names.

@@ -1,9 +1,12 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include "torchtally/config/configure.hpp"
+#include "torchtally/config/detail/access.hpp"
+#include "torchtally/config/detail/hugging_face_setup.hpp"
 #include "torchtally/config/detail/values.hpp"
 #include "torchtally/detail/face/inline.hpp"
 
@@ -64,16 +67,26 @@ inline void add_metadata(const Config& config, PendingSetup& pending) {
 }  // namespace detail
 
 TORCHTALLY_INLINE void configure(RunSetup& setup, const Config& config, const Registry& registry) {
-  config.refuse_unknown_keys();
-  detail::PendingSetup pending{setup};
-  detail::follow_recipes(config, "callbacks", registry.callbacks_, pending);
-  detail::add_monitor(config, pending);
-  detail::add_rules(config, pending);  // Last, to see what the others write.
-  detail::follow_recipes(config, "trackers", registry.trackers_, pending);
-  detail::add_metadata(config, pending);
+  const detail::ConfigDocument& document = detail::ConfigAccess::document(config);
+  std::optional<detail::PendingSetup> pending;
+  config.read_all([&] {
+    config.refuse_unknown_keys();
+    pending.emplace(setup);
+    detail::follow_recipes(config, "callbacks", registry.callbacks_, *pending);
+    detail::add_monitor(config, *pending);
+    detail::add_rules(config, *pending);  // Last, to see what the others write.
+    detail::follow_recipes(config, "trackers", registry.trackers_, *pending);
+    for (const detail::KeyPath& path : document.argument_sections) {
+      const Config arguments = detail::ConfigAccess::at(config, path);
+      detail::follow_report_to(arguments, config.section("trackers"), registry.trackers_, *pending);
+      detail::warn_of_unread_keys(arguments, *pending);
+    }
+    detail::add_metadata(config, *pending);
+  });
+  if (!document.refusals.empty()) return;  // The program's own read_all() is about to throw.
 
-  setup.add_all(pending.additions);
-  for (const auto& replace : pending.replacements) replace();
+  setup.add_all(pending->additions);
+  for (const auto& replace : pending->replacements) replace();
 }
 
 TORCHTALLY_INLINE void configure(RunSetup& setup, const Config& config) { configure(setup, config, Registry{}); }

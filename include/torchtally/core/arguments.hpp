@@ -13,16 +13,35 @@
 
 namespace torchtally {
 
-/// When logging, evaluation or saving happens: never, every so many steps, or at the end of each epoch.
-enum class IntervalStrategy : std::uint8_t { no, steps, epoch };
-/// What the learning rate does after its warm-up: it stays, or it falls to zero at the last step.
-enum class SchedulerType : std::uint8_t { constant, linear, cosine };
+/// When logging, evaluation or saving happens: never, every so many steps, or at the end of each epoch. `best` is only
+/// for saving: after each evaluation that is the best so far, by metric_for_best_model or else by eval_loss.
+enum class IntervalStrategy : std::uint8_t { no, steps, epoch, best };
+/// What the learning rate does after its warm-up, as in Hugging Face's schedule of the same name.
+enum class SchedulerType : std::uint8_t {
+  constant,
+  linear,
+  cosine,
+  cosine_with_restarts,
+  cosine_with_min_lr,
+  cosine_warmup_with_min_lr,
+  polynomial,
+  inverse_sqrt,
+  warmup_stable_decay
+};
 /// What the Trainer does when a loss or gradient is not finite: update anyway, skip the update, or skip it and stop.
 enum class NonFinitePolicy : std::uint8_t { proceed, skip, stop };
 
 /// How config files spell these values, in the order of each enum.
-inline constexpr std::array<std::string_view, 3> interval_strategy_names{"no", "steps", "epoch"};
-inline constexpr std::array<std::string_view, 3> scheduler_type_names{"constant", "linear", "cosine"};
+inline constexpr std::array<std::string_view, 4> interval_strategy_names{"no", "steps", "epoch", "best"};
+inline constexpr std::array<std::string_view, 9> scheduler_type_names{"constant",
+                                                                      "linear",
+                                                                      "cosine",
+                                                                      "cosine_with_restarts",
+                                                                      "cosine_with_min_lr",
+                                                                      "cosine_warmup_with_min_lr",
+                                                                      "polynomial",
+                                                                      "inverse_sqrt",
+                                                                      "warmup_stable_decay"};
 inline constexpr std::array<std::string_view, 3> nonfinite_policy_names{"proceed", "skip", "stop"};
 
 /// The name of one value.
@@ -54,6 +73,27 @@ class ResumeFrom {
   bool newest = false;
   /// The folder that was given, or else empty.
   std::filesystem::path path{};
+};
+
+/// The options of a schedule. One that the schedule does not take is refused.
+struct SchedulerOptions {
+  /// Where a decay ends, as a learning rate or as a fraction of the peak rate. Give at most one of them.
+  std::optional<double> min_lr{};
+  std::optional<double> min_lr_rate{};
+  /// The periods of a cosine. If unset, it is 0.5, or 1 with restarts.
+  std::optional<double> num_cycles{};
+  /// The exponent of `polynomial`. If unset, it is 1.
+  std::optional<double> power{};
+  /// The steps after which `inverse_sqrt` is at 0.71. If unset, it is the warm-up's length, or 10,000 without one.
+  std::optional<double> timescale{};
+  /// The fraction of the peak rate at which `cosine_warmup_with_min_lr` begins.
+  std::optional<double> warmup_lr_rate{};
+  /// The lengths of the parts of `warmup_stable_decay`. If the stable one is unset, the decay ends with the run.
+  std::optional<std::int64_t> num_decay_steps{};
+  std::optional<std::int64_t> num_stable_steps{};
+  /// The shapes of its rise and its fall: "linear", "cosine" or "1-sqrt". If unset, they are the first two.
+  std::optional<std::string> warmup_type{};
+  std::optional<std::string> decay_type{};
 };
 
 /// The settings of a run, under Hugging Face's names. No default changes training or writes a file. A step is one
@@ -97,8 +137,8 @@ struct TrainingArguments {
   std::optional<std::int64_t> save_steps{};
   /// Also saves after the first step that ends at least this many seconds after the last save.
   std::optional<double> save_seconds{};
-  /// The most checkpoints to keep. The newest, the best and the newest with finite weights always stay. If unset, all
-  /// stay.
+  /// The most checkpoints to keep. The newest, the best and the newest with finite weights always stay. If unset or 0,
+  /// all stay.
   std::optional<std::int64_t> save_total_limit{};
   /// Writes a checkpoint from a copy while training goes on, if there is memory for the copy.
   bool save_in_background = true;
@@ -138,6 +178,17 @@ struct TrainingArguments {
   std::int64_t max_gathered_bytes = std::int64_t{4} << 30;
   /// The Trainer moves the tensors of each batch to the model's device just before the step function gets the batch.
   bool move_batches_to_device = false;
+
+  /// The options of lr_scheduler_type.
+  SchedulerOptions lr_scheduler_kwargs{};
+  /// Fractions of the run's steps. Each replaces its count of steps, rounded up; a warmup_ratio of 0 does not. They
+  /// need max_steps, epochs of a known length, or Run::plan_steps().
+  std::optional<double> warmup_ratio{};
+  std::optional<double> logging_steps_ratio{};
+  std::optional<double> eval_steps_ratio{};
+  std::optional<double> save_steps_ratio{};
+  /// Also makes a train record of the first step.
+  bool logging_first_step = false;
 };
 
 /// Throws an InputError that names the first impossible argument. Run and Trainer call it when they are made.

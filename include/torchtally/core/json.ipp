@@ -8,6 +8,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/scheduler_options.hpp"
 
 namespace torchtally {
 namespace detail {
@@ -21,6 +22,12 @@ nlohmann::json argument_to_json(const Field& field) {
   } else if constexpr (std::is_same_v<Field, ResumeFrom>) {
     if (!field) return nullptr;
     return field.path.empty() ? nlohmann::json(true) : nlohmann::json(field.path.string());
+  } else if constexpr (std::is_same_v<Field, SchedulerOptions>) {
+    nlohmann::json given;
+    for_each_scheduler_option(field, [&](const char* name, const auto& option) {
+      if (option) given[name] = *option;
+    });
+    return given;
   } else if constexpr (std::is_same_v<Field, double>) {
     return number_to_json(field);
   } else if constexpr (requires { field.has_value(); }) {

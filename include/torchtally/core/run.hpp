@@ -105,6 +105,7 @@ class Run : public RunSetup {
   [[nodiscard]] bool is_killed() const;
 
   /// Tells callbacks how many steps the loop plans in all. It does not stop the run. `total` must not be negative.
+  /// Arguments that are fractions of the run get their counts from it, so call it before begin() for those.
   void plan_steps(std::int64_t total);
   /// Tells callbacks how many epochs will be done after the next step or epoch_end(), such as 1.25. It must be finite
   /// and at least 0.

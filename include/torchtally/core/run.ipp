@@ -86,7 +86,7 @@ TORCHTALLY_INLINE bool Run::is_killed() const { return engine_->parts.requests.i
 
 TORCHTALLY_INLINE void Run::plan_steps(std::int64_t total) {
   if (total < 0) detail::fail("Run", "plan_steps() needs a number of at least 0, got {}", total);
-  engine_->parts.state.max_steps = total;
+  engine_->parts.plan_steps(total);
 }
 
 TORCHTALLY_INLINE void Run::set_epoch(double epoch) { engine_->parts.epochs.announce(epoch); }

@@ -7,13 +7,19 @@
 
 namespace torchtally {
 
-/// A learning rate schedule for your own loop: a linear warm-up from zero, then a constant rate or a decay to zero.
+/// A learning rate schedule for your own loop: a warm-up, then a constant rate or a decay.
 /// The factors are those of Hugging Face's schedules of the same names.
 class Schedule {
  public:
   /// A decay needs `total_steps`, the optimizer updates of the whole run. Throws an InputError if they are missing, or
   /// if `warmup_steps` is negative.
   Schedule(SchedulerType type, std::int64_t warmup_steps, std::optional<std::int64_t> total_steps = std::nullopt);
+
+  /// The schedule that the arguments describe, with their warmup_ratio and lr_scheduler_kwargs. `total_steps` is their
+  /// max_steps unless it is given. `peak_rate` is the optimizer's learning rate, which a decay to a min_lr needs, as
+  /// does `polynomial`. Throws an InputError for an impossible argument, or if something that is needed is missing.
+  explicit Schedule(TrainingArguments args, std::optional<std::int64_t> total_steps = std::nullopt,
+                    std::optional<double> peak_rate = std::nullopt);
 
   /// What to multiply the peak rate by, from 0 to 1, for the update that follows `steps_done` earlier updates.
   [[nodiscard]] double factor(std::int64_t steps_done) const;
@@ -22,9 +28,22 @@ class Schedule {
   [[nodiscard]] bool changes_the_rate() const;
 
  private:
+  enum class Shape : std::uint8_t { linear, cosine, root };
+
+  [[nodiscard]] double rise(double position) const;
+  [[nodiscard]] double fall(double done, double length) const;
+
   SchedulerType type_;
-  double warmup_;
-  double total_;
+  double warmup_ = 0;
+  double decay_begin_ = 0;
+  double decay_end_ = 0;
+  double floor_ = 0;
+  double cycles_ = 0;
+  double power_ = 1;
+  double timescale_ = 1;
+  std::optional<double> first_factor_;
+  Shape rise_ = Shape::linear;
+  Shape fall_ = Shape::cosine;
 };
 
 }  // namespace torchtally

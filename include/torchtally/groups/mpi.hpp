@@ -23,7 +23,7 @@ namespace torchtally {
 
 /// Which ranks an MpiGroup joins, and how long it waits for them.
 struct MpiOptions {
-  /// The most seconds that a collective waits for the other ranks: above 0, and at most 1e6.
+  /// The most seconds that a collective waits for the other ranks: above 0.
   double timeout = 1800;
   /// The ranks to join. The group works on duplicates of this communicator, so its messages never meet yours.
   MPI_Comm communicator = MPI_COMM_WORLD;

@@ -18,6 +18,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/figures/summary_text.hpp"
 #include "torchtally/detail/formats/checkpoint_names.hpp"
+#include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/torch/check_resume.hpp"
 #include "torchtally/torch/detail/checkpoint/trial_run.hpp"
 
@@ -119,6 +120,12 @@ inline bool drop_noise(std::vector<Found>& found, const std::vector<Found>& nois
 inline TrainingArguments for_a_trial(TrainingArguments args) {
   args.max_steps = args.max_steps.value_or(20);
   if (args.max_steps < 2) fail("check_resume", "max_steps must be at least 2, got {}", args.max_steps.value_or(0));
+  validate(args);
+  apply_ratios(args, *args.max_steps);
+  args.logging_steps_ratio.reset();
+  args.save_steps_ratio.reset();
+  if (args.save_strategy == IntervalStrategy::best && args.metric_for_best_model.empty())
+    args.metric_for_best_model = "loss";
   args.logging_strategy = IntervalStrategy::steps;
   if (args.eval_strategy == IntervalStrategy::steps) args.eval_steps = args.eval_steps.value_or(args.logging_steps);
   args.logging_steps = 1;

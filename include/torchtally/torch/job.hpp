@@ -17,7 +17,7 @@ struct JobOptions {
   /// If unset, the device is CUDA where there is a GPU, and else the CPU. With several ranks, a GPU with no index
   /// becomes this rank's GPU.
   std::optional<c10::Device> device{};
-  /// The most seconds that a rank waits for the others: above 0, and at most 1e6.
+  /// The most seconds that a rank waits for the others: above 0. Gloo and NCCL wait for at most 1e6 s.
   double timeout = 1800;
 };
 

@@ -4,6 +4,7 @@
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/cuda.h>
 
+#include <algorithm>
 #include <memory>
 #include <optional>
 #include <thread>
@@ -65,8 +66,9 @@ TORCHTALLY_INLINE Job join_job(const JobOptions& options) {
     detail::fail("Job", "{}, but MPI finds {}; use the launcher of the MPI that the program links, or srun --mpi=pmix",
                  launch.description(), job.group->size());
   }
-  if (use.gloo) job.group = engines.gloo(launch, options.timeout);
-  if (use.nccl) job.group = engines.nccl(launch, options.timeout, job.device.index(), job.group);
+  const double timeout = std::min(options.timeout, 1e6);  // Sockets count milliseconds in an int.
+  if (use.gloo) job.group = engines.gloo(launch, timeout);
+  if (use.nccl) job.group = engines.nccl(launch, timeout, job.device.index(), job.group);
   return job;
 }
 

@@ -43,6 +43,9 @@ void check_prefetch_options(const PrefetchOptions& options, bool batch_holds_ten
 template <class Batches, class Prepare = std::identity>
 class Prefetch {
   static_assert(detail::BatchesLike<Batches>, "Prefetch needs something that a range-for walks, or a pointer to it");
+  static_assert(
+      std::constructible_from<Batches, Batches&&>,
+      "Prefetch cannot move the data: pass a loader as the pointer that make_data_loader gives, or as *loader");
   using Source = detail::RangeOf<Batches>;
   static_assert(std::invocable<Prepare&, typename detail::Walk<Source>::Reference>,
                 "Prefetch's function must take one batch of the data");

@@ -5,6 +5,7 @@
 
 #include <memory>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -13,6 +14,7 @@
 #include "torchtally/core/schedule.hpp"
 #include "torchtally/torch/checkpoints.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
+#include "torchtally/torch/detail/face/mistaken_arguments.hpp"
 #include "torchtally/torch/detail/face/trainee.hpp"
 #include "torchtally/torch/detail/face/trainer_base.hpp"
 #include "torchtally/torch/device.hpp"
@@ -39,6 +41,11 @@ class Trainer : public detail::TrainerBase {
   static_assert(detail::OptimizerLike<Optimizer>,
                 "the optimizer must be a torch::optim::Optimizer, or a pointer to one");
   static_assert(detail::BatchesLike<Batches>, "the data must be something that a range-for walks, or a pointer to it");
+  static_assert(detail::BorrowedOrMovable<Batches>,
+                "the data cannot be moved: pass a loader as the pointer that make_data_loader gives, or as *loader");
+  static_assert(detail::BorrowedOrMovable<Model> && detail::BorrowedOrMovable<Optimizer> &&
+                    detail::BorrowedOrMovable<Step>,
+                "the model, the optimizer or the step function cannot be moved: pass a variable, without std::move");
 
  public:
   /// Borrows the lvalues among the first four arguments, and owns the rvalues.
@@ -59,8 +66,13 @@ class Trainer : public detail::TrainerBase {
   /// Sets the data and the step function for evaluation, which are borrowed or owned as in the constructor. Evaluation
   /// runs in eval mode and without gradients, and leaves the random generators as they were. What the step writes to
   /// ctx.logs gets the prefix eval_. With one rank, throws an InputError if the data has a size of 0.
-  template <detail::BatchesLike EvalBatches, class EvalStep>
+  template <class EvalBatches, class EvalStep>
   void set_evaluation(EvalBatches&& batches, EvalStep&& step) {
+    static_assert(detail::BatchesLike<EvalBatches>,
+                  "the evaluation's data must be something that a range-for walks, or a pointer to it");
+    static_assert(detail::BorrowedOrMovable<EvalBatches>,
+                  "the evaluation's data cannot be moved: pass a loader as the pointer that make_data_loader gives, or "
+                  "as *loader");
     using Source = detail::BatchSourceOf<EvalBatches, EvalStep, /*SavesPlace=*/false>;
     evaluate_on(std::make_unique<Source>(std::forward<EvalBatches>(batches), std::forward<EvalStep>(step)));
   }
@@ -118,5 +130,23 @@ class Trainer : public detail::TrainerBase {
 template <class Model, class Optimizer, class Batches, class Step>
 Trainer(Model&&, Optimizer&&, Batches&&, Step&&, const TrainingArguments& = {}, const Environment& = {})
     -> Trainer<Model, Optimizer, Batches, Step>;
+
+// What follows is chosen only for a call that cannot compile, and makes its first error say why.
+template <class Mistake>
+class Trainer<Mistake, void, void, void> {
+  static_assert(std::is_same_v<Mistake, detail::WrongField>,
+                "a field of the Trainer's arguments is misspelt, or its value is wrong: write "
+                "torchtally::TrainingArguments (or Environment) in front of the braces, and the compiler names it");
+
+ public:
+  Trainer(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+          const detail::MistakenArguments&, const Environment& = {}) {
+    static_assert(std::is_void_v<Mistake>, "the Trainer's fifth argument must be a torchtally::TrainingArguments");
+  }
+};
+Trainer(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
+        const detail::MistakenArguments&, const Environment& = {}) -> Trainer<detail::WrongField, void, void, void>;
+Trainer(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, ...)
+    -> Trainer<detail::UnknownField, void, void, void>;
 
 }  // namespace torchtally

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "torchtally/config/detail/components.hpp"
+#include "torchtally/config/detail/refusals.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/json_text.hpp"
@@ -24,7 +25,6 @@ namespace torchtally::detail {
 
 /// Ordered, because callbacks run in the order in which a file names them.
 using ConfigTree = nlohmann::ordered_json;
-using KeyPath = std::vector<std::string>;
 
 inline constexpr std::size_t max_config_bytes = std::size_t{1} << 20U;
 inline constexpr JsonOptions config_limits{.max_depth = 32, .max_values = 100'000, .max_keys = 5'000, .lenient = true};
@@ -99,8 +99,9 @@ class ConfigDocument {
     expand_lists_of_names();
   }
 
-  /// Null where there is no such key.
+  /// Null where there is no such key, or it is set aside.
   [[nodiscard]] const ConfigTree* find(const KeyPath& path) const {
+    if (refusals.hides(path)) return nullptr;
     const ConfigTree* node = &tree_;
     for (const std::string& key : path) {
       const auto index = node->is_array() ? number_in<std::size_t>(key) : std::nullopt;
@@ -125,6 +126,21 @@ class ConfigDocument {
 
   std::set<std::string>& known_keys(const KeyPath& section) { return known_keys_[section]; }
 
+  /// Where a key's value is a section written as text, puts that section in its place.
+  void parse_in_place(const KeyPath& path) {
+    const ConfigTree* const given = find(path);
+    if (given == nullptr || !given->is_string()) return;
+    const std::string text{without_blanks(given->get_ref<const std::string&>())};
+    if (!text.starts_with('{')) return;
+    ConfigTree* node = &tree_;
+    for (const std::string& key : path) node = &make_child(*node, key, "");
+    *node = parse_override("its text", text);
+  }
+
+  Refusals refusals;
+  /// The sections that read_arguments() has read. Hugging Face's other keys may stand there.
+  std::set<KeyPath> argument_sections;
+
  private:
   /// `trackers: csv` and `trackers: [csv]` are short for `trackers: {csv: {}}`.
   void expand_lists_of_names() {
@@ -146,10 +162,6 @@ class ConfigDocument {
       begin = end + 1;
     }
     return path;
-  }
-
-  static bool begins_with(const KeyPath& whole, const KeyPath& prefix) {
-    return std::ranges::mismatch(whole, prefix).in2 == prefix.end();
   }
 
   static ConfigTree& make_child(ConfigTree& parent, const std::string& key, const std::string& source) {

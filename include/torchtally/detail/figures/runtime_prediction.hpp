@@ -6,6 +6,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <utility>
 
 #include "torchtally/core/arguments.hpp"
 #include "torchtally/core/train_output.hpp"
@@ -19,7 +20,9 @@ namespace torchtally::detail {
 class RuntimePrediction {
  public:
   /// The trial must have steady figures.
-  RuntimePrediction(const TrainOutput& trial, const TrainingArguments& job) : trial_(&trial), job_(&job) {}
+  RuntimePrediction(const TrainOutput& trial, TrainingArguments job) : trial_(&trial), job_(std::move(job)) {
+    apply_ratios(job_, static_cast<std::int64_t>(std::min(steps_of_job(), 1e18)));
+  }
 
   [[nodiscard]] PredictedRuntime result() const {
     const double steps_left = steps_of_job() - static_cast<double>(trial_->global_step);
@@ -36,7 +39,7 @@ class RuntimePrediction {
   [[nodiscard]] double figure(const char* key) const { return trial_->metrics.number(key).value_or(0); }
 
   [[nodiscard]] double steps_an_epoch() const {
-    if (job_->steps_per_epoch) return static_cast<double>(*job_->steps_per_epoch);
+    if (job_.steps_per_epoch) return static_cast<double>(*job_.steps_per_epoch);
     if (!(figure("epoch") > 0)) {
       fail("TrainOutput", "the job counts epochs, and the trial does not show how long one is; set steps_per_epoch");
     }
@@ -44,8 +47,8 @@ class RuntimePrediction {
   }
 
   [[nodiscard]] double steps_of_job() const {
-    if (job_->max_steps) return static_cast<double>(*job_->max_steps);
-    return std::ceil((job_->num_train_epochs * steps_an_epoch()) - 1e-9);
+    if (job_.max_steps) return static_cast<double>(*job_.max_steps);
+    return std::ceil((job_.num_train_epochs * steps_an_epoch()) - 1e-9);
   }
 
   /// The last step is evaluated and saved too.
@@ -65,7 +68,7 @@ class RuntimePrediction {
   }
 
   [[nodiscard]] double evaluating_left() const {
-    const double planned = times_due(evaluation_strategy(*job_), job_->eval_steps.value_or(job_->logging_steps));
+    const double planned = times_due(evaluation_strategy(job_), job_.eval_steps.value_or(job_.logging_steps));
     const auto done = std::ranges::count(trial_->log_history, RecordKind::eval, &Record::kind);
     if (planned > 0 && done == 0) {
       fail("TrainOutput",
@@ -75,8 +78,8 @@ class RuntimePrediction {
   }
 
   [[nodiscard]] double saving_left(double runtime) const {
-    double planned = times_due(save_strategy(*job_), save_steps(*job_));
-    if (job_->save_seconds) planned = std::max(planned, std::ceil(runtime / *job_->save_seconds));
+    double planned = times_due(save_strategy(job_), save_steps(job_));
+    if (job_.save_seconds) planned = std::max(planned, std::ceil(runtime / *job_.save_seconds));
     if (planned > 0 && trial_->checkpoints == 0) {
       fail("TrainOutput", "the job saves checkpoints, and the trial saved none; give the trial save_steps");
     }
@@ -98,7 +101,7 @@ class RuntimePrediction {
   }
 
   const TrainOutput* trial_;
-  const TrainingArguments* job_;
+  TrainingArguments job_;
 };
 
 }  // namespace torchtally::detail

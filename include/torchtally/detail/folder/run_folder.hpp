@@ -56,6 +56,7 @@ class RunFolder {
 
   /// Before claim(): torchtally's own checkpoints go into this folder.
   void expect_checkpoints() { expects_checkpoints_ = true; }
+  [[nodiscard]] bool expects_checkpoints() const { return expects_checkpoints_; }
 
   void lock() {
     if (path().empty() || !is_written_ || lock_) return;

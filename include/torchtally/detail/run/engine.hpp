@@ -25,6 +25,7 @@ class Engine {
   Engine(TrainingArguments args, const Environment& environment, Registrations& registered)
       : parts(std::move(args), environment, registered) {
     validate(parts.args);
+    if (parts.args.max_steps) parts.plan_steps(*parts.args.max_steps);
     if (const std::string problem = environment.group ? "" : unjoined_job(); !problem.empty())
       parts.warn("[Run] " + problem);
   }
@@ -39,6 +40,7 @@ class Engine {
   void begin() {
     require(Stage::unbegun, "begin");
     advance([this] {
+      parts.check_the_plan();
       parts.hooks.load_states(*parts.warnings);
       parts.tell(&RunCompanion::before_begin);
       parts.folder.lock();

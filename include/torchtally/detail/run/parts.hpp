@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "torchtally/core/context.hpp"
+#include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/registrations.hpp"
 #include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/folder/run_folder.hpp"
@@ -24,6 +25,7 @@
 #include "torchtally/detail/run/steady_meter.hpp"
 #include "torchtally/detail/run/step_watchers.hpp"
 #include "torchtally/detail/run/window.hpp"
+#include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/environment.hpp"
 #include "torchtally/detail/support/warnings.hpp"
 #include "torchtally/detail/time/contention.hpp"
@@ -37,9 +39,7 @@ struct RunParts final : RunServices {
       : args(std::move(arguments)),
         environment(with_defaults(given)),
         registered(&registrations),
-        contention(!given.clock && !environment.device->is_accelerator()) {
-    state.max_steps = args.max_steps;
-  }
+        contention(!given.clock && !environment.device->is_accelerator()) {}
   RunParts(const RunParts&) = delete;
   RunParts& operator=(const RunParts&) = delete;
 
@@ -74,6 +74,24 @@ struct RunParts final : RunServices {
 
   Context make_context(Logs& logs, RecordKind kind) {
     return {args, state, requests.own(), logs, kind, environment, *this};
+  }
+
+  void plan_steps(std::int64_t total) {
+    state.max_steps = total;
+    apply_ratios(args, total);
+  }
+
+  /// Refuses arguments that this run could only ignore.
+  void check_the_plan() const {
+    if (const auto interval = interval_by_ratio(args); interval && !state.max_steps) {
+      fail("Run",
+           "{} is a fraction of the run, whose length is unknown; set max_steps, or steps_per_epoch for a Trainer, or "
+           "call plan_steps() before begin()",
+           *interval);
+    }
+    if (args.save_strategy == IntervalStrategy::best && !folder.expects_checkpoints()) {
+      fail("Run", "save_strategy best needs a torchtally::Checkpoints, which knows the best; make one before begin()");
+    }
   }
 
   std::filesystem::path checkpoint() override {

@@ -32,7 +32,9 @@ class Requests {
     const auto is_due = [&](IntervalStrategy strategy, std::int64_t interval) {
       return strategy == moment && (moment == IntervalStrategy::epoch || step % interval == 0);
     };
-    const bool record_is_due = has_unlogged_steps && is_due(args_->logging_strategy, args_->logging_steps);
+    const bool is_first = args_->logging_first_step && step == 1 && moment == IntervalStrategy::steps;
+    const bool record_is_due =
+        has_unlogged_steps && (is_first || is_due(args_->logging_strategy, args_->logging_steps));
     if (record_is_due) own_.should_log = true;
     if (is_due(evaluation_strategy(*args_), args_->eval_steps.value_or(args_->logging_steps)))
       own_.should_evaluate = true;

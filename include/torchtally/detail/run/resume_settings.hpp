@@ -8,7 +8,9 @@
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/folder/secrets.hpp"
+#include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/json.hpp"
+#include "torchtally/detail/support/scheduler_options.hpp"
 
 namespace torchtally::detail {
 
@@ -26,11 +28,14 @@ inline void compare_arguments(const nlohmann::json& saved, const TrainingArgumen
     if (key == "gradient_accumulation_steps" || key == "steps_per_epoch") {
       fail("Checkpoints", "cannot resume: {} was {} and is now {}; set it back, or start a new run", key, was, is);
     }
-    const bool sets_the_decay =
-        (key == "max_steps" || key == "num_train_epochs") && args.lr_scheduler_type != SchedulerType::constant;
-    for (const std::string_view weighty :
-         {"max_grad_norm", "lr_scheduler_type", "warmup_steps", "seed", "bf16", "fp16", "on_nonfinite"}) {
-      if (key == weighty || sets_the_decay) warn(inexact_resume(key, was, is));
+    // The count follows from the ratio and the run's length, and a change of either has its own warning.
+    if (key == "warmup_steps" && warms_up_by_ratio(args) && saved.contains("warmup_ratio")) return;
+    const bool is_the_length = key == "max_steps" || key == "num_train_epochs";
+    if (is_the_length && (decays_to_the_end(args) || warms_up_by_ratio(args))) warn(inexact_resume(key, was, is));
+    if (key == "warmup_ratio" && warms_up_by_ratio(args) && saved.contains(key)) warn(inexact_resume(key, was, is));
+    for (const std::string_view weighty : {"max_grad_norm", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps",
+                                           "seed", "bf16", "fp16", "on_nonfinite"}) {
+      if (key == weighty) warn(inexact_resume(key, was, is));
     }
   });
 }

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <optional>
 #include <string_view>
@@ -45,14 +47,48 @@ void for_each_argument(Arguments& args, const Visitor& visit) {
   visit("eval_with_grad", args.eval_with_grad);
   visit("max_gathered_bytes", args.max_gathered_bytes);
   visit("move_batches_to_device", args.move_batches_to_device);
+  visit("lr_scheduler_kwargs", args.lr_scheduler_kwargs);
+  visit("warmup_ratio", args.warmup_ratio);
+  visit("logging_steps_ratio", args.logging_steps_ratio);
+  visit("eval_steps_ratio", args.eval_steps_ratio);
+  visit("save_steps_ratio", args.save_steps_ratio);
+  visit("logging_first_step", args.logging_first_step);
+}
+
+inline bool warms_up_by_ratio(const TrainingArguments& args) { return args.warmup_ratio.value_or(0) > 0; }
+
+/// Sets the counts of steps that were given as fractions of the run. The fractions stay, for when the total changes.
+inline void apply_ratios(TrainingArguments& args, std::int64_t total_steps) {
+  // As in transformers, with its rounding: 0.07 of 100 steps are 8, as the product is a little above 7.
+  const auto steps_in = [&](double ratio) {
+    return static_cast<std::int64_t>(std::clamp(std::ceil(static_cast<double>(total_steps) * ratio), 1.0, 9e18));
+  };
+  if (warms_up_by_ratio(args)) args.warmup_steps = steps_in(*args.warmup_ratio);
+  if (args.logging_steps_ratio) args.logging_steps = steps_in(*args.logging_steps_ratio);
+  if (args.eval_steps_ratio) args.eval_steps = steps_in(*args.eval_steps_ratio);
+  if (args.save_steps_ratio) args.save_steps = steps_in(*args.save_steps_ratio);
 }
 
 inline IntervalStrategy evaluation_strategy(const TrainingArguments& args) {
-  return args.eval_strategy.value_or(args.eval_steps ? IntervalStrategy::steps : IntervalStrategy::no);
+  const bool has_interval = args.eval_steps || args.eval_steps_ratio;
+  return args.eval_strategy.value_or(has_interval ? IntervalStrategy::steps : IntervalStrategy::no);
 }
 
+/// When a save is due by the count of steps or epochs. A new best asks for its save by itself.
 inline IntervalStrategy save_strategy(const TrainingArguments& args) {
-  return args.save_strategy.value_or(args.save_steps ? IntervalStrategy::steps : IntervalStrategy::no);
+  if (args.save_strategy == IntervalStrategy::best) return IntervalStrategy::no;
+  const bool has_interval = args.save_steps || args.save_steps_ratio;
+  return args.save_strategy.value_or(has_interval ? IntervalStrategy::steps : IntervalStrategy::no);
+}
+
+/// The name of an interval that is in use and was given as a fraction of the run, if there is one.
+inline std::optional<std::string_view> interval_by_ratio(const TrainingArguments& args) {
+  const bool evaluates = evaluation_strategy(args) == IntervalStrategy::steps;
+  if (evaluates && args.eval_steps_ratio) return "eval_steps";
+  if (save_strategy(args) == IntervalStrategy::steps && args.save_steps_ratio) return "save_steps";
+  const bool uses_logging_steps = args.logging_strategy == IntervalStrategy::steps || (evaluates && !args.eval_steps);
+  if (uses_logging_steps && args.logging_steps_ratio) return "logging_steps";
+  return std::nullopt;
 }
 
 inline std::int64_t save_steps(const TrainingArguments& args) { return args.save_steps.value_or(500); }
@@ -62,7 +98,8 @@ inline bool saves_regularly(const TrainingArguments& args) {
 }
 
 inline bool keeps_the_best(const TrainingArguments& args) {
-  return args.load_best_model_at_end || !args.metric_for_best_model.empty();
+  return args.load_best_model_at_end || !args.metric_for_best_model.empty() ||
+         args.save_strategy == IntervalStrategy::best;
 }
 
 inline bool greater_is_better(std::string_view metric, std::optional<bool> given) {

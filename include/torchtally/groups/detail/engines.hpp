@@ -43,8 +43,7 @@ inline EngineChoice choose_engines(const Launch& launch, const Engines& linked, 
 }
 
 inline void check_timeout(std::string_view component, double timeout) {
-  if (!(is_above(timeout, 0) && timeout <= 1e6))
-    fail(component, "the timeout must be above 0 and at most 1e6 s, got {}", timeout);
+  if (!is_above(timeout, 0)) fail(component, "the timeout must be above 0 s, got {}", timeout);
 }
 
 }  // namespace torchtally::detail

@@ -43,7 +43,8 @@ class CheckpointKeeper final : public RunCompanion {
       fail("Checkpoints", "the arguments ask for checkpoints, which need an output_dir");
     }
     services_of(run).expect_checkpoints();
-    loop_sets_the_rate = args.warmup_steps > 0 || args.lr_scheduler_type != SchedulerType::constant;
+    loop_sets_the_rate =
+        args.warmup_steps > 0 || warms_up_by_ratio(args) || args.lr_scheduler_type != SchedulerType::constant;
     if (!keeps_the_best(args)) return;
     best_ = std::make_shared<BestCheckpoint>();
     add_own_callback(run, best_);

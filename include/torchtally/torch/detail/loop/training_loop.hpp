@@ -17,6 +17,7 @@
 #include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/detail/run/epoch_plan.hpp"
 #include "torchtally/detail/support/arguments.hpp"
+#include "torchtally/detail/support/scheduler_options.hpp"
 #include "torchtally/torch/checkpoints.hpp"
 #include "torchtally/torch/detail/checkpoint/checkpoint_keeper.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
@@ -93,6 +94,11 @@ class TrainingLoop {
 
   void prepare() {
     if (plan_.total_steps()) run_.plan_steps(*plan_.total_steps());
+    if (run_.args().save_strategy == IntervalStrategy::best &&
+        evaluation_strategy(run_.args()) == IntervalStrategy::no) {
+      run_.context().warn(
+          "[Trainer] save_strategy best saves only after an evaluation; set eval_strategy or eval_steps");
+    }
     // Not otherwise, as that would wake the parts that were put in eval mode on purpose.
     if (!model().is_training()) model().train();
     if (const auto seed = run_.args().seed) torch::manual_seed(*seed + static_cast<std::uint64_t>(group().rank()));
@@ -221,7 +227,7 @@ class TrainingLoop {
   void warn_of_a_wrong_length() {
     const TrainingArguments& args = run_.args();
     const std::optional<BatchWindows::Miscount> miscount = windows_.miscount();
-    if (!miscount || args.max_steps || args.lr_scheduler_type == SchedulerType::constant) return;
+    if (!miscount || args.max_steps || !decays_to_the_end(args)) return;
     run_.context().warn(
         fmt::format("[Trainer] the data's size() says {} batches, but it gave {}, so the learning rate does not reach "
                     "0 at the last "
@@ -242,7 +248,9 @@ class TrainingLoop {
     return !run_.should_stop() && !plan_.is_done(windows_.whole_epochs(), run_.state().global_step);
   }
   [[nodiscard]] Schedule schedule() const {
-    return {run_.args().lr_scheduler_type, run_.args().warmup_steps, plan_.total_steps()};
+    std::optional<double> peak_rate;
+    if (final_rate(run_.args())) peak_rate = optimizer_.defaults().get_lr();
+    return Schedule{run_.args(), plan_.total_steps(), peak_rate};
   }
   /// Asked for each time, as a hook may put another module into the holder.
   [[nodiscard]] ModelHandle model() const { return trainee_.model(); }

@@ -29,7 +29,7 @@ namespace torchtally::detail {
 /// Turns the losses of a window into one optimizer update: weighting, loss scaling, clipping and the rate.
 class Updater {
  public:
-  Updater(Run& run, torch::optim::Optimizer& optimizer, Schedule schedule)
+  Updater(Run& run, torch::optim::Optimizer& optimizer, const Schedule& schedule)
       : run_(&run), optimizer_(&optimizer), schedule_(schedule), check_(run) {
     try {
       for (const auto& group : optimizer.param_groups()) has_rate_ = !is_nan(group.options().get_lr());
