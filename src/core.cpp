@@ -42,6 +42,7 @@
 #include "torchtally/detail/face/attachments.ipp"
 #include "torchtally/detail/face/batch_tracker.ipp"
 #include "torchtally/detail/face/fail.ipp"
+#include "torchtally/detail/face/watched_metric.ipp"
 #include "torchtally/formats/text_file.ipp"
 #include "torchtally/report/html_report.ipp"
 #include "torchtally/system/heap.ipp"

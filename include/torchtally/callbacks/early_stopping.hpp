@@ -3,11 +3,11 @@
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <optional>
-#include <set>
 #include <string>
 
 #include "torchtally/core/callback.hpp"
 #include "torchtally/core/json.hpp"
+#include "torchtally/detail/face/watched_metric.hpp"
 
 namespace torchtally {
 
@@ -55,17 +55,14 @@ class EarlyStopping : public Callback {
     std::string metric{};
     std::optional<double> best{};
     std::int64_t waited = 0;
-    std::set<std::string> other_keys{};  // For a suggestion, if the metric never comes.
 
     [[nodiscard]] bool has_begun() const { return best || waited > 0; }
   };
 
-  static std::string prefixed(const std::string& key);
-  void note_keys(const Logs& logs);
   [[nodiscard]] bool improves(double value) const;
 
   EarlyStoppingOptions options_;
-  bool greater_is_better_ = false;
+  detail::WatchedMetric metric_;
   Progress progress_;
 };
 

@@ -104,6 +104,8 @@ inline Recipes built_in_callbacks() {
           {"gpu_memory", callback_recipe([](const Config& /*section*/) { return GpuMemory{}; })},
           {"system_sampler", adjusting_recipe<SystemSampler>(read_sampler_options)},
           {"early_stopping", callback_recipe(early_stopping_from)},
+          {"reduce_on_plateau", libtorch_recipe(reduce_on_plateau_recipe)},
+          {"ema", libtorch_recipe(ema_recipe)},
           {"signals", callback_recipe([](const Config& /*section*/) { return StopOnSignal{}; })},
           {"time_budget", callback_recipe(time_budget_from)},
           {"progress", callback_recipe(progress_from)},

@@ -130,7 +130,8 @@ struct TrainingArguments {
   /// Parameters that need no gradient are written once, and each further checkpoint gets a hard link to that file.
   bool save_frozen_weights_once = false;
 
-  /// Also evaluates before the first step. A resumed run does not do so again.
+  /// Also evaluates before the first step, unless the run resumes. The best checkpoint, EarlyStopping and
+  /// ReduceOnPlateau pass that evaluation over.
   bool eval_on_start = false;
   /// The evaluation's step runs with gradients on, for a model that differentiates in its forward pass.
   bool eval_with_grad = false;

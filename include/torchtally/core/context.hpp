@@ -22,6 +22,14 @@ namespace detail {
 class RunServices;
 struct RunParts;
 RunServices& services_of(const Context& ctx);
+
+/// Where Context::gather() puts its tensors.
+class TensorSink {
+ public:
+  virtual ~TensorSink() = default;
+  virtual void add(std::string_view name, const at::Tensor& tensor) = 0;
+  void serve(Context& ctx);
+};
 }  // namespace detail
 
 /// What every hook gets. Only the library makes one. Use it on the training thread, and do not keep it past the hook.
@@ -45,6 +53,12 @@ class Context {
   Group& group;
   /// The kind of record that a write to `logs` joins.
   RecordKind record_kind = RecordKind::train;
+
+  /// In the step of a Trainer's evaluation: keeps a copy of `tensor` on the CPU, for the function of set_metrics(). The
+  /// tensors of one name are joined along dimension 0, over all batches and ranks. Throws an InputError if they differ
+  /// in another dimension or in type, or take more than max_gathered_bytes. In a training step it does nothing, so one
+  /// function can serve both.
+  void gather(std::string_view name, const at::Tensor& tensor) const;
 
   /// The checkpoint's folder, in on_save and in a resumed run's on_train_begin. Elsewhere it is empty. If the
   /// checkpoint is being written in the background, this waits for the write, and throws its error.
@@ -97,6 +111,7 @@ class Context {
 
  private:
   friend struct detail::RunParts;
+  friend class detail::TensorSink;
   friend detail::RunServices& detail::services_of(const Context& ctx);
   Context(const TrainingArguments& arguments, const State& run_state, Control& run_control, Logs& target,
           RecordKind kind, const Environment& environment, detail::RunServices& services);
@@ -105,6 +120,7 @@ class Context {
   [[noreturn]] static void fail_as_unattached(const std::type_info& type);
 
   detail::RunServices* services_;
+  detail::TensorSink* sink_ = nullptr;
 };
 
 }  // namespace torchtally

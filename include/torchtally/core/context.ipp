@@ -25,6 +25,18 @@ TORCHTALLY_INLINE Context::Context(const TrainingArguments& arguments, const Sta
       record_kind(kind),
       services_(&services) {}
 
+TORCHTALLY_INLINE void detail::TensorSink::serve(Context& ctx) { ctx.sink_ = this; }
+
+TORCHTALLY_INLINE void Context::gather(std::string_view name, const at::Tensor& tensor) const {
+  if (sink_ != nullptr) {
+    sink_->add(name, tensor);
+  } else if (record_kind == RecordKind::eval) {
+    detail::fail<std::logic_error>(
+        "Context", "gather(\"{}\") works only in the step of set_evaluation(); elsewhere, join the tensors yourself",
+        printable(name));
+  }
+}
+
 TORCHTALLY_INLINE std::filesystem::path Context::checkpoint() const { return services_->checkpoint(); }
 
 TORCHTALLY_INLINE TimeLedger Context::ledger() const { return services_->ledger(); }

@@ -23,7 +23,7 @@ TORCHTALLY_INLINE void NanTrace::on_train_begin(Context& ctx) {
   inquiry_->model = model_;
   if (ctx.state.resumed) inquiry_->begin(ctx, detail::NonFiniteOrigin::from_logs(loaded));
   insight.inquiry = inquiry_;
-  if (insight.can_replay) return;
+  if (insight.is_the_trainers) return;
   const auto watch = std::make_shared<detail::nan_trace::OwnLoopWatch>(inquiry_);
   detail::services_of(ctx).watch_steps(watch);
   own_loop_ = watch;

@@ -3,6 +3,7 @@
 #include <torch/optim.h>
 #include <torch/utils.h>
 
+#include <functional>
 #include <memory>
 #include <string>
 #include <utility>
@@ -17,6 +18,7 @@
 #include "torchtally/torch/detail/face/trainer_base.hpp"
 #include "torchtally/torch/device.hpp"
 #include "torchtally/torch/footprint.hpp"
+#include "torchtally/torch/gathered.hpp"
 #include "torchtally/torch/seeded_sampler.hpp"
 #include "torchtally/torch/step.hpp"
 
@@ -65,6 +67,10 @@ class Trainer : public detail::TrainerBase {
     evaluate_on(std::make_unique<Source>(std::forward<EvalBatches>(batches), std::forward<EvalStep>(step)));
   }
 
+  /// `metrics` is called at the end of each evaluation, on every rank, with what the step gave to Context::gather() and
+  /// with the evaluation's figures. What it adds to those gets the prefix eval_. It replaces an earlier function.
+  void set_metrics(std::function<void(const Gathered&, Logs&)> metrics) { keep_metrics(std::move(metrics)); }
+
   /// Each of these adds something to the checkpoints, as the member of Checkpoints with its name does, and borrows it.
   /// A holder or pointer is followed anew at each save. The names "model", "optimizer", "data" and "updates" are the
   /// Trainer's own. Each throws an InputError for a wrong name, and a std::logic_error while train() runs.
@@ -102,6 +108,15 @@ class Trainer : public detail::TrainerBase {
   /// Evaluates once, and gives eval_loss, eval_runtime, the rates and what the step logged. It makes no record and
   /// fires no hook, and a hook may call it. Throws a std::logic_error unless set_evaluation() came first.
   Logs evaluate() { return run_evaluation(); }
+
+  /// Calls `function` on each batch as an evaluation would, and joins the tensors that it gives as Context::gather()
+  /// does: on the CPU, and with all ranks' rows on every rank. Throws an InputError where gather() would, or if there
+  /// is no batch. A hook may call it.
+  template <detail::BatchesLike PredictBatches, class Function>
+  at::Tensor predict(PredictBatches&& batches, Function&& function) {
+    detail::BatchSourceOf<PredictBatches&, Function&, /*SavesPlace=*/false> source{batches, function};
+    return run_prediction(source);
+  }
 
   /// The figures of the current or the last train(), also after an exception. They are empty before the first train().
   /// This copies every record so far, so a hook that reads at each step should call figures().

@@ -25,6 +25,7 @@ class BestCheckpoint final : public Callback {
   [[nodiscard]] std::string name() const override { return "BestCheckpoint"; }
 
   void on_evaluate(Context& ctx) override {
+    if (is_the_evaluation_on_start(ctx.args, ctx.state.global_step)) return;
     const Rule rule{ctx.args.metric_for_best_model, ctx.args.greater_is_better};
     Evaluation now{ctx.state.global_step};
     for (const auto& [key, value] : ctx.logs) {
@@ -126,7 +127,7 @@ class BestCheckpoint final : public Callback {
     Rule(const std::string& given, std::optional<bool> greater)
         : metric(given.empty() ? "loss" : given), rises(greater_is_better(metric, greater)) {}
 
-    [[nodiscard]] std::string key() const { return metric.starts_with("eval_") ? metric : "eval_" + metric; }
+    [[nodiscard]] std::string key() const { return as_eval_key(metric); }
 
     [[nodiscard]] const Figure* figure_of(const Evaluation& evaluation) const {
       for (const std::string& name : {metric, "eval_" + metric}) {

@@ -35,6 +35,15 @@ T& add_own_callback(Run& run, std::shared_ptr<T> callback) {
   return added;
 }
 
+template <class T>
+std::vector<T*> callbacks_of_type(const RunSetup& setup) {
+  std::vector<T*> found;
+  for (const Listener& listener : RunAccess::listeners(setup)) {
+    if (auto* callback = dynamic_cast<T*>(listener.callback.get())) found.push_back(callback);
+  }
+  return found;
+}
+
 inline RunServices& services_of(Run& run) { return services_of(run.context()); }
 
 }  // namespace torchtally::detail

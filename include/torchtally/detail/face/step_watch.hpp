@@ -89,7 +89,7 @@ struct StepInsight {
   std::optional<StepProfile> profile{};
 
   /// The Trainer sets this before the run begins, and then serves the `inquiry` that NanTrace leaves here.
-  bool can_replay = false;
+  bool is_the_trainers = false;
   std::shared_ptr<nan_trace::Inquiry> inquiry{};
   /// Goes into the summary, however the run ends.
   Logs nonfinite_origin{};

@@ -9,5 +9,7 @@ using RecipeSource = Recipe (*)();
 
 inline RecipeSource profile_recipe = nullptr;
 inline RecipeSource nan_trace_recipe = nullptr;
+inline RecipeSource ema_recipe = nullptr;
+inline RecipeSource reduce_on_plateau_recipe = nullptr;
 
 }  // namespace torchtally::detail

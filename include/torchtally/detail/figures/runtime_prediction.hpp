@@ -65,7 +65,8 @@ class RuntimePrediction {
   }
 
   [[nodiscard]] double evaluating_left() const {
-    const double planned = times_due(evaluation_strategy(*job_), job_->eval_steps.value_or(job_->logging_steps));
+    const double planned = times_due(evaluation_strategy(*job_), job_->eval_steps.value_or(job_->logging_steps)) +
+                           (job_->eval_on_start ? 1 : 0);
     const auto done = std::ranges::count(trial_->log_history, RecordKind::eval, &Record::kind);
     if (planned > 0 && done == 0) {
       fail("TrainOutput",

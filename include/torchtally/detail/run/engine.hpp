@@ -60,6 +60,7 @@ class Engine {
     advance([this] {
       const TimeScope scope = parts.time(Phase::other);
       const bool record_was_due = parts.state.resumed && parts.requests.own().should_log;
+      if (parts.args.eval_on_start && !parts.state.resumed) parts.requests.own().should_evaluate = true;
       fire(Hook::train_begin);
       parts.current_checkpoint = {};
       parts.tell(&RunCompanion::after_begin);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "torchtally/core/arguments.hpp"
@@ -49,6 +50,15 @@ void for_each_argument(Arguments& args, const Visitor& visit) {
 
 inline IntervalStrategy evaluation_strategy(const TrainingArguments& args) {
   return args.eval_strategy.value_or(args.eval_steps ? IntervalStrategy::steps : IntervalStrategy::no);
+}
+
+/// That one is there to be read. It steers nothing, so asking for it does not change training.
+inline bool is_the_evaluation_on_start(const TrainingArguments& args, std::int64_t step) {
+  return args.eval_on_start && step == 0;
+}
+
+inline std::string as_eval_key(std::string_view key) {
+  return (key.starts_with("eval_") ? "" : "eval_") + std::string{key};
 }
 
 inline IntervalStrategy save_strategy(const TrainingArguments& args) {

@@ -11,22 +11,15 @@
 
 #include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/torch/detail/checkpoint/saved_checkpoint.hpp"
+#include "torchtally/torch/ema.hpp"
 #include "torchtally/torch/tensor_callback.hpp"
 
 namespace torchtally::detail::callback_tensors {
 
-inline std::vector<TensorCallback*> callbacks_of(const Run& run) {
-  std::vector<TensorCallback*> found;
-  for (const Listener& listener : RunAccess::listeners(run)) {
-    if (auto* callback = dynamic_cast<TensorCallback*>(listener.callback.get())) found.push_back(callback);
-  }
-  return found;
-}
-
 inline std::string file_of(std::size_t number) { return fmt::format("callback.{}", number); }
 
 inline void save(const Run& run, CheckpointContent& content) {
-  for (const TensorCallback* callback : callbacks_of(run)) {
+  for (const TensorCallback* callback : callbacks_of_type<TensorCallback>(run)) {
     nlohmann::json& names = content.state["tensor_callbacks"];
     content.files[file_of(names.size())] = callback->save_tensors();
     content.files_of_each_rank.push_back(file_of(names.size()));
@@ -35,7 +28,7 @@ inline void save(const Run& run, CheckpointContent& content) {
 }
 
 inline void load(Run& run, const SavedCheckpoint& saved) {
-  std::vector<TensorCallback*> left = callbacks_of(run);
+  std::vector<TensorCallback*> left = callbacks_of_type<TensorCallback>(run);
   const nlohmann::json& names = member_of(saved.state(), "tensor_callbacks");
   for (std::size_t number = 0; number < names.size(); ++number) {
     const auto name = names.at(number).get<std::string>();
@@ -46,6 +39,17 @@ inline void load(Run& run, const SavedCheckpoint& saved) {
     }
     (*found)->load_tensors(saved.read_own(file_of(number)));
     left.erase(found);
+  }
+}
+
+/// An average belongs with the weights that it was taken of, and may be what made their checkpoint the best.
+inline void load_averages(Run& run, const SavedCheckpoint& saved) {
+  const nlohmann::json& names = member_of(saved.state(), "tensor_callbacks");
+  std::size_t number = 0;
+  for (Ema* ema : callbacks_of_type<Ema>(run)) {
+    while (number < names.size() && names.at(number).get<std::string>() != ema->name()) ++number;
+    ema->load_tensors(number < names.size() ? saved.read_own(file_of(number)) : TensorsByName{});
+    ++number;
   }
 }
 

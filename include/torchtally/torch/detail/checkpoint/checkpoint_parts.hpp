@@ -26,6 +26,7 @@
 #include "torchtally/torch/detail/checkpoint/random_state.hpp"
 #include "torchtally/torch/detail/checkpoint/tensor_variable.hpp"
 #include "torchtally/torch/footprint.hpp"
+#include "torchtally/torch/reduce_on_plateau.hpp"
 
 namespace torchtally::detail {
 
@@ -99,12 +100,13 @@ class CheckpointParts {
   }
 
   [[nodiscard]] bool has_a_scheduler() const {
-    return std::ranges::any_of(states_, [](const auto& named) { return named.second.is_a_scheduler; });
+    return run_->find_callback<ReduceOnPlateau>() != nullptr ||
+           std::ranges::any_of(states_, [](const auto& named) { return named.second.is_a_scheduler; });
   }
 
   /// Whether something has changed a learning rate, though nothing that could be a scheduler is saved.
   [[nodiscard]] bool lacks_a_scheduler() const {
-    return !has_a_state_of_the_user() &&
+    return !has_a_scheduler() && !has_a_state_of_the_user() &&
            std::ranges::any_of(optimizers_, [](const auto& named) { return named.second.has_changed_its_rate(); });
   }
 
@@ -160,6 +162,7 @@ class CheckpointParts {
     for (const auto& [name, model] : models_) model.load_tensors(saved);
     load_variables(saved);
     for (const auto& [name, optimizer] : optimizers_) optimizer.load_loose_parameters(saved, known_tensors(&saved));
+    callback_tensors::load_averages(*run_, saved);
   }
 
   /// Does nothing unless a checkpoint was loaded.

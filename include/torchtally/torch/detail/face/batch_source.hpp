@@ -125,7 +125,8 @@ class BatchSourceOf final : public BatchSource {
   StepResult call_step(std::size_t position, Context& ctx) override {
     using Returned = std::remove_cvref_t<decltype(invoke_step(step_, held(position), ctx))>;
     static_assert(std::same_as<Returned, StepResult> || std::same_as<Returned, at::Tensor>,
-                  "the step function must return a torchtally::StepResult or a loss tensor");
+                  "the step function must return a torchtally::StepResult or a loss tensor, and the function of "
+                  "predict() a tensor");
     return StepResult{invoke_step(step_, held(position), ctx)};
   }
 

@@ -9,6 +9,7 @@
 #include "torchtally/torch/checkpoints.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
 #include "torchtally/torch/detail/face/trainee.hpp"
+#include "torchtally/torch/gathered.hpp"
 
 namespace torchtally::detail {
 
@@ -28,10 +29,12 @@ class TrainerBase : public RunSetup {
   ~TrainerBase();
 
   void evaluate_on(std::unique_ptr<BatchSource> data);
+  void keep_metrics(std::function<void(const Gathered&, Logs&)> metrics);
   void keep_part(const std::string& name, std::function<void(Checkpoints&)> add);
   void keep_model(const std::string& name, std::function<ModelHandle()> model);
   TrainOutput run_training(const std::vector<std::shared_ptr<Callback>>& callbacks);
   Logs run_evaluation();
+  at::Tensor run_prediction(BatchSource& data);
   [[nodiscard]] TrainOutput last_output() const;
   [[nodiscard]] TrainOutput last_figures() const;
   [[nodiscard]] const TrainingArguments& kept_args() const { return args_; }

@@ -47,6 +47,10 @@ TORCHTALLY_INLINE void TrainerBase::evaluate_on(std::unique_ptr<BatchSource> dat
   engine_for("set_evaluation")->set_evaluation(std::move(data));
 }
 
+TORCHTALLY_INLINE void TrainerBase::keep_metrics(std::function<void(const Gathered&, Logs&)> metrics) {
+  engine_for("set_metrics")->set_metrics(std::move(metrics));
+}
+
 TORCHTALLY_INLINE void TrainerBase::keep_part(const std::string& name, std::function<void(Checkpoints&)> add) {
   engine_for("add_state")->add_part(name, std::move(add));
 }
@@ -65,6 +69,10 @@ TORCHTALLY_INLINE TrainOutput TrainerBase::run_training(const std::vector<std::s
 }
 
 TORCHTALLY_INLINE Logs TrainerBase::run_evaluation() { return engine_for("evaluate")->evaluate(args_, *this); }
+
+TORCHTALLY_INLINE at::Tensor TrainerBase::run_prediction(BatchSource& data) {
+  return engine_for("predict")->predict(args_, *this, data);
+}
 
 TORCHTALLY_INLINE TrainOutput TrainerBase::last_output() const {
   return engine_ && engine_->last_run() ? engine_->last_run()->output() : TrainOutput{};

@@ -4,9 +4,11 @@
 #include <torch/optim/lbfgs.h>
 
 #include <exception>
+#include <functional>
 #include <memory>
 #include <stdexcept>
 #include <string>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -17,10 +19,10 @@
 #include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/torch/detail/checkpoint/part_names.hpp"
+#include "torchtally/torch/detail/evaluation/eval_mode_check.hpp"
+#include "torchtally/torch/detail/evaluation/evaluator.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
 #include "torchtally/torch/detail/face/trainee.hpp"
-#include "torchtally/torch/detail/loop/eval_mode_check.hpp"
-#include "torchtally/torch/detail/loop/evaluation.hpp"
 #include "torchtally/torch/detail/loop/job_windows.hpp"
 #include "torchtally/torch/detail/loop/training_loop.hpp"
 #include "torchtally/torch/detail/ranks/replica.hpp"
@@ -52,12 +54,13 @@ class TrainerEngine {
   [[nodiscard]] const Run* last_run() const { return run_.get(); }
 
   void set_evaluation(std::unique_ptr<BatchSource> data) {
-    const void* range = data->address();
+    const bool shares_a_walk = walks_the_training_data(*data);
     if (group().size() == 1 && data->length() == 0) fail_on_empty_evaluation();
-    const bool shares_a_walk = !data->kind().is_container && range == data_->address();
     evaluator_.set_data(std::move(data));
     shares_a_walk_ = shares_a_walk;
   }
+
+  void set_metrics(std::function<void(const Gathered&, Logs&)> metrics) { evaluator_.set_metrics(std::move(metrics)); }
 
   void add_part(const std::string& name, TrainingLoop::AddPart add) {
     if (is_training()) fail<std::logic_error>("Trainer", "'{}' must be added before training begins", printable(name));
@@ -85,13 +88,32 @@ class TrainerEngine {
   }
 
   Logs evaluate(const TrainingArguments& args, const RunSetup& setup) {
-    try {
+    return on_a_run(args, setup, [this](Run& run) {
       if (!evaluator_.has_data()) fail<std::logic_error>("Trainer", "evaluate() needs set_evaluation() first");
-      if (is_training()) return evaluator_.evaluate(*run_, trainee_->model());
+      return evaluator_.evaluate(run, trainee_->model());
+    });
+  }
+
+  at::Tensor predict(const TrainingArguments& args, const RunSetup& setup, BatchSource& data) {
+    return on_a_run(args, setup, [&](Run& run) {
+      if (is_training() && walks_the_training_data(data)) {
+        fail("Trainer", "predict() on the training loader itself would restart it; use a second loader");
+      }
+      return evaluator_.predict(run, trainee_->model(), data);
+    });
+  }
+
+ private:
+  /// Calls `action` with the Run of the train() in progress, or else with one that never begins.
+  template <class Action>
+  std::invoke_result_t<Action, Run&> on_a_run(const TrainingArguments& args, const RunSetup& setup,
+                                              const Action& action) {
+    try {
+      if (is_training()) return action(*run_);
       const std::unique_ptr<Run> run = make_run(args);
       run->add_all(setup);
       share_weights(group(), trainee_->model(), trainee_->optimizer());
-      return evaluator_.evaluate(*run, trainee_->model());
+      return action(*run);
     } catch (...) {
       // A hook may catch the exception, but the ranks are out of step, so training cannot go on.
       if (is_training() && group().size() > 1) loop_->fail_run();
@@ -100,7 +122,12 @@ class TrainerEngine {
     }
   }
 
- private:
+  /// A loader or a stream has only one walk at a time.
+  [[nodiscard]] bool walks_the_training_data(BatchSource& other) const {
+    const void* range = other.address();
+    return !other.kind().is_container && range == data_->address();
+  }
+
   [[nodiscard]] Group& group() const { return *environment_.group; }
 
   /// Call it while handling an exception. The others would else wait in their next collective until the timeout.
@@ -109,15 +136,16 @@ class TrainerEngine {
   /// Throws if an evaluation is sure to fail. Gives a warning where one may.
   [[nodiscard]] std::vector<std::string> check_evaluation(const TrainingArguments& args) const {
     const IntervalStrategy strategy = evaluation_strategy(args);
-    if (!evaluator_.has_data() && strategy != IntervalStrategy::no) {
-      fail("Trainer", "eval_strategy or eval_steps asks for evaluation, but set_evaluation() was not called");
+    const bool is_planned = strategy != IntervalStrategy::no || args.eval_on_start;
+    if (!evaluator_.has_data() && is_planned) {
+      fail("Trainer", "{} asks for evaluation, but set_evaluation() was not called",
+           args.eval_on_start ? "eval_on_start" : "eval_strategy or eval_steps");
     }
     if (shares_a_walk_ && strategy == IntervalStrategy::steps) {
       fail("Trainer", "evaluating by steps on the training loader itself would restart it; use a second loader");
     }
     if (!evaluator_.has_data()) return {};
-    return trainee_->model().visit(
-        [&](const auto& module) { return check_eval_mode(module, strategy != IntervalStrategy::no); });
+    return trainee_->model().visit([&](const auto& module) { return check_eval_mode(module, is_planned); });
   }
 
   [[nodiscard]] std::unique_ptr<Run> make_run(const TrainingArguments& args) const {

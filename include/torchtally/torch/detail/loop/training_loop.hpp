@@ -19,9 +19,9 @@
 #include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/torch/checkpoints.hpp"
 #include "torchtally/torch/detail/checkpoint/checkpoint_keeper.hpp"
+#include "torchtally/torch/detail/evaluation/evaluator.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
 #include "torchtally/torch/detail/face/trainee.hpp"
-#include "torchtally/torch/detail/loop/evaluation.hpp"
 #include "torchtally/torch/detail/loop/forward.hpp"
 #include "torchtally/torch/detail/loop/job_windows.hpp"
 #include "torchtally/torch/detail/loop/out_of_memory.hpp"
@@ -49,7 +49,7 @@ class TrainingLoop {
         updater_(run, optimizer_, schedule()),
         windows_(run, data) {
     add_own_hook(run, Hook::log, [this](Context& ctx) { updater_.on_log(ctx); });
-    services_of(run).insight().can_replay = true;
+    services_of(run).insight().is_the_trainers = true;
   }
 
   TrainOutput train(const std::vector<AddPart>& parts) {
@@ -123,7 +123,7 @@ class TrainingLoop {
   }
 
   void run_epochs(Checkpoints& checkpoints) {
-    if (run_.state().resumed && run_.should_evaluate()) serve_requests(checkpoints);
+    if ((run_.state().resumed || run_.args().eval_on_start) && run_.should_evaluate()) serve_requests(checkpoints);
     while (run_.is_inside_epoch() || goes_on()) {
       run_.epoch_begin();
       while (goes_on() && windows_.next()) {

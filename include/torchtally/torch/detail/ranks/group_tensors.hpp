@@ -5,6 +5,7 @@
 #include <ATen/ATen.h>
 #include <ATen/core/grad_mode.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -47,6 +48,24 @@ inline std::unique_ptr<PendingSum> start_sum(Group& group, const at::Tensor& ten
 }
 
 inline at::Tensor bytes_of(const at::Tensor& tensor) { return tensor.detach().contiguous().view(-1).view(at::kByte); }
+
+/// Fills each of `all` with that rank's `own`, though their sizes differ. All are contiguous, and on the CPU.
+inline void all_gather(Group& group, const at::Tensor& own, const std::vector<at::Tensor>& all) {
+  constexpr std::int64_t most_at_once = std::int64_t{4} << 20U;
+  std::int64_t longest = 0;
+  for (const at::Tensor& tensor : all) longest = std::max(longest, static_cast<std::int64_t>(tensor.nbytes()));
+  for (std::int64_t start = 0; start < longest; start += most_at_once) {
+    const std::int64_t size = std::min(most_at_once, longest - start);
+    const auto part_of = [&](const at::Tensor& tensor) { return bytes_of(tensor).slice(0, start, start + size); };
+    const at::Tensor sent = at::constant_pad_nd(part_of(own), {0, size - part_of(own).numel()});
+    const at::Tensor received = at::empty({group.size(), size}, at::kByte);
+    group.all_gather(elements_of<std::byte>(sent), elements_of<std::byte>(received));
+    for (int rank = 0; rank < group.size(); ++rank) {
+      const at::Tensor part = part_of(all.at(static_cast<std::size_t>(rank)));
+      part.copy_(received[rank].slice(0, 0, part.numel()));
+    }
+  }
+}
 
 /// Gives every rank the first one's values. Small tensors travel together.
 inline void broadcast(Group& group, const std::vector<at::Tensor>& tensors) {

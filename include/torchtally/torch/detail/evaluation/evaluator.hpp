@@ -4,60 +4,35 @@
 #include <c10/util/ScopeExit.h>
 
 #include <cmath>
-#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <limits>
 #include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
-#include <vector>
 
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"
-#include "torchtally/torch/detail/checkpoint/random_state.hpp"
+#include "torchtally/detail/support/arguments.hpp"
+#include "torchtally/torch/detail/evaluation/conditions.hpp"
+#include "torchtally/torch/detail/evaluation/gatherer.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
 #include "torchtally/torch/detail/face/model.hpp"
 #include "torchtally/torch/detail/loop/batch_windows.hpp"
 #include "torchtally/torch/detail/loop/forward.hpp"
 #include "torchtally/torch/detail/ranks/replica.hpp"
-#include "torchtally/torch/footprint.hpp"
 
 namespace torchtally::detail {
 
 [[noreturn]] inline void fail_on_empty_evaluation() {
   fail("Trainer", "the evaluation data is empty: expected at least one batch, got 0");
 }
-
-/// Eval mode for a scope. Each part then gets its own mode back, so a batch norm that was frozen stays frozen.
-class EvalMode {
- public:
-  explicit EvalMode(ModelHandle model) : model_(model) {
-    model.visit([this](auto& module) {
-      for_each_module(module, [this](auto& part) { were_training_.push_back(part.is_training()); });
-    });
-    model.eval();
-  }
-  EvalMode(const EvalMode&) = delete;
-  EvalMode& operator=(const EvalMode&) = delete;
-
-  ~EvalMode() {
-    std::size_t next = 0;
-    const auto restore = [&](auto& part) {
-      if (next < were_training_.size() && part.is_training() != were_training_[next]) part.train(were_training_[next]);
-      ++next;
-    };
-    model_.visit([&](auto& module) { for_each_module(module, restore); });
-  }
-
- private:
-  ModelHandle model_;
-  std::vector<bool> were_training_;
-};
 
 /// The totals travel with the step's own logs, under keys that no one would choose.
 inline void add_other_ranks(Run& run, Logs& written, Aggregate& loss, Counts& counts, std::int64_t& batches) {
@@ -84,11 +59,18 @@ inline void add_other_ranks(Run& run, Logs& written, Aggregate& loss, Counts& co
       counts);
 }
 
-/// One pass over the batches. The caller sees to eval mode.
-inline Logs evaluate_batches(Run& run, const Clock& clock, c10::Device device, BatchSource& source) {
+/// As plain values, with eval_ before each key. Rates cover `seconds`.
+inline void add_as_eval_keys(Logs& logs, Logs written, double seconds) {
+  LogsAccess::resolve(written, seconds);
+  for (const auto& [key, value] : written) logs[as_eval_key(key)] = value;
+}
+
+/// One pass over the batches, whose step may give tensors to `gatherer`.
+inline Logs evaluate_batches(Run& run, const Clock& clock, c10::Device device, BatchSource& source,
+                             TensorGatherer& gatherer) {
   Logs written;
   Context ctx = run.evaluation_context(written);
-  const at::NoGradGuard no_grad;
+  gatherer.serve(ctx);
   ctx.device.synchronize();
   const double start = clock();
   Aggregate loss;
@@ -98,6 +80,7 @@ inline Logs evaluate_batches(Run& run, const Clock& clock, c10::Device device, B
     const StepResult result = run_forward(source, 0, ctx, device);
     loss.add(to_scalar(result.loss, "the loss"), loss_weight(result.counts));
     add_counts(counts, result.counts);
+    gatherer.end_batch();
   }
   if (ctx.group.size() > 1) add_other_ranks(run, written, loss, counts, batches);
   if (batches == 0) fail_on_empty_evaluation();
@@ -106,8 +89,7 @@ inline Logs evaluate_batches(Run& run, const Clock& clock, c10::Device device, B
 
   Logs logs;
   logs["eval_loss"] = loss.result();
-  LogsAccess::resolve(written, seconds);
-  for (const auto& [key, value] : written) logs[key.starts_with("eval_") ? key : "eval_" + key] = value;
+  add_as_eval_keys(logs, std::move(written), seconds);
   logs["eval_runtime"] = seconds;
   logs["eval_samples_per_second"] = per_second(counts.samples, seconds);
   logs["eval_tokens_per_second"] = per_second(counts.tokens, seconds);
@@ -115,7 +97,20 @@ inline Logs evaluate_batches(Run& run, const Clock& clock, c10::Device device, B
   return logs;
 }
 
-/// What set_evaluation() was given, and how a model is evaluated on it.
+inline at::Tensor predict_batches(Run& run, c10::Device device, BatchSource& source) {
+  const std::string name = "the prediction";
+  Logs ignored;
+  Context ctx = run.evaluation_context(ignored);
+  TensorGatherer gatherer{run.args().max_gathered_bytes};
+  for (BatchWindows windows{source, 1}; windows.next(); gatherer.end_batch()) {
+    gatherer.add(name, call_on_batch(source, 0, ctx, device).loss);
+  }
+  const Gathered gathered = std::move(gatherer).join(ctx.group);
+  if (gathered.empty()) fail("Trainer", "the data of predict() is empty: expected at least one batch, got 0");
+  return gathered[name];
+}
+
+/// What set_evaluation() and set_metrics() were given, and how a model is evaluated on it.
 class Evaluator {
  public:
   explicit Evaluator(Clock clock) : clock_(std::move(clock)) {}
@@ -125,21 +120,42 @@ class Evaluator {
     require_idle("set_evaluation");
     source_ = std::move(source);
   }
+  void set_metrics(std::function<void(const Gathered&, Logs&)> metrics) {
+    require_idle("set_metrics");
+    metrics_ = std::move(metrics);
+  }
 
   Logs evaluate(Run& run, ModelHandle model) {
-    require_idle("evaluate");
+    return under_its_conditions("evaluate", run, model, [&](c10::Device device) {
+      TensorGatherer gatherer{run.args().max_gathered_bytes};
+      Logs logs = evaluate_batches(run, clock_, device, *source_, gatherer);
+      if (!metrics_) return logs;
+      const double seconds = logs.number("eval_runtime").value_or(0);
+      metrics_(std::move(gatherer).join(run.context().group), logs);
+      Logs with_metrics;
+      add_as_eval_keys(with_metrics, std::move(logs), seconds);
+      return with_metrics;
+    });
+  }
+
+  at::Tensor predict(Run& run, ModelHandle model, BatchSource& source) {
+    return under_its_conditions("predict", run, model,
+                                [&](c10::Device device) { return predict_batches(run, device, source); });
+  }
+
+ private:
+  template <class Pass>
+  std::invoke_result_t<Pass, c10::Device> under_its_conditions(std::string_view call, Run& run, ModelHandle model,
+                                                               const Pass& pass) {
+    require_idle(call);
     evaluating_ = true;
     const auto done = c10::make_scope_exit([this] { evaluating_ = false; });
     const TimeScope scope = run.time(Phase::evaluate);
     share_buffers(run.context().group, model);
-    const EvalMode eval_mode{model};
-    const c10::Device device = training_device(model.parameters());
-    // How often a run evaluates must not change its training.
-    const auto restore = c10::make_scope_exit([state = RandomState::now(device)] { state.restore(); });
-    return evaluate_batches(run, clock_, device, *source_);
+    const EvaluationConditions conditions{run, model};
+    return pass(conditions.device());
   }
 
- private:
   /// The source holds the batch that the evaluation's step is working on.
   void require_idle(std::string_view call) const {
     if (evaluating_) fail<std::logic_error>("Trainer", "{}() cannot be called during an evaluation", call);
@@ -147,6 +163,7 @@ class Evaluator {
 
   Clock clock_;
   std::unique_ptr<BatchSource> source_;
+  std::function<void(const Gathered&, Logs&)> metrics_;
   bool evaluating_ = false;
 };
 
