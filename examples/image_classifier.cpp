@@ -30,12 +30,10 @@ class Corners : public torch::data::Dataset<Corners> {
   torch::Tensor labels_;
 };
 
-/// This rank's share of the images, read ahead and moved to its device.
+/// This rank's share of the images.
 auto batches_of(const Corners& images, const tt::Job& job) {
   const tt::SeededSampler sampler{*images.size(), /*seed=*/1, *job.group};
-  return tt::Prefetch{
-      torch::data::make_data_loader(Corners{images}.map(torch::data::transforms::Stack<>{}), sampler, batch_size),
-      {.device = job.device}};
+  return torch::data::make_data_loader(Corners{images}.map(torch::data::transforms::Stack<>{}), sampler, batch_size);
 }
 
 }  // namespace
@@ -50,10 +48,9 @@ int main(int argc, char** argv) {
 
   const auto step = [&](const torch::data::Example<>& batch, tt::Context& ctx) {
     const torch::Tensor logits = model->forward(batch.data);
-    const std::int64_t images = batch.data.size(0);
-    ctx.logs.add_mean("accuracy", logits.argmax(1).eq(batch.target).to(torch::kFloat).mean(),
-                      static_cast<double>(images));
-    return tt::StepResult{torch::cross_entropy_loss(logits, batch.target), {.samples = images}};
+    ctx.gather("logits", logits);
+    ctx.gather("labels", batch.target);
+    return tt::StepResult{torch::cross_entropy_loss(logits, batch.target), {.samples = logits.size(0)}};
   };
   tt::Trainer trainer{model,
                       tt::AdamW{model->parameters()},
@@ -62,13 +59,16 @@ int main(int argc, char** argv) {
                       {.output_dir = argc > 1 ? argv[1] : "runs/image_classifier",
                        .overwrite_output_dir = true,
                        .num_train_epochs = 5,
+                       .lr_scheduler_type = tt::SchedulerType::cosine,
                        .logging_steps = 16,
                        .eval_strategy = tt::IntervalStrategy::epoch,
                        .save_total_limit = 1,
                        .metric_for_best_model = "accuracy",
-                       .load_best_model_at_end = true},
+                       .load_best_model_at_end = true,
+                       .move_batches_to_device = true},
                       job.environment()};
   trainer.set_evaluation(batches_of(Corners{512}, job), step);
+  trainer.set_metrics(tt::ClassificationMetrics{});
   trainer.add_callback(tt::Mfu{});
   trainer.add_callback(tt::CpuMemory{});
   trainer.add_callback(tt::GpuMemory{});
@@ -77,6 +77,5 @@ int main(int argc, char** argv) {
   trainer.add_callback(tt::HtmlReport{});
 
   const tt::TrainOutput output = trainer.train();
-  if (job.group->rank() == 0)
-    fmt::print("{}\n\nBest accuracy: {:.3f}\n", output, output.metrics.number("best_metric").value());
+  if (job.group->rank() == 0) fmt::print("{}\n", output);
 }

@@ -20,3 +20,7 @@ add_dependencies(interop_programs train_script)
 add_executable(exported_peer EXCLUDE_FROM_ALL exported_peer.cpp)
 torchtally_use_torch(exported_peer -Og)
 add_dependencies(interop_programs exported_peer)
+
+add_executable(everyday_peer EXCLUDE_FROM_ALL everyday_peer.cpp)
+torchtally_use_torch(everyday_peer -Og)
+add_dependencies(interop_programs everyday_peer)

@@ -10,4 +10,5 @@ dependencies:
   - accelerate=1
   - pandas=2
   - psutil=7
+  - scikit-learn=1
   - pytest=9
