@@ -10,6 +10,7 @@
 #include "torchtally/torch/detail/face/batches.ipp"
 #include "torchtally/torch/detail/face/model.ipp"
 #include "torchtally/torch/detail/face/prefetch_walk.ipp"
+#include "torchtally/torch/detail/face/tensor_media.ipp"
 #include "torchtally/torch/detail/face/tensor_scalar.ipp"
 #include "torchtally/torch/detail/face/trainer_base.ipp"
 #include "torchtally/torch/device.ipp"

@@ -11,8 +11,8 @@
 #include "support/refusal.hpp"
 #include "support/scripted_run.hpp"
 #include "torchtally/callbacks/early_stopping.hpp"
+#include "torchtally/detail/support/bytes.hpp"
 #include "torchtally/trackers/csv.hpp"
-#include "torchtally/trackers/detail/bytes.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
 
 namespace resume_tests {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
@@ -15,6 +16,13 @@
 #include "torchtally/detail/face/stable_iterator.hpp"
 
 namespace torchtally {
+namespace detail {
+struct MediaAccess;
+struct MediaItem;
+/// To pass a tensor, include <torchtally/torch/device.hpp>, which specializes this.
+template <class T>
+struct MediaTraits;
+}  // namespace detail
 
 /// The keys and values that callbacks share, in the order in which the keys were first written.
 ///
@@ -95,6 +103,19 @@ class Logs {
     add(Kind::rate, key, detail::to_scalar(amount, key), 1);
   }
 
+  /// The record gets a histogram of a tensor of any shape, with NaN and infinities counted apart. Histograms and images
+  /// go to TensorBoard and the report. Of the members below, only erase() and clear() see them.
+  template <std::same_as<at::Tensor> T>
+  void histogram(std::string_view key, const T& values) {
+    add_media(detail::MediaTraits<T>::histogram(key, values));
+  }
+  /// The record gets an image of shape [H, W], [C, H, W] or [H, W, C] with 1, 3 or 4 channels, or a batch as a grid.
+  /// Integers are clipped to [0, 255], and other types to [0, 1]. Any other shape throws an InputError.
+  template <std::same_as<at::Tensor> T>
+  void image(std::string_view key, const T& pixels) {
+    add_media(detail::MediaTraits<T>::image(key, pixels));
+  }
+
   /// Null if the key is absent.
   [[nodiscard]] const Value* find(std::string_view key) const;
   /// Whether the key is there.
@@ -118,6 +139,7 @@ class Logs {
 
  private:
   friend struct detail::LogsAccess;
+  friend struct detail::MediaAccess;
   friend class detail::StableIterator<Logs, Entry>;
   using Kind = detail::Aggregate::Kind;
   struct Node {
@@ -126,6 +148,7 @@ class Logs {
   };
 
   void add(Kind kind, std::string_view key, detail::Scalar scalar, double weight);
+  void add_media(std::shared_ptr<const detail::MediaItem> item);
   Value& value_for(std::string_view key);
   [[nodiscard]] std::size_t bucket_of(std::string_view key) const;
   [[nodiscard]] std::size_t position_of(std::string_view key) const;
@@ -142,6 +165,7 @@ class Logs {
   std::vector<Node*> spare_;
   std::vector<std::uint32_t> buckets_;  // Open addressing: a position plus one, or 0.
   std::uint64_t next_serial_ = 0;
+  std::vector<std::shared_ptr<const detail::MediaItem>> media_;
 };
 
 }  // namespace torchtally

@@ -9,6 +9,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/detail/media/media_item.hpp"
 
 namespace torchtally {
 
@@ -29,7 +30,7 @@ TORCHTALLY_INLINE Logs::Logs(std::initializer_list<std::pair<std::string_view, d
   for (const auto& [key, number] : numbers) (*this)[key] = number;
 }
 
-TORCHTALLY_INLINE Logs::Logs(const Logs& other) : buckets_(other.buckets_) {
+TORCHTALLY_INLINE Logs::Logs(const Logs& other) : buckets_(other.buckets_), media_(other.media_) {
   copied_.reserve(other.size());
   nodes_.reserve(other.size());
   for (const Node* node : other.nodes_) copied_.push_back({node->entry, next_serial_++});
@@ -57,8 +58,9 @@ TORCHTALLY_INLINE std::optional<std::string> Logs::text(std::string_view key) co
 }
 
 TORCHTALLY_INLINE bool Logs::erase(std::string_view key) {
+  const bool had_media = std::erase_if(media_, [&](const auto& item) { return item->key == key; }) > 0;
   const std::size_t position = position_of(key);
-  if (position == size()) return false;
+  if (position == size()) return had_media;
   spare_.push_back(nodes_[position]);
   nodes_.erase(nodes_.begin() + static_cast<std::ptrdiff_t>(position));
   reindex();
@@ -72,6 +74,7 @@ TORCHTALLY_INLINE void Logs::clear() {
     spare_.push_back(nodes_.back());
   }
   buckets_.clear();
+  media_.clear();
 }
 
 TORCHTALLY_INLINE void Logs::add(Kind kind, std::string_view key, detail::Scalar scalar, double weight) {
@@ -85,6 +88,21 @@ TORCHTALLY_INLINE void Logs::add(Kind kind, std::string_view key, detail::Scalar
     detail::fail("Logs", "'{}' is aggregated in two ways in one window; give each its own key", printable(key));
   }
   aggregate->add(std::move(scalar), weight);
+}
+
+TORCHTALLY_INLINE void Logs::add_media(std::shared_ptr<const detail::MediaItem> item) {
+  if (item->key.empty()) detail::fail("Logs", "a key must not be empty");
+  const auto earlier = std::ranges::find(media_, item->key, [](const auto& each) -> auto& { return each->key; });
+  const std::size_t freed = earlier != media_.end() ? detail::bytes_of(**earlier) : 0;
+  if (detail::bytes_of(media_) - freed + detail::bytes_of(*item) > detail::most_media_bytes) {
+    detail::fail("Logs", "with '{}', one record's images and histograms would pass {} MiB; log fewer or smaller ones",
+                 printable(item->key), detail::most_media_bytes >> 20U);
+  }
+  if (earlier != media_.end()) {
+    *earlier = std::move(item);
+  } else {
+    media_.push_back(std::move(item));
+  }
 }
 
 TORCHTALLY_INLINE Value& Logs::value_for(std::string_view key) {

@@ -5,6 +5,7 @@
 #include "torchtally/core/environment.hpp"
 #include "torchtally/core/footprint.hpp"
 #include "torchtally/detail/face/weights.hpp"
+#include "torchtally/torch/detail/face/tensor_media.hpp"
 #include "torchtally/torch/detail/face/tensor_scalar.hpp"
 #include "torchtally/torch/operator_counter.hpp"
 
@@ -13,7 +14,8 @@ namespace torchtally {
 /// The environment for your own loop that trains on `device`. With it a Run times steps with the device's events, reads
 /// the device's allocator, and can count the FLOPs of operators. An accelerator with no index means the current one.
 ///
-/// Including this header also lets a Run take one-element tensors as losses and logged values.
+/// Including this header also lets a Run take one-element tensors as losses and logged values, and lets Logs take
+/// histograms and images.
 Environment environment(c10::Device device);
 
 namespace detail {

@@ -7,6 +7,7 @@
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/detail/figures/tally.hpp"
+#include "torchtally/detail/media/media.hpp"
 #include "torchtally/detail/time/phases.hpp"
 
 namespace torchtally::detail {
@@ -16,10 +17,12 @@ inline void add_missing(Logs& logs, const Logs& figures) {
   for (const auto& [key, value] : figures) {
     if (!logs.contains(key)) logs[key] = value;
   }
+  copy_media(figures, logs, [&](const std::string& key) { return !has_media(logs, key); });
 }
 
 inline void add_all(Logs& logs, const Logs& more) {
   for (const auto& [key, value] : more) logs[key] = value;
+  copy_media(more, logs);
 }
 
 inline void write_step_faults(Logs& logs, const Tally& run) {

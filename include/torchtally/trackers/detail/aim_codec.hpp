@@ -9,8 +9,8 @@
 #include <string_view>
 #include <utility>
 
+#include "torchtally/detail/support/bytes.hpp"
 #include "torchtally/trackers/detail/blake2b.hpp"
-#include "torchtally/trackers/detail/bytes.hpp"
 #include "torchtally/trackers/detail/text.hpp"
 
 // How Aim packs a tree of values, and the hashes under which it files steps and contexts.

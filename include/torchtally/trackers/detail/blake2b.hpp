@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "torchtally/trackers/detail/bytes.hpp"
+#include "torchtally/detail/support/bytes.hpp"
 
 namespace torchtally::detail {
 

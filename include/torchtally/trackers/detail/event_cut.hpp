@@ -9,8 +9,8 @@
 #include <string>
 #include <system_error>
 
+#include "torchtally/detail/support/bytes.hpp"
 #include "torchtally/detail/support/file.hpp"
-#include "torchtally/trackers/detail/bytes.hpp"
 
 // Shortens an event file that this library wrote. Readers purge whole steps at best, and each in its own way.
 namespace torchtally::detail::tfevents {

@@ -11,7 +11,7 @@
 
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/formats/crc32c.hpp"
-#include "torchtally/trackers/detail/bytes.hpp"
+#include "torchtally/detail/support/bytes.hpp"
 #include "torchtally/trackers/detail/text.hpp"
 
 // TensorBoard's event files: protobuf messages, each framed by its length and two checksums.

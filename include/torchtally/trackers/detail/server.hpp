@@ -10,8 +10,8 @@
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/detail/support/bytes.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
-#include "torchtally/trackers/detail/bytes.hpp"
 #include "torchtally/trackers/detail/curl.hpp"
 
 namespace torchtally::detail {

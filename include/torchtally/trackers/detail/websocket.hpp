@@ -8,7 +8,7 @@
 #include <string_view>
 #include <utility>
 
-#include "torchtally/trackers/detail/bytes.hpp"
+#include "torchtally/detail/support/bytes.hpp"
 #include "torchtally/trackers/detail/curl.hpp"
 
 namespace torchtally::detail {
