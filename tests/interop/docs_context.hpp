@@ -13,6 +13,7 @@ struct Batch {
 };
 
 struct Model : torch::nn::Module {
+  torch::Tensor forward(const torch::Tensor& input);
   torch::Tensor loss(const Batch& batch);
   torch::nn::Linear head{nullptr};
 };
@@ -22,8 +23,8 @@ struct Images : torch::data::Dataset<Images> {
   [[nodiscard]] std::optional<std::size_t> size() const override;
 };
 
-struct Ema : tt::Callback {
-  explicit Ema(double decay);
+struct Prune : tt::Callback {
+  explicit Prune(double share);
 };
 
 struct Chat : tt::Tracker {

@@ -5,6 +5,8 @@
 #include "attempt.hpp"
 #include "support/thread_group.hpp"
 #include "torchtally/callbacks/early_stopping.hpp"
+#include "torchtally/detail/media/media.hpp"
+#include "torchtally/report/html_report.hpp"
 #include "torchtally/torch/classification_metrics.hpp"
 #include "torchtally/torch/shard.hpp"
 
@@ -236,6 +238,24 @@ TEST_CASE("two classes are judged by class 1, from two logits or from one") {
     CHECK(figure(logs, "eval_f1") == Approx(4.0 / 7));
     CHECK(figure(logs, "eval_roc_auc") == Approx(5.5 / 9));
   }
+}
+
+TEST_CASE("the confusion matrix has a row for each label, and reaches the report with what the step drew") {
+  const support::TempDir folder;
+  OneWeight setup{{.output_dir = folder / "run", .eval_steps = 2}};
+  setup.evaluate_on(setup.batches, [](const Tensor&, tt::Context& ctx) {
+    ctx.gather("logits", torch::tensor({1.0F, 1.0F, 1.0F}));
+    ctx.gather("labels", torch::tensor({0, 0, 1}));
+    ctx.logs.image("input", torch::zeros({2, 2}));
+  });
+  setup.trainer.set_metrics(tt::ClassificationMetrics{{.class_names = {"tabby", "terrier"}}});
+  setup.trainer.add_callback(tt::HtmlReport{});
+  setup.trainer.train();
+  CHECK_THAT(support::read_file(folder / "run/report.html"),
+             ContainsSubstring("terrier") && ContainsSubstring("eval_input"));
+  const tt::Logs logs = setup.trainer.evaluate();
+  CHECK(std::get<tt::detail::ConfusionMatrix>(tt::detail::media_of(logs).back()->content).counts ==
+        std::vector<std::int64_t>{0, 4, 0, 2});
 }
 
 TEST_CASE("a classification figure that has no value is absent, and NaN logits give NaN") {

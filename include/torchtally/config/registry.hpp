@@ -103,7 +103,7 @@ Recipe tracker_recipe(Factory make) {
 }  // namespace detail
 
 ///     tt::Registry registry;
-///     registry.add_callback("ema", [](const tt::Config& section) { return Ema{section.get("decay", 0.999)}; });
+///     registry.add_callback("prune", [](const tt::Config& section) { return Prune{section.get("share", 0.5)}; });
 ///
 /// The names that a config may use under `callbacks` and `trackers`.
 class Registry {

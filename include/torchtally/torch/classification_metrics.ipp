@@ -6,6 +6,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/classification.hpp"
+#include "torchtally/detail/media/media.hpp"
 #include "torchtally/torch/classification_metrics.hpp"
 #include "torchtally/torch/detail/evaluation/labelled_logits.hpp"
 
@@ -39,6 +40,8 @@ TORCHTALLY_INLINE void ClassificationMetrics::operator()(const Gathered& gathere
   logs["eval_recall"] = counts.recall();
   logs["eval_f1"] = counts.f1();
   logs["eval_roc_auc"] = areas.mean();
+  if (counts.matrix().empty()) return;
+  detail::log_confusion_matrix(logs, "eval_confusion_matrix", counts.matrix(), samples.classes(), options_.class_names);
 }
 
 }  // namespace torchtally

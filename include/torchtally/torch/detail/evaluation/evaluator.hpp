@@ -19,6 +19,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"
+#include "torchtally/detail/media/media.hpp"
 #include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/torch/detail/evaluation/conditions.hpp"
 #include "torchtally/torch/detail/evaluation/gatherer.hpp"
@@ -63,6 +64,7 @@ inline void add_other_ranks(Run& run, Logs& written, Aggregate& loss, Counts& co
 inline void add_as_eval_keys(Logs& logs, Logs written, double seconds) {
   LogsAccess::resolve(written, seconds);
   for (const auto& [key, value] : written) logs[as_eval_key(key)] = value;
+  move_media(written, logs, as_eval_key);
 }
 
 /// One pass over the batches, whose step may give tensors to `gatherer`.
