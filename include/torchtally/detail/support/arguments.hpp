@@ -4,6 +4,7 @@
 #include <cmath>
 #include <cstdint>
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "torchtally/core/arguments.hpp"
@@ -72,6 +73,15 @@ inline void apply_ratios(TrainingArguments& args, std::int64_t total_steps) {
 inline IntervalStrategy evaluation_strategy(const TrainingArguments& args) {
   const bool has_interval = args.eval_steps || args.eval_steps_ratio;
   return args.eval_strategy.value_or(has_interval ? IntervalStrategy::steps : IntervalStrategy::no);
+}
+
+/// That one is there to be read. It steers nothing, so asking for it does not change training.
+inline bool is_the_evaluation_on_start(const TrainingArguments& args, std::int64_t step) {
+  return args.eval_on_start && step == 0;
+}
+
+inline std::string as_eval_key(std::string_view key) {
+  return (key.starts_with("eval_") ? "" : "eval_") + std::string{key};
 }
 
 /// When a save is due by the count of steps or epochs. A new best asks for its save by itself.
