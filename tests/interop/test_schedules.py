@@ -54,11 +54,11 @@ def their_rates(config, steps):
     scheduler = transformers.get_scheduler(
         args.lr_scheduler_type, optimizer, args.get_warmup_steps(steps), steps, args.lr_scheduler_kwargs
     )
-    rates = []
-    for _ in range(steps):
-        rates.append(scheduler.get_last_lr()[0])
+    rates = [scheduler.get_last_lr()[0]]
+    for _ in range(steps - 1):
         optimizer.step()
         scheduler.step()
+        rates.append(scheduler.get_last_lr()[0])
     return rates
 
 
