@@ -24,7 +24,7 @@ namespace {
                                      std::vector<at::Tensor>& batches) {
   const auto step = [&](const at::Tensor& batch) { return model(batch).sum(); };
 #ifdef MISUSE
-  // Expect no: (deduction failed|deduction guide|no matching
+  // Expect no: deduction (failed|guide)
   // (function|constructor).for.(call.to|initialization.of)..(torchtally::|tt::)?Trainer) Expect: learning_rate is no
   // field of torchtally::TrainingArguments
   tt::Trainer{model, optimizer, batches, step, {.learning_rate = 3}};

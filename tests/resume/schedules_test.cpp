@@ -74,6 +74,15 @@ TEST_CASE("save_strategy best saves each new best and nothing else, across a res
   check_one_warning(never_evaluated.trainer.train().warnings, "set eval_strategy");
 }
 
+TEST_CASE("check_resume saves every step of a run whose intervals are fractions") {
+  const auto train = [](const tt::TrainingArguments& args) {
+    CHECK_FALSE(args.save_steps_ratio);
+    return Toy{args}.trainer.train();
+  };
+  CHECK(
+      tt::check_resume(train, {.max_steps = 6, .warmup_ratio = 0.5, .eval_steps_ratio = 0.5, .save_steps_ratio = 0.9}));
+}
+
 TEST_CASE("A job takes the timeout that Hugging Face's configs give") {
   CHECK(tt::join_job({.device = torch::kCPU, .timeout = 180'000'000}).group->size() == 1);
   check_refused([] { return tt::join_job({.timeout = 0}); }, {"above 0"});
