@@ -49,7 +49,7 @@ json plateau(const Tensors& tensors, const json& options) {
   optimizer.add_param_group({{torch::ones({})}, std::make_unique<torch::optim::SGDOptions>(1e-6)});
   tt::Run run;
   run.attach<torch::optim::Optimizer&>(optimizer);
-  tt::configure(run, tt::Config{json{{"callbacks", {{"reduce_on_plateau", options}}}}});
+  tt::configure(run, tt::Config::from_json(json{{"callbacks", {{"reduce_on_plateau", options}}}}));
   run.begin();
   json rates;
   for (const double value : numbers_of(tensors.at("values"))) {

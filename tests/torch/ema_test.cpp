@@ -139,7 +139,8 @@ TEST_CASE("in a loop of one's own, Ema averages the model that it is given, once
 TEST_CASE("Ema names a wrong decay and a missing model, and has a name in configs") {
   for (const double decay : {-0.1, 99.9, std::nan("")}) check_refused([&] { tt::Ema{{.decay = decay}}; }, {"decay"});
   tt::Run run;
-  tt::configure(run, tt::Config{nlohmann::json::parse(R"({"callbacks": {"ema": {"decay": 0.9, "evaluate": true}}})")});
+  tt::configure(run, tt::Config::from_json(
+                         nlohmann::ordered_json::parse(R"({"callbacks": {"ema": {"decay": 0.9, "evaluate": true}}})")));
   CHECK(run.find_callback<tt::Ema>()->options().decay == 0.9);
   CHECK(run.find_callback<tt::Ema>()->options().evaluate);
   check_refused([&] { run.begin(); }, {"[Ema]", "no model"});

@@ -66,7 +66,8 @@ TEST_CASE("ReduceOnPlateau names a wrong option and a missing optimizer, and has
   check_refused([] { tt::ReduceOnPlateau{{.patience = -1}}; }, {"patience", "got -1"});
   check_refused([] { tt::ReduceOnPlateau{{.min_lr = std::nan("")}}; }, {"min_lr"});
   tt::Run run;
-  tt::configure(run, tt::Config{nlohmann::json::parse(R"({"callbacks": {"reduce_on_plateau": {"patience": 2}}})")});
+  tt::configure(run, tt::Config::from_json(
+                         nlohmann::ordered_json::parse(R"({"callbacks": {"reduce_on_plateau": {"patience": 2}}})")));
   check_refused([&] { run.begin(); }, {"[ReduceOnPlateau]", "no optimizer"});
 }
 
