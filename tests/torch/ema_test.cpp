@@ -3,7 +3,9 @@
 #include "torchtally/torch/ema.hpp"
 
 #include "attempt.hpp"
+#include "support/paths.hpp"
 #include "torchtally/config/configure.hpp"
+#include "torchtally/torch/exported.hpp"
 
 namespace averaging {
 namespace {
@@ -134,6 +136,32 @@ TEST_CASE("in a loop of one's own, Ema averages the model that it is given, once
   }
   run.end();
   CHECK(climber.average(ema) == 18);
+}
+
+TEST_CASE("Ema evaluates a model from Python, and a TorchScript module, with the average") {
+  const auto check = [](auto& model, const auto& step) {
+    tt::Trainer trainer{model, optim::SGD{tt::detail::parameters_of(model), 0.1}, std::vector{0}, step};
+    trainer.set_evaluation(std::vector{0}, step);
+    trainer.train();
+    const double before = figure(trainer.evaluate(), "eval_loss");
+    // The average stays at the weights of the first step, which changes none.
+    tt::Trainer averaged{
+        model, optim::SGD{tt::detail::parameters_of(model), 0.1}, std::vector{0, 0, 0}, step, {.warmup_steps = 1}};
+    averaged.set_evaluation(std::vector{0}, step);
+    averaged.add_callback(tt::Ema{{.decay = 1, .evaluate = true}});
+    averaged.train();
+    CHECK(figure(averaged.evaluate(), "eval_loss") == before);
+    CHECK(figure(trainer.evaluate(), "eval_loss") < before);
+  };
+  const fs::path stored = support::source_dir() / "tests/data/exported";
+  tt::Exported exported{stored / "tiny.pt2", {.eval_file = stored / "tiny_eval.pt2"}};
+  const Tensor tokens = torch::arange(15).view({3, 5});
+  check(exported, [&](int) -> Tensor { return exported.forward(tokens, tokens + 1); });
+
+  torch::jit::Module script{"Script"};
+  script.register_attribute("training", c10::BoolType::get(), true);
+  script.register_parameter("weight", torch::ones({}).requires_grad_(), /*is_buffer=*/false);
+  check(script, [&](int) { return script.attr("weight").toTensor().square(); });
 }
 
 TEST_CASE("Ema names a wrong decay and a missing model, and has a name in configs") {

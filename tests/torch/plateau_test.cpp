@@ -43,9 +43,18 @@ TEST_CASE("ReduceOnPlateau resumes exactly, in its patience and in its cooldown"
 }
 
 TEST_CASE("ReduceOnPlateau names a metric that no record has") {
-  const tt::TrainOutput output = stuck({.metric = "eval_flatt"}).train();
-  CHECK_THAT(output.warnings.at(0), ContainsSubstring("[ReduceOnPlateau]") && ContainsSubstring("\"eval_flatt\"") &&
-                                        ContainsSubstring("nearest key is \"eval_flat\""));
+  Attempt attempt = stuck({.metric = "eval_flatt"});
+  SECTION("at its second evaluation") {
+    attempt.die_after(2);
+    CHECK_THROWS_AS(attempt.train(), Died);
+  }
+  SECTION("at the end") {
+    attempt.args.max_steps = 1;
+    attempt.train();
+  }
+  CHECK_THAT(attempt.script.warnings.at(0), ContainsSubstring("[ReduceOnPlateau]") &&
+                                                ContainsSubstring("\"eval_flatt\"") &&
+                                                ContainsSubstring("nearest key is \"eval_flat\""));
 }
 
 TEST_CASE("in loops of their own, all ranks cut by the first rank's metric") {

@@ -75,6 +75,7 @@ class ReduceOnPlateau : public Callback {
   };
 
   [[nodiscard]] torch::optim::Optimizer* optimizer(const Context& ctx) const;
+  void note_absence(const Context& ctx);
   [[nodiscard]] bool improves(double value, double best) const;
   void cut(torch::optim::Optimizer& steered) const;
 
@@ -82,6 +83,7 @@ class ReduceOnPlateau : public Callback {
   torch::optim::Optimizer* optimizer_ = nullptr;
   detail::WatchedMetric metric_;
   Progress progress_;
+  std::optional<std::int64_t> first_absent_at_;
 };
 
 }  // namespace torchtally

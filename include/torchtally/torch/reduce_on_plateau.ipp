@@ -35,6 +35,7 @@ TORCHTALLY_INLINE void ReduceOnPlateau::on_train_begin(Context& ctx) {
     detail::fail("ReduceOnPlateau", "there is no optimizer to steer; make it as ReduceOnPlateau(optimizer, options)");
   }
   metric_ = {ctx.args, options_.metric, options_.greater_is_better};
+  first_absent_at_.reset();
   if (!ctx.state.resumed || progress_.metric != metric_.key()) progress_ = {.metric = metric_.key()};
 }
 
@@ -42,7 +43,10 @@ TORCHTALLY_INLINE void ReduceOnPlateau::on_evaluate(Context& ctx) {
   const std::optional<double> own = metric_.read(ctx);
   // Ranks that cut at different steps would train different models.
   const nlohmann::json value = detail::json_of_first_rank(ctx.group, own ? nlohmann::json(*own) : nlohmann::json());
-  if (value.is_null()) return;
+  if (value.is_null()) {
+    note_absence(ctx);
+    return;
+  }
   if (!progress_.best) progress_.best = metric_.should_rise() ? -detail::infinity() : detail::infinity();
   if (improves(value.get<double>(), *progress_.best)) {
     progress_.best = value.get<double>();
@@ -81,6 +85,14 @@ TORCHTALLY_INLINE void ReduceOnPlateau::load_state(const nlohmann::json& state) 
 
 TORCHTALLY_INLINE torch::optim::Optimizer* ReduceOnPlateau::optimizer(const Context& ctx) const {
   return optimizer_ != nullptr ? optimizer_ : ctx.find<torch::optim::Optimizer>();
+}
+
+/// A long run should hear of a misspelt metric before its end. Not at once, as one step may have several evaluations.
+TORCHTALLY_INLINE void ReduceOnPlateau::note_absence(const Context& ctx) {
+  const std::int64_t step = ctx.state.global_step;
+  if (progress_.best || step == 0) return;
+  if (!first_absent_at_) first_absent_at_ = step;
+  if (step != first_absent_at_) metric_.warn_of_absence(ctx, name());
 }
 
 TORCHTALLY_INLINE bool ReduceOnPlateau::improves(double value, double best) const {
