@@ -79,8 +79,8 @@ TEST_CASE("check_resume saves every step of a run whose intervals are fractions"
     CHECK_FALSE(args.save_steps_ratio);
     return Toy{args}.trainer.train();
   };
-  CHECK(
-      tt::check_resume(train, {.max_steps = 6, .warmup_ratio = 0.5, .eval_steps_ratio = 0.5, .save_steps_ratio = 0.9}));
+  CHECK(tt::check_resume(train, {.max_steps = 6, .warmup_ratio = 0.5, .eval_steps_ratio = 0.5, .save_steps_ratio = 0.9})
+            .exact);
 }
 
 TEST_CASE("A job takes the timeout that Hugging Face's configs give") {
