@@ -15,15 +15,11 @@ torch::nn::Sequential make_network(std::int64_t inputs, std::int64_t outputs) {
                         nn::Linear{64, outputs}};
 }
 
-torch::Tensor points_on_the_ring() {
-  const torch::Tensor directions = torch::randn({batch_size, 2});
-  return 2 * directions / directions.norm(2, 1, /*keepdim=*/true);
-}
-
-void update(torch::optim::Optimizer& optimizer, const torch::Tensor& loss) {
+torch::Tensor update(torch::optim::Optimizer& optimizer, const torch::Tensor& loss) {
   optimizer.zero_grad();
   loss.backward();
   optimizer.step();
+  return loss;
 }
 
 }  // namespace
@@ -48,6 +44,11 @@ int main(int argc, char** argv) {
   run.add_callback(tt::StopOnSignal{});
   run.add_callback(tt::ProgressBar{});
   run.add_callback(tt::HtmlReport{});
+  run.on_log([&, noise = torch::randn({2048, noise_size})](tt::Context& ctx) {
+    const torch::Tensor points = generator->forward(noise).detach();
+    ctx.logs.histogram("radii", points.norm(2, 1));
+    ctx.logs.image("samples", std::get<0>(histogramdd(points, {96, 96}, {{-3., 3., -3., 3.}})).div(3).tanh());
+  });
 
   tt::Checkpoints checkpoints{run, generator, generator_optimizer};
   checkpoints.add_model("critic", critic);
@@ -56,17 +57,12 @@ int main(int argc, char** argv) {
 
   run.begin();
   while (!run.should_stop()) {
-    const torch::Tensor real = points_on_the_ring();
+    const torch::Tensor real = 2 * torch::nn::functional::normalize(torch::randn({batch_size, 2}));
     run.step_begin();
     const torch::Tensor fake = generator->forward(torch::randn({batch_size, noise_size}));
-    const torch::Tensor critic_loss =
-        torch::softplus(-critic->forward(real)).mean() + torch::softplus(critic->forward(fake.detach())).mean();
-    update(critic_optimizer, critic_loss);
-    const torch::Tensor generator_loss = torch::softplus(-critic->forward(fake)).mean();
-    update(generator_optimizer, generator_loss);
-
-    run.logs().add_mean("critic_loss", critic_loss);
-    run.logs().add_mean("generator_loss", generator_loss);
+    const torch::Tensor misses = softplus(-critic->forward(real)) + softplus(critic->forward(fake.detach()));
+    run.logs().add_mean("critic_loss", update(critic_optimizer, misses.mean()));
+    run.logs().add_mean("generator_loss", update(generator_optimizer, softplus(-critic->forward(fake)).mean()));
     run.logs().add_mean("radius", fake.detach().norm(2, 1).mean());
     run.step_end({.samples = batch_size});  // No single loss stands for this step.
     if (run.should_save()) checkpoints.save();

@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/../include/torchtally/report/detail"
 
 # The page has a single script, so the modules are joined in the order of their imports.
 joined_modules() {
-  cat assets/{basics,plot,pointer,folding,charts,lists,modules,roofline,profile,page}.js |
+  cat assets/{basics,plot,pointer,folding,charts,lists,modules,roofline,profile,media,page}.js |
     awk '/^import / { in_import = 1 } !in_import { sub(/^export /, ""); print } /;$/ { in_import = 0 }' | cat -s
 }
 
@@ -21,7 +21,7 @@ header() {
 namespace torchtally::detail::report_assets {
 
 inline constexpr std::string_view style = R"css(
-$(cat assets/{style,profile}.css)
+$(cat assets/{style,profile,media}.css)
 )css";
 
 inline constexpr std::string_view script = R"js(

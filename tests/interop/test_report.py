@@ -64,7 +64,7 @@ class Browser:
     def check_quiet(self, page):
         """No error, no dialog, no request but the page's own, and nothing wider than the window."""
         assert self.value("document.documentElement.scrollWidth <= innerWidth")
-        assert self.value("document.querySelectorAll('img').length") == 0
+        assert self.value("document.querySelectorAll('img:not(.media > img)').length") == 0
         noisy = (
             "Runtime.exceptionThrown",
             "Runtime.consoleAPICalled",

@@ -1,6 +1,7 @@
 """Reads runs back with each tool's own client. Runs in the trackers' environment, where it answers each line of JSON,
 [function, argument...], with a line of JSON. A series is a list of [step, value]."""
 
+import io
 import json
 import multiprocessing
 import sys
@@ -9,11 +10,15 @@ import traceback
 
 import aim
 import mlflow
+import numpy
 from aim.sdk.index_manager import RepoIndexManager
+from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
-from tensorboard.backend.event_processing import plugin_event_multiplexer
+from tensorboard.backend.event_processing import data_provider, plugin_event_multiplexer
 from tensorboard.context import RequestContext
 from tensorboard.data import provider, server_ingester
+from tensorboard.plugins import base_plugin
+from tensorboard.plugins.hparams import api_pb2, backend_context, get_experiment, list_session_groups
 from tensorboard.plugins.hparams import metadata as hparams
 from tensorboard.util import grpc_util, tensor_util
 
@@ -78,9 +83,10 @@ def tensorboard_python(folder):
     for run, tags in loader.Runs().items():
         for tag in tags["tensors"]:
             plugin = loader.SummaryMetadata(run, tag).plugin_data
-            if plugin.plugin_name == "hparams":
+            if tag == hparams.SESSION_START_INFO_TAG:
                 session = hparams.parse_session_start_info_plugin_data(plugin.content)
                 found["params"] = {name: getattr(v, v.WhichOneof("kind")) for name, v in session.hparams.items()}
+            if plugin.plugin_name not in ("text", "scalars"):
                 continue
             points = [[e.step, tensor_util.make_ndarray(e.tensor_proto).item()] for e in loader.Tensors(run, tag)]
             if plugin.plugin_name == "text":
@@ -88,6 +94,41 @@ def tensorboard_python(folder):
             else:
                 found["series"][tag] = points
     return found
+
+
+def tensorboard_media(folder):
+    """For each tag and step, a histogram's rows of [left, right, count] or an image's pixels."""
+    loader = plugin_event_multiplexer.EventMultiplexer(size_guidance={"tensors": 0})
+    loader.AddRunsFromDirectory(folder).Reload()
+    read = {
+        "histograms": lambda rows: rows.tolist(),
+        "images": lambda parts: numpy.asarray(Image.open(io.BytesIO(parts[2]))).tolist(),
+    }
+    return {
+        tag: [[e.step, read[plugin](tensor_util.make_ndarray(e.tensor_proto))] for e in loader.Tensors(run, tag)]
+        for plugin in read
+        for run, tags in loader.PluginRunToTagToContent(plugin).items()
+        for tag in tags
+    }
+
+
+def tensorboard_hparams(folder):
+    """The rows of the HParams page, from the code that serves it."""
+    loader = plugin_event_multiplexer.EventMultiplexer()
+    loader.AddRunsFromDirectory(folder).Reload()
+    data = data_provider.MultiplexerDataProvider(loader, folder)
+    context = backend_context.Context(base_plugin.TBContext(data_provider=data))
+    columns = get_experiment.Handler(RequestContext(), context, "", api_pb2.GetExperimentRequest()).run()
+    request = api_pb2.ListSessionGroupsRequest(allowed_statuses=api_pb2.Status.values(), slice_size=100)
+    groups = list_session_groups.Handler(RequestContext(), context, "", request).run().session_groups
+    return [
+        {
+            "status": api_pb2.Status.Name(group.sessions[0].status),
+            "metrics": {value.name.tag: value.value for value in group.metric_values},
+            "columns": {info.name: api_pb2.DataType.Name(info.type) for info in columns.hparam_infos},
+        }
+        for group in groups
+    ]
 
 
 def tensorboard_rust(folder, count):

@@ -6,6 +6,7 @@
 #include "torchtally/config/monitor.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/detail/media/media.hpp"
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/system/detail/process_memory.hpp"
 
@@ -67,6 +68,7 @@ inline Logs monitored_logs(const Logs& logs, const MonitorOptions& options) {
       result[key] = value;
     }
   }
+  if (options.additional_metrics) copy_media(logs, result);
   return result;
 }
 
@@ -89,7 +91,7 @@ TORCHTALLY_INLINE Monitor Monitor::from_whole_or_section(const Config& config) {
 TORCHTALLY_INLINE RecordFilter Monitor::filter() const {
   return [options = options_](Record& record) {
     record.logs = detail::monitored_logs(record.logs, options);
-    return !record.logs.empty();
+    return !record.logs.empty() || !detail::media_of(record.logs).empty();
   };
 }
 

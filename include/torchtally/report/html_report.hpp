@@ -18,7 +18,8 @@ namespace torchtally {
 /// `file`, or to report.html in `output_dir` if `file` is empty.
 ///
 /// The run may have ended, be going or have died. A damaged line or file is left out, with a note on the page. A long
-/// run's curves are thinned, with their extremes kept, so that the page stays under 2 MB.
+/// run's curves are thinned, with their extremes kept, so that the page stays under 2 MB. Images, histograms and
+/// confusion matrices add at most 8 MB.
 ///
 /// Throws an InputError if the folder holds no run, and an IoError if a file cannot be read or the page be written.
 std::filesystem::path write_report(const std::filesystem::path& output_dir, std::filesystem::path file = {});

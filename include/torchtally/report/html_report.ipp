@@ -11,6 +11,7 @@
 #include "torchtally/core/system_feed.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/folder/own_files.hpp"
+#include "torchtally/report/detail/media_page.hpp"
 #include "torchtally/report/detail/page.hpp"
 #include "torchtally/report/detail/stored_records.hpp"
 #include "torchtally/report/detail/stored_run.hpp"
@@ -43,11 +44,13 @@ class ReportOnRelease {
 
 TORCHTALLY_INLINE std::filesystem::path write_report(const std::filesystem::path& output_dir,
                                                      std::filesystem::path file) {
-  const detail::StoredRun run = detail::read_stored_run(output_dir);
-  if (file.empty()) file = detail::place_for(detail::run_folder_at(output_dir), detail::report_file_name);
+  detail::StoredRun run = detail::read_stored_run(output_dir);
+  const std::filesystem::path folder = detail::run_folder_at(output_dir);
+  if (file.empty()) file = detail::place_for(folder, detail::report_file_name);
+  nlohmann::json media = detail::media_to_page(folder, run.notes);
   nlohmann::json data;
   data["title"] = run.name;
-  detail::write_page(file, {&run, 1}, std::move(data), fmt::format("{}", run.output));
+  detail::write_page(file, {&run, 1}, std::move(data), fmt::format("{}", run.output), std::move(media));
   return file;
 }
 

@@ -14,6 +14,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/folder/manifest.hpp"
+#include "torchtally/detail/folder/media_file.hpp"
 #include "torchtally/detail/folder/metrics_reader.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/support/clock.hpp"
@@ -77,6 +78,8 @@ TORCHTALLY_INLINE TrackerReport sync_run(const std::filesystem::path& folder, Tr
     run.args.run_name = name.get<std::string>();
   }
 
+  std::optional<detail::MediaOfRecords> media;
+  if (tracker.delivery().local) media.emplace(folder);
   detail::Replay replay{tracker, options.patience, options.warn};
   auto attempt = manifest.attempts.begin();
   run.start_time = detail::from_unix_milliseconds(attempt->start_time);
@@ -88,9 +91,11 @@ TORCHTALLY_INLINE TrackerReport sync_run(const std::filesystem::path& folder, Tr
       run.resumed_step = attempt[1].resumed_step;
       replay.begin(run);
     }
+    if (media) media->add_to(record);
     if (!options.filter || options.filter(record)) replay.write(record);
   });
   replay.end(status);
+  if (media && !media->damage().empty()) options.warn("[sync] " + media->damage());
   return replay.report();
 }
 

@@ -11,8 +11,12 @@
 #include "torchtally/core/record.hpp"
 #include "torchtally/core/tracker.hpp"
 #include "torchtally/detail/face/batch_tracker.hpp"
+#include "torchtally/detail/face/boxed.hpp"
 
 namespace torchtally {
+namespace detail::tfevents {
+class Tags;
+}  // namespace detail::tfevents
 
 /// The options of a TensorBoardTracker.
 struct TensorBoardOptions {
@@ -22,8 +26,8 @@ struct TensorBoardOptions {
   std::string run_name{};
 };
 
-/// Writes TensorBoard's event files: numbers as 32-bit scalars, texts on the Text page, and the arguments and metadata
-/// on the HParams and Text pages.
+/// Writes TensorBoard's event files: numbers as 32-bit scalars, histograms, images, texts on the Text page, and the
+/// arguments and metadata on the HParams and Text pages.
 ///
 ///     trainer.add_tracker(tt::TensorBoardTracker{});
 ///
@@ -56,6 +60,8 @@ class TensorBoardTracker : public detail::BatchTracker {
 
   TensorBoardOptions options_;
   std::filesystem::path folder_;
+  bool has_a_subfolder_ = false;
+  detail::Boxed<detail::tfevents::Tags> tags_;
   EventFile file_;
   EventFile system_file_;
   bool system_is_written_ = false;

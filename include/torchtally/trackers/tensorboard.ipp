@@ -14,12 +14,15 @@
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/trackers/detail/event_file.hpp"
 #include "torchtally/trackers/detail/event_folder.hpp"
+#include "torchtally/trackers/detail/event_hparams.hpp"
+#include "torchtally/trackers/detail/event_tags.hpp"
 #include "torchtally/trackers/detail/series.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
 
 namespace torchtally {
 
-TORCHTALLY_INLINE TensorBoardTracker::TensorBoardTracker(TensorBoardOptions options) : options_(std::move(options)) {
+TORCHTALLY_INLINE TensorBoardTracker::TensorBoardTracker(TensorBoardOptions options)
+    : options_(std::move(options)), tags_(std::in_place) {
   const std::filesystem::path name = options_.run_name;
   if (name.has_root_path() || std::find(name.begin(), name.end(), "..") != name.end()) {
     detail::fail("tensorboard", "run_name must name a folder inside path, got '{}'", detail::printable(name.string()));
@@ -32,8 +35,9 @@ TORCHTALLY_INLINE nlohmann::json TensorBoardTracker::sync_options() const { retu
 
 TORCHTALLY_INLINE void TensorBoardTracker::open() {
   namespace events = detail::tfevents;
-  folder_ = events::own_folder(
-      detail::prepare_path(name(), run(), options_.path, detail::tensorboard_folder_name) / options_.run_name, run());
+  const auto path = detail::prepare_path(name(), run(), options_.path, detail::tensorboard_folder_name);
+  folder_ = events::own_folder(path / options_.run_name, run());
+  has_a_subfolder_ = folder_ != path / "";
   if (run().replay && !run().resumed_step) {
     for (const auto& folder : {folder_, folder_ / "system"}) {
       for (const auto& file : events::event_files(folder)) {
@@ -42,6 +46,11 @@ TORCHTALLY_INLINE void TensorBoardTracker::open() {
     }
   }
   if (run().resumed_step && !run().replay) events::drop_superseded(folder_, *run().resumed_step, run());
+  if (run().resumed_step && run().replay && !file_.path.empty()) {  // The attempt before this one was just closed.
+    events::cut_file(file_.path, 0, [](std::int64_t step, double /*time*/) { return step != events::closing_step; });
+  } else {
+    *tags_ = {};
+  }
   last_step_ = run().resumed_step.value_or(0);
   last_time_ = start_seconds();
   system_file_ = {};
@@ -61,13 +70,7 @@ TORCHTALLY_INLINE void TensorBoardTracker::send(std::span<const Record> records)
   std::string events;
   std::string system_events;
   for (const Record& record : records) {
-    detail::tfevents::Message summary;
-    for (const auto& [key, value] : record.logs) {
-      const std::string tag = detail::series_name(record.kind, key);
-      if (const auto number = value.number()) detail::tfevents::add_scalar(summary, tag, *number);
-      // A tag keeps the page of its first value, and a key may hold numbers at other times.
-      if (const auto text = value.text()) detail::tfevents::add_text(summary, tag + "/text_summary", *text);
-    }
+    const detail::tfevents::Message summary = tags_->summary_of(record);
     last_step_ = record.step;
     last_time_ = detail::in_seconds(detail::timestamp_of(run(), record));
     (record.kind == RecordKind::system ? system_events : events) +=
@@ -87,9 +90,15 @@ TORCHTALLY_INLINE void TensorBoardTracker::send(std::span<const Record> records)
 }
 
 TORCHTALLY_INLINE void TensorBoardTracker::close(RunStatus status) {
-  detail::tfevents::Message summary;
-  detail::tfevents::add_text(summary, "run/status", to_string(status));
-  detail::append_whole(file_.path, detail::tfevents::summary_event(last_time_, last_step_, summary), file_.whole_size);
+  namespace events = detail::tfevents;
+  events::Message text;
+  events::add_text(text, "run/status", to_string(status));
+  events::Message hparams;
+  events::add_status(hparams, status, last_time_);
+  if (!has_a_subfolder_) events::add_columns(hparams, detail::flat_parameters(run()), tags_->scalars());
+  const std::string ending = events::summary_event(last_time_, last_step_, text) +
+                             events::summary_event(last_time_, events::closing_step, hparams);
+  detail::append_whole(file_.path, ending, file_.whole_size);
 }
 
 // Each file's first event has this time, so that a record's runtime can be told from its event.

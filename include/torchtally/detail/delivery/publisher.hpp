@@ -18,6 +18,7 @@
 #include "torchtally/detail/delivery/history.hpp"
 #include "torchtally/detail/delivery/tracker_channel.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/media/media.hpp"
 #include "torchtally/detail/support/one_at_a_time.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
 #include "torchtally/detail/support/warnings.hpp"
@@ -59,7 +60,7 @@ class Publisher {
     {
       const std::scoped_lock lock{mutex_};
       if (closed_) return;
-      history_.add(shared);
+      history_.add(without_media(shared));
       deliveries_.post([this, shared, publisher = std::this_thread::get_id()] { deliver_for(publisher, shared); });
     }
     deliveries_.work(longest_backlog);

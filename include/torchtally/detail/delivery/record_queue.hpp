@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "torchtally/core/tracker.hpp"
+#include "torchtally/detail/media/media.hpp"
 #include "torchtally/detail/support/clock.hpp"
 
 namespace torchtally::detail {
@@ -31,12 +32,13 @@ class RecordQueue {
   /// After must_wait the record is not queued: call wait_for_room(), and push again.
   Push push(const std::shared_ptr<const Record>& record) {
     std::unique_lock lock{mutex_};
-    const bool full = records_.size() >= delivery_.queue_capacity;
+    const bool full = is_full();
     if (full && delivery_.local && !failing_) return Push::must_wait;
-    if (full) records_.pop_front();
+    while (is_full()) take_oldest();
     records_.push_back(record);
+    media_bytes_ += media_bytes(record->logs);
     ++pushed_;
-    const bool wake = idle_ || (!full && records_.size() == hurry_size());
+    const bool wake = idle_ || (!full && (records_.size() == hurry_size() || has_much_media()));
     idle_ = false;
     lock.unlock();
     if (wake) changed_.notify_all();
@@ -45,7 +47,7 @@ class RecordQueue {
 
   void wait_for_room() {
     std::unique_lock lock{mutex_};
-    changed_.wait(lock, [this] { return failing_ || records_.size() < delivery_.queue_capacity; });
+    changed_.wait(lock, [this] { return failing_ || !is_full(); });
   }
 
   /// Waits for the next batch. It is empty when it is time to keep a server awake, and absent once the queue is
@@ -54,8 +56,9 @@ class RecordQueue {
     std::unique_lock lock{mutex_};
     settled_ = taken_;  // The consumer is back, so it is done with the last batch.
     if (awaited_) changed_.notify_all();
-    changed_.wait_until(lock, next_batch_,
-                        [this] { return closed_ || records_.size() >= hurry_size() || awaited_ > settled_; });
+    changed_.wait_until(lock, next_batch_, [this] {
+      return closed_ || records_.size() >= hurry_size() || has_much_media() || awaited_ > settled_;
+    });
     idle_ = records_.empty();
     const auto ready = [this] { return closed_ || !records_.empty(); };
     if (delivery_.keep_alive_interval) {
@@ -67,10 +70,10 @@ class RecordQueue {
     if (closed_ && records_.empty()) return std::nullopt;
 
     Batch batch;
-    for (std::size_t values = 0; !records_.empty(); records_.pop_front()) {
-      values += std::max<std::size_t>(records_.front()->logs.size(), 1);
+    for (std::size_t values = 0; !records_.empty();) {
+      values += values_in(records_.front()->logs);
       if (values > delivery_.batch_values && !batch.empty()) break;
-      batch.push_back(std::move(records_.front()));
+      batch.push_back(take_oldest());
     }
     taken_ = pushed_ - std::ssize(records_);
     next_batch_ = seconds_from_now(records_.empty() ? delivery_.batch_interval : 0);
@@ -108,15 +111,28 @@ class RecordQueue {
   void clear() {
     const std::scoped_lock lock{mutex_};
     records_.clear();
+    media_bytes_ = 0;
   }
 
  private:
   [[nodiscard]] std::size_t hurry_size() const { return std::max<std::size_t>(delivery_.queue_capacity / 16, 1); }
+  [[nodiscard]] bool has_much_media() const { return media_bytes_ >= most_media_bytes / 16; }
+  [[nodiscard]] bool is_full() const {
+    return records_.size() >= delivery_.queue_capacity || media_bytes_ >= most_media_bytes;
+  }
+
+  std::shared_ptr<const Record> take_oldest() {
+    std::shared_ptr<const Record> oldest = std::move(records_.front());
+    records_.pop_front();
+    media_bytes_ -= media_bytes(oldest->logs);
+    return oldest;
+  }
 
   Delivery delivery_;
   std::mutex mutex_;
   std::condition_variable changed_;
   std::deque<std::shared_ptr<const Record>> records_;
+  std::size_t media_bytes_ = 0;
   SteadyTime next_batch_;
   std::int64_t pushed_ = 0;
   std::int64_t taken_ = 0;

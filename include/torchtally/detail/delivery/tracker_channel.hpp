@@ -10,6 +10,7 @@
 
 #include "torchtally/detail/delivery/tracker_worker.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/media/media.hpp"
 #include "torchtally/detail/support/clock.hpp"
 
 namespace torchtally::detail {
@@ -31,7 +32,9 @@ class TrackerChannel {
     thread_.detach();
   }
 
-  void send(const std::shared_ptr<const Record>& record) {
+  /// Only a local tracker gets the media. They would push records out of any other's queue.
+  void send(const std::shared_ptr<const Record>& whole) {
+    const std::shared_ptr<const Record> record = worker_->is_local() ? whole : without_media(whole);
     ++sent_;
     RecordQueue::Push outcome = worker_->queue().push(record);
     for (; outcome == RecordQueue::Push::must_wait; outcome = worker_->queue().push(record)) {

@@ -47,7 +47,8 @@ inline FolderContents contents_of(const std::filesystem::path& folder) {
   } catch (const InputError& error) {
     found.damage = error.what();
   }
-  for (const std::string_view name : {report_file_name, trace_file_name, csv_file_name, prometheus_file_name}) {
+  for (const std::string_view name :
+       {report_file_name, trace_file_name, csv_file_name, prometheus_file_name, media_file_name}) {
     if (const auto file = place_for(folder, name); is_there(file)) found.own_files.push_back(file);
   }
   // A power cut can leave any of these four in any state, so one that is whole speaks for the others.

@@ -13,6 +13,7 @@
 #include "torchtally/detail/folder/clearing.hpp"
 #include "torchtally/detail/folder/contents.hpp"
 #include "torchtally/detail/folder/earlier_attempt.hpp"
+#include "torchtally/detail/folder/earlier_media.hpp"
 
 namespace torchtally::detail {
 
@@ -25,6 +26,7 @@ class Continuation {
       : folder_(std::move(folder)),
         found_(std::move(found)),
         step_(step),
+        point_(point),
         records_(folder_ / metrics_file_name, step, point,
                  found_.manifest ? found_.manifest->attempts : std::vector<RunManifest::Attempt>{}, restore),
         saves_(read_progress(folder_, found_.manifest.value_or(RunManifest{})).saves) {}
@@ -54,6 +56,7 @@ class Continuation {
     for (const auto& checkpoint : later) checkpoints::move_folder(checkpoint, aside / checkpoint.filename());
     remove_file(folder_ / train_output_file_name);
     remove_file(folder_ / progress_file_name);
+    cut_media(folder_, step_, point_);
     records_.cut();
     if (records_.has_foreign_lines()) {
       warn(
@@ -88,6 +91,7 @@ class Continuation {
   std::filesystem::path folder_;
   FolderContents found_;
   std::int64_t step_;
+  ResumePoint point_;
   EarlierRecords records_;
   std::vector<std::int64_t> saves_;
 };

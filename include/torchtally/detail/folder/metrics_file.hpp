@@ -8,6 +8,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/delivery/growing_file.hpp"
@@ -15,6 +16,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/folder/clearing.hpp"
 #include "torchtally/detail/folder/manifest.hpp"
+#include "torchtally/detail/folder/media_file.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/folder/progress.hpp"
@@ -22,7 +24,7 @@
 
 namespace torchtally::detail {
 
-/// Writes metrics.jsonl, one flat, strict JSON object a record, and the manifest and progress beside it.
+/// Writes metrics.jsonl, one flat, strict JSON object a record, and the media, manifest and progress beside it.
 class MetricsFile : public BatchTracker {
  public:
   /// `manifest` includes the attempt that begins now, and the file has been cut back to where that begins.
@@ -47,9 +49,11 @@ class MetricsFile : public BatchTracker {
 
   /// From any thread: has what was written so far survive a power cut.
   static void sync(const std::filesystem::path& folder, const std::function<void(const std::string&)>& warn) {
-    for (const std::string_view name : {metrics_file_name, manifest_file_name}) {
-      if (const std::error_code error = sync_to_disk(folder / name)) {
-        warn(fmt::format("[Run] cannot sync '{}': {}", printable((folder / name).string()), error.message()));
+    std::vector files{folder / metrics_file_name, folder / manifest_file_name};
+    if (const auto media = place_for(folder, media_file_name); is_there(media)) files.push_back(media);
+    for (const std::filesystem::path& file : files) {
+      if (const std::error_code error = sync_to_disk(file)) {
+        warn(fmt::format("[Run] cannot sync '{}': {}", printable(file.string()), error.message()));
       }
     }
   }
@@ -68,7 +72,20 @@ class MetricsFile : public BatchTracker {
     std::string lines;
     for (const Record& record : records) (lines += to_json_line(record)) += '\n';
     append_whole(file_, lines, file_whole_size_);
+    for (const Record& record : records) store_media(record);
     store_progress();
+  }
+
+  void store_media(const Record& record) {
+    if (media_of(record.logs).empty()) return;
+    if (media_file_.empty()) media_file_ = place_for(run().args.output_dir, media_file_name);
+    std::string lines;
+    for (const auto& item : media_of(record.logs)) (lines += to_media_line(record, *item)) += '\n';
+    try {
+      append_whole(media_file_, lines, media_whole_size_);
+    } catch (const IoError& error) {  // The records matter more, and must not wait for room for these.
+      run().warn(fmt::format("{}; some images or histograms are missing from it", error.what()));
+    }
   }
 
   void close(RunStatus status) override {
@@ -102,6 +119,8 @@ class MetricsFile : public BatchTracker {
   RunManifest manifest_;
   std::filesystem::path file_;
   std::optional<std::uintmax_t> file_whole_size_;
+  std::filesystem::path media_file_;
+  std::optional<std::uintmax_t> media_whole_size_;
 
   std::mutex mutex_;
   RunProgress progress_;

@@ -5,6 +5,7 @@
 namespace torchtally::detail {
 
 inline constexpr std::string_view metrics_file_name = "metrics.jsonl";
+inline constexpr std::string_view media_file_name = "media.jsonl";
 inline constexpr std::string_view train_output_file_name = "train_output.json";
 inline constexpr std::string_view manifest_file_name = "run_manifest.json";
 inline constexpr std::string_view progress_file_name = "run_progress.json";

@@ -33,6 +33,7 @@ inline constexpr auto signatures = std::to_array<Signature>({
     {progress_file_name, R"({"figures":)"},
     {train_output_file_name, "{", R"("stop_reason":)"},
     {metrics_file_name, R"({"kind":")", R"(","step":)"},
+    {media_file_name, R"({"kind":")", R"(","data":{)"},
     {manifest_file_name, "{", R"("creation_time":)"},
 });
 
@@ -62,7 +63,8 @@ inline std::filesystem::path numbered(const std::filesystem::path& file, int num
   return file.parent_path() / fmt::format("{}.{}{}", file.stem().string(), number, file.extension().string());
 }
 
-/// Where a report, a trace or a tracker's file goes: under its usual name, unless someone else's file has that.
+/// Where a report, a trace, the media or a tracker's file goes: under its usual name, unless someone else's file has
+/// that.
 inline std::filesystem::path place_for(const std::filesystem::path& folder, std::string_view name) {
   for (int number = 0;; ++number) {
     std::filesystem::path file = numbered(folder / name, number);

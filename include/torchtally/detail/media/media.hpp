@@ -12,6 +12,7 @@
 #include <vector>
 
 #include "torchtally/core/logs.hpp"
+#include "torchtally/core/record.hpp"
 #include "torchtally/detail/media/media_item.hpp"
 
 namespace torchtally::detail {
@@ -63,5 +64,18 @@ inline void copy_media(const Logs& from, Logs& to) {
 }
 
 inline std::size_t media_bytes(const Logs& logs) { return bytes_of(media_of(logs)); }
+
+/// What counts against Delivery::batch_values. A KiB of media counts as a value, which bounds a batch's memory.
+inline std::size_t values_in(const Logs& logs) {
+  return std::max<std::size_t>(logs.size() + (media_bytes(logs) >> 10U), 1);
+}
+
+/// `record` itself, if it has none.
+inline std::shared_ptr<const Record> without_media(std::shared_ptr<const Record> record) {
+  if (media_of(record->logs).empty()) return record;
+  auto copy = std::make_shared<Record>(*record);
+  MediaAccess::take(copy->logs);
+  return copy;
+}
 
 }  // namespace torchtally::detail

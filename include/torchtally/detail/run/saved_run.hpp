@@ -21,6 +21,7 @@
 #include "torchtally/detail/figures/tally.hpp"
 #include "torchtally/detail/folder/manifest.hpp"
 #include "torchtally/detail/formats/branch.hpp"
+#include "torchtally/detail/media/media_json.hpp"
 #include "torchtally/detail/ranks/rank_figures.hpp"
 #include "torchtally/detail/run/epochs.hpp"
 #include "torchtally/detail/support/json.hpp"
@@ -110,6 +111,7 @@ inline nlohmann::json write(const SavedRun& saved) {
     }
   });
   json["window"]["logs"] = logs_to_json(saved.window_logs);
+  if (!media_of(saved.window_logs).empty()) json["window"]["media"] = media_to_json(saved.window_logs);
   if (saved.earlier_logs) json["totals"]["logs"] = logs_to_json(*saved.earlier_logs);
   json["time"]["by_callback"] = saved.callback_times;
   if (saved.loss_share.steps > 0) json["loss_share"] = saved.loss_share;
@@ -153,6 +155,7 @@ inline void read_fields(const Stored<nlohmann::json>& stored, SavedRun& saved) {
   });
   saved.callback_times = stored["time/by_callback"].value_or(SecondsByName{});
   saved.window_logs = stored["window/logs"].read_with(logs_from_json);
+  read_media(stored["window/media"], saved.window_logs);
   if (stored["totals/logs"].is_present()) saved.earlier_logs = stored["totals/logs"].read_with(logs_from_json);
   if (!saved.earlier_logs && saved.run.steps == saved.window.steps) saved.earlier_logs.emplace();
   saved.loss_share = stored["loss_share"].value_or(LossShare{});

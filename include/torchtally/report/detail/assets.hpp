@@ -714,6 +714,97 @@ summary.module .name::before {
     print-color-adjust: exact;
   }
 }
+
+.media {
+  display: flex;
+  flex-direction: column;
+  gap: 6px;
+}
+.media > .spread {
+  flex-wrap: nowrap;
+  align-items: baseline;
+}
+.media .last {
+  flex: none;
+  color: var(--muted);
+}
+.media img {
+  width: 100%;
+  max-height: 420px;
+  object-fit: contain;
+}
+.media .enlarged {
+  image-rendering: pixelated;
+}
+.media :is(p, .steps) {
+  font-size: 12px;
+}
+.steps input {
+  flex: 1;
+  padding: 0;
+  accent-color: var(--c0);
+}
+.faults {
+  color: var(--bad);
+}
+.ridge {
+  fill: color-mix(in srgb, var(--c0) 12%, var(--card));
+  fill-opacity: 0.85;
+  stroke: var(--c0);
+  stroke-opacity: 0.5;
+  stroke-width: 0.7;
+}
+.ridge.chosen {
+  fill: var(--c0);
+  fill-opacity: 0.45;
+  stroke-opacity: 1;
+  stroke-width: 1.2;
+}
+
+.cells {
+  max-height: 80vh;
+  overflow: auto;
+}
+.cells table {
+  width: auto;
+  border-collapse: separate;
+  border-spacing: 2px;
+}
+.cells :is(th, td) {
+  min-width: 38px;
+  padding: 6px 8px;
+  border: 0;
+  text-align: center;
+  vertical-align: middle;
+  white-space: nowrap;
+}
+.cells th {
+  position: sticky;
+  background: var(--card);
+  color: var(--muted);
+  font-weight: 400;
+}
+.cells thead th {
+  top: 0;
+  vertical-align: bottom;
+}
+.cells tbody th {
+  left: 0;
+  text-align: right;
+}
+.upright span {
+  writing-mode: sideways-lr;
+}
+.cells td {
+  background: color-mix(in srgb, var(--cell, var(--c1)) var(--share), var(--page));
+  border-radius: 4px;
+}
+.cells .hit {
+  --cell: var(--c0);
+}
+.cells .recall {
+  color: var(--muted);
+}
 )css";
 
 inline constexpr std::string_view script = R"js(
@@ -1792,6 +1883,135 @@ function waitsCard(waits) {
     html('p.note', 'On an accelerator, each of these calls holds the host until the device has caught up.'),
   );
 }
+// Images, histograms and confusion matrices. ../media_page.hpp makes their data.
+
+const counted = (count, name) => count > 0 && `${whole(count)} ${name}`;
+const faultLine = faults => faults.some(Boolean) && html('p.faults', faults.filter(Boolean).join(' · '));
+const sumOf = numbers => numbers.reduce((sum, number) => sum + number, 0);
+
+function mediaTitle({key, kind}, all) {
+  const isRepeated = all.some(other => other.key === key && other.kind !== kind);
+  return html('h3', isRepeated ? `${key} (${kind})` : key);
+}
+
+// A card with a slider over the steps, which starts at the newest. `show` draws a frame, and gives the lines below it.
+function steppedCard(series, all, picture, show) {
+  const {frames, logged} = series;
+  const [step, details] = [html('span.last'), html('div.details')];
+  const last = frames.length - 1;
+  const slider = fill(html('input'), {type: 'range', max: last, value: last, 'aria-label': `Step of ${series.key}`}, []);
+  slider.oninput = () => {
+    const frame = frames[slider.value];
+    step.textContent = `step ${whole(frame.step)}`;
+    details.replaceChildren();
+    fill(details, {}, show(frame));
+  };
+  slider.oninput();
+  const thinning = logged > frames.length && html('span.muted', `${whole(frames.length)} of ${whole(logged)}`);
+  return html(
+    'figure.card.media',
+    html('figcaption.row.spread', mediaTitle(series, all), step),
+    picture,
+    logged > 1 && html('div.row.steps', last > 0 && slider, thinning),
+    details,
+  );
+}
+
+function imageCard(series, _position, all) {
+  const image = fill(html('img'), {alt: series.key}, []);
+  // A small image is enlarged with sharp pixels.
+  image.onload = () => image.classList.toggle('enlarged', image.naturalWidth < image.clientWidth);
+  return steppedCard(series, all, image, frame => {
+    image.src = `data:image/png;base64,${frame.png}`;
+    return [
+      html('p.muted', `${frame.width} × ${frame.height} pixels`),
+      faultLine([counted(frame.nans, 'NaN, shown as 0'), counted(frame.clipped, 'values out of range, and clipped')]),
+    ];
+  });
+}
+
+const nonFiniteOf = frame => [
+  counted(frame.nans, 'NaN'),
+  counted(frame.negative_infinities, '−∞'),
+  counted(frame.positive_infinities, '+∞'),
+];
+
+// The outline of a histogram whose fullest bucket is `height` above `base`.
+function ridgePath({min, max, counts}, x, base, height) {
+  const middle = (x.at(min) + x.at(max)) / 2;
+  const width = Math.max(x.at(max) - x.at(min), 3);
+  const edge = bucket => (middle + width * (bucket / counts.length - 0.5)).toFixed(1);
+  const fullest = Math.max(...counts, 1);
+  // A lone outlier must not vanish.
+  const top = count => (base - (count > 0 ? Math.max((height * count) / fullest, 1) : 0)).toFixed(1);
+  return `M${edge(0)} ${base}${counts.map((count, bucket) => `V${top(count)}H${edge(bucket + 1)}`).join('')}V${base}`;
+}
+
+// The steps stand one behind the other on a common axis, with the newest in front.
+function histogramCard(series, _position, all) {
+  const {frames} = series;
+  const [left, right, top, bottom] = [14, 316, 6, 170];
+  const withValues = frames.filter(frame => frame.counts.length > 0);
+  const [low, high] = withValues.length > 0 ? extent(withValues.flatMap(frame => [frame.min, frame.max])) : [0, 0];
+  const x = linearScale(low, high, left, right, 5);
+  const depth = Math.min(14 * (frames.length - 1), 104);
+  const baseOf = position => bottom - depth * (1 - position / Math.max(frames.length - 1, 1));
+  const outline = (frame, position) =>
+    frame.counts.length > 0 ? ridgePath(frame, x, baseOf(position), bottom - top - depth) : '';
+  const tick = value => [
+    svg('path', {class: 'grid', d: `M${x.at(value)} ${top}V${bottom}`}),
+    svg('text', {x: x.at(value), y: bottom + 15, 'text-anchor': 'middle'}, compact(value, x.digits)),
+  ];
+  const cross = position => svg('path', {class: 'nonfinite', d: `M${right + 6} ${baseOf(position) - 6}l6 6m0-6l-6 6`});
+  const chosen = svg('path', {class: 'ridge chosen'});
+  const picture = svg(
+    'svg',
+    {viewBox: '0 0 330 190', role: 'img', 'aria-label': series.key},
+    withValues.length > 0 && x.ticks.map(tick),
+    frames.map((frame, position) => svg('path', {class: 'ridge', d: outline(frame, position)})),
+    frames.map((frame, position) => nonFiniteOf(frame).some(Boolean) && cross(position)),
+    chosen,
+  );
+  return steppedCard(series, all, picture, frame => {
+    chosen.setAttribute('d', outline(frame, frames.indexOf(frame)));
+    const count = sumOf(frame.counts);
+    const figures = [
+      `${whole(count)} finite values`,
+      count > 0 && `${compact(frame.min, 4)} to ${compact(frame.max, 4)}`,
+      count > 0 && typeof frame.sum === 'number' && `mean ${compact(frame.sum / count, 3)}`,
+    ];
+    return [html('p.muted', figures.filter(Boolean).join(' · ')), faultLine(nonFiniteOf(frame))];
+  });
+}
+
+// A cell's colour is its share of its row, so a rare class reads as well as a common one.
+function matrixCard(series, _position, all) {
+  const {step, class_names: names, counts} = series.frames.at(-1);
+  const label = (tag, name) => fill(html(tag), {title: name}, [html('span', shortened(name, 20))]);
+  const row = (name, truth) => {
+    const own = counts.slice(truth * names.length, (truth + 1) * names.length);
+    const total = sumOf(own);
+    const cell = (count, predicted) => {
+      const share = total > 0 ? count / total : 0;
+      const title = `${whole(count)} of ${whole(total)} of class ${name} predicted as ${names[predicted]}`;
+      const element = fill(html(truth === predicted ? 'td.hit' : 'td'), {title}, [count > 0 ? whole(count) : '·']);
+      element.style.setProperty('--share', `${count > 0 ? 8 + 52 * Math.sqrt(share) : 0}%`);
+      return element;
+    };
+    const recall = total > 0 ? `${compact((100 * own[truth]) / total, 3)}%` : '';
+    return html('tr', label('th', name), own.map(cell), html('td.recall', recall));
+  };
+  const columns = names.map(name => label(names.some(each => each.length > 4) ? 'th.upright' : 'th', name));
+  return html(
+    'figure.card.media.matrix',
+    html('figcaption.row.spread', mediaTitle(series, all), html('span.last', `step ${whole(step)}`)),
+    html('p.muted', 'Rows are the true classes, and columns the predicted ones.'),
+    html(
+      'div.cells',
+      html('table', html('thead', html('tr', html('th'), columns, html('th', 'recall'))), html('tbody', names.map(row))),
+    ),
+  );
+}
 // Lays out the page of one run, or of a comparison. ../page.hpp makes its data.
 
 const tones = {finished: 'good', running: 'live', killed: 'warn', failed: 'bad', died: 'bad'};
@@ -1879,6 +2099,14 @@ function profileSections(profile) {
     .map(([title, content]) => fill(section(title, content), {id: title.split(' ')[0].toLowerCase()}, []));
 }
 
+function mediaSections({confusion_matrix: matrices, image: images, histogram: histograms}) {
+  return [
+    matrices.length > 0 && section('Confusion matrix', matrices.map(matrixCard)),
+    images.length > 0 && section('Images', html('div.charts', images.map(imageCard))),
+    histograms.length > 0 && section('Histograms', html('div.charts', histograms.map(histogramCard))),
+  ];
+}
+
 // A profile makes the page long, and puts the charts far down.
 function linksTo(targets) {
   const link = ({id}) => fill(html('a'), {href: `#${id}`}, [id[0].toUpperCase() + id.slice(1)]);
@@ -1920,6 +2148,7 @@ function runPage(run) {
     run.time.length > 0 && section('Where the time went', ledgerCard(run)),
     inside,
     charts,
+    run.media && mediaSections(run.media),
     run.texts.length > 0 && section('Logged text', html('div.card', table(run.texts))),
     (hasSettings || run.summary.length > 0) &&
       section(

@@ -37,7 +37,10 @@ inline std::string readable(std::string_view text) {
 inline void make_readable(nlohmann::json& json) {
   if (json.is_string()) json = readable(json.get_ref<const std::string&>());
   if (!json.is_structured()) return;
-  for (nlohmann::json& member : json) make_readable(member);
+  for (auto member = json.begin(); member != json.end(); ++member) {
+    const bool is_picture = json.is_object() && member.key() == "png";
+    if (!is_picture) make_readable(*member);
+  }
 }
 
 /// For an element's content. Going through JSON mends bytes that are not UTF-8.
@@ -63,9 +66,9 @@ inline std::string script_json(const nlohmann::json& json) {
 }
 
 /// Writes one run's page, or a comparison's. `data` has the "title", and what else assets/page.js wants beside
-/// the runs. `plain_text` is for a viewer that runs no scripts.
+/// the runs. `plain_text` is for a viewer that runs no scripts. `media` is the first run's.
 inline void write_page(const std::filesystem::path& path, std::span<const StoredRun> runs, nlohmann::json data,
-                       std::string_view plain_text) {
+                       std::string_view plain_text, nlohmann::json media = {}) {
   for (const StoredRun& run : runs) data["runs"].push_back(run_to_page(run));
   if (runs.size() == 1) data["runs"][0]["profile"] = profile_to_page(runs.front());
   make_readable(data);
@@ -77,6 +80,8 @@ inline void write_page(const std::filesystem::path& path, std::span<const Stored
     make_readable(curves);
     data["runs"][i].update(curves);
   }
+  make_readable(media);
+  data["runs"][0]["media"] = std::move(media);
 
   replace_file(path, [&](File& file) {
     namespace assets = report_assets;

@@ -39,6 +39,13 @@ class Message {
     bytes_ += little_endian(std::bit_cast<std::uint32_t>(value));
     return *this;
   }
+  /// Any bytes.
+  Message& delimited(unsigned field, std::string_view value) {
+    varint((field << 3U) | 2U);
+    varint(value.size());
+    bytes_ += value;
+    return *this;
+  }
   /// A reader refuses the whole message for one string that is not UTF-8.
   Message& text(unsigned field, std::string_view value) { return delimited(field, valid_utf8(value)); }
   Message& message(unsigned field, const Message& value) { return delimited(field, value.bytes_); }
@@ -46,12 +53,6 @@ class Message {
   [[nodiscard]] const std::string& bytes() const { return bytes_; }
 
  private:
-  Message& delimited(unsigned field, std::string_view value) {
-    varint((field << 3U) | 2U);
-    varint(value.size());
-    bytes_ += value;
-    return *this;
-  }
   void varint(std::uint64_t value) {
     for (; value >= 0x80; value >>= 7U) bytes_ += static_cast<char>(value | 0x80U);
     bytes_ += static_cast<char>(value);
@@ -93,25 +94,6 @@ inline void add_text(Message& summary, std::string_view tag, std::string_view te
   const Message tensor = Message{}.integer(1, string_type).message(2, {}).text(8, block);
   const Message metadata = Message{}.message(1, Message{}.text(1, "text"));
   summary.message(1, Message{}.text(1, tag).message(8, tensor).message(9, metadata));
-}
-
-/// Fills the run's row of the HParams page from a flat object.
-inline void add_hyperparameters(Message& summary, const Json& parameters, double start_time) {
-  Message session;
-  for (const auto& [name, value] : parameters.items()) {
-    Message held;
-    if (value.is_boolean()) {
-      held.integer(4, value.get<bool>() ? 1 : 0);
-    } else if (value.is_number()) {
-      held.float64(2, value.get<double>());
-    } else {
-      held.text(3, plain_text(value));
-    }
-    session.message(1, Message{}.text(1, name).message(2, held));
-  }
-  session.float64(5, start_time);
-  const Message plugin = Message{}.text(1, "hparams").message(2, Message{}.message(3, session));
-  summary.message(1, Message{}.text(1, "_hparams_/session_start_info").message(9, Message{}.message(1, plugin)));
 }
 
 }  // namespace torchtally::detail::tfevents

@@ -15,6 +15,7 @@
 #include "torchtally/core/tracker.hpp"
 #include "torchtally/detail/delivery/partly_refused.hpp"
 #include "torchtally/detail/delivery/record_queue.hpp"
+#include "torchtally/detail/media/media.hpp"
 #include "torchtally/detail/support/clock.hpp"
 
 namespace torchtally::detail {
@@ -33,7 +34,7 @@ class Replay {
   }
 
   void write(const Record& record) {
-    const std::size_t size = std::max<std::size_t>(record.logs.size(), 1);
+    const std::size_t size = values_in(record.logs);
     if (values_ + size > tracker_->delivery().batch_values) flush();
     patiently([&] { tracker_->write(record); });
     values_ += size;

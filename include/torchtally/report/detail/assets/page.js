@@ -2,6 +2,7 @@
 
 import {colored, fill, html, swatch} from './basics.js';
 import {chartSections} from './charts.js';
+import {histogramCard, imageCard, matrixCard} from './media.js';
 import {moduleTree} from './modules.js';
 import {tooltip} from './pointer.js';
 import {memoryCards, operatorsCard, waitsCard, waterfallCard} from './profile.js';
@@ -92,6 +93,14 @@ function profileSections(profile) {
     .map(([title, content]) => fill(section(title, content), {id: title.split(' ')[0].toLowerCase()}, []));
 }
 
+function mediaSections({confusion_matrix: matrices, image: images, histogram: histograms}) {
+  return [
+    matrices.length > 0 && section('Confusion matrix', matrices.map(matrixCard)),
+    images.length > 0 && section('Images', html('div.charts', images.map(imageCard))),
+    histograms.length > 0 && section('Histograms', html('div.charts', histograms.map(histogramCard))),
+  ];
+}
+
 // A profile makes the page long, and puts the charts far down.
 function linksTo(targets) {
   const link = ({id}) => fill(html('a'), {href: `#${id}`}, [id[0].toUpperCase() + id.slice(1)]);
@@ -133,6 +142,7 @@ function runPage(run) {
     run.time.length > 0 && section('Where the time went', ledgerCard(run)),
     inside,
     charts,
+    run.media && mediaSections(run.media),
     run.texts.length > 0 && section('Logged text', html('div.card', table(run.texts))),
     (hasSettings || run.summary.length > 0) &&
       section(
