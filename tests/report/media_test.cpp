@@ -185,7 +185,7 @@ TEST_CASE("media: a resume keeps those from before the save, and those that wait
 
 TEST_CASE("media: overwriting deletes the run's file, and spares someone else's") {
   const support::TempDir dir;
-  const tt::TrainingArguments args{.output_dir = dir.path(), .logging_steps = 1, .overwrite_output_dir = true};
+  const tt::TrainingArguments args{.output_dir = dir.path(), .overwrite_output_dir = true, .logging_steps = 1};
   train_with_images(args, 1);
   train_with_images(args, 0);
   CHECK_FALSE(fs::exists(dir / "media.jsonl"));

@@ -113,7 +113,7 @@ TEST_CASE("histograms and images change neither the tensor, the random state nor
       output.sum().backward();
       run.step_end();
     }
-    return std::pair{weight.grad(), run.end().metrics.number("total_flos")};
+    return std::pair{weight.grad(), run.end().metrics.number("total_flops")};
   };
   const auto [plain_gradient, plain_flops] = train(false);
   const auto [gradient, flops] = train(true);

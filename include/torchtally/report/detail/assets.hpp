@@ -714,7 +714,6 @@ summary.module .name::before {
     print-color-adjust: exact;
   }
 }
-
 .media {
   display: flex;
   flex-direction: column;
@@ -1899,7 +1898,11 @@ function steppedCard(series, all, picture, show) {
   const {frames, logged} = series;
   const [step, details] = [html('span.last'), html('div.details')];
   const last = frames.length - 1;
-  const slider = fill(html('input'), {type: 'range', max: last, value: last, 'aria-label': `Step of ${series.key}`}, []);
+  const slider = fill(
+    html('input'),
+    {type: 'range', max: last, value: last, 'aria-label': `Step of ${series.key}`},
+    [],
+  );
   slider.oninput = () => {
     const frame = frames[slider.value];
     step.textContent = `step ${whole(frame.step)}`;
@@ -2008,7 +2011,11 @@ function matrixCard(series, _position, all) {
     html('p.muted', 'Rows are the true classes, and columns the predicted ones.'),
     html(
       'div.cells',
-      html('table', html('thead', html('tr', html('th'), columns, html('th', 'recall'))), html('tbody', names.map(row))),
+      html(
+        'table',
+        html('thead', html('tr', html('th'), columns, html('th', 'recall'))),
+        html('tbody', names.map(row)),
+      ),
     ),
   );
 }

@@ -16,7 +16,11 @@ function steppedCard(series, all, picture, show) {
   const {frames, logged} = series;
   const [step, details] = [html('span.last'), html('div.details')];
   const last = frames.length - 1;
-  const slider = fill(html('input'), {type: 'range', max: last, value: last, 'aria-label': `Step of ${series.key}`}, []);
+  const slider = fill(
+    html('input'),
+    {type: 'range', max: last, value: last, 'aria-label': `Step of ${series.key}`},
+    [],
+  );
   slider.oninput = () => {
     const frame = frames[slider.value];
     step.textContent = `step ${whole(frame.step)}`;
@@ -125,7 +129,11 @@ export function matrixCard(series, _position, all) {
     html('p.muted', 'Rows are the true classes, and columns the predicted ones.'),
     html(
       'div.cells',
-      html('table', html('thead', html('tr', html('th'), columns, html('th', 'recall'))), html('tbody', names.map(row))),
+      html(
+        'table',
+        html('thead', html('tr', html('th'), columns, html('th', 'recall'))),
+        html('tbody', names.map(row)),
+      ),
     ),
   );
 }
