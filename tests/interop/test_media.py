@@ -104,11 +104,12 @@ def test_the_report_shows_images_histograms_and_the_last_matrix(browser, picture
     assert browser.texts(".matrix tbody tr:first-child > *") == ["cat", "12", "3", "1", "75%"]
     assert browser.value("document.querySelectorAll('.matrix tbody th')[1].title") == NASTY
     numpy.testing.assert_array_equal(shown_pixels(browser, 1)[..., :3], pixels_at(12, 3, 160))
-    assert browser.texts(".faults") == []
+    spoilt = "NaN or infinities in 1 of 3, first at step 4"
+    assert browser.texts(".faults") == [spoilt]
 
     browser.value("document.querySelectorAll('.media input').forEach(each => { each.value = 0; each.oninput(); })")
     numpy.testing.assert_array_equal(shown_pixels(browser, 1)[..., :3], pixels_at(4, 3, 160))
-    assert browser.texts(".faults") == ["2 NaN · 1 +∞"]
+    assert browser.texts(".faults") == ["2 NaN · 1 +∞", spoilt]
     browser.check_quiet(folder / "report.html")
 
 

@@ -231,4 +231,20 @@ TEST_CASE("media: the report thins them evenly, keeps the newest, and stays with
   CHECK(notes.empty());
 }
 
+TEST_CASE("media: the report tells of a NaN in a step that it thins out") {
+  const support::TempDir dir;
+  support::Script script;
+  tt::Run run{{.output_dir = dir.path(), .logging_steps = 1}, script.environment()};
+  run.begin();
+  for (int step = 1; step <= 79; ++step) {
+    log_histogram(run.logs(), "h", {step == 2 ? std::nan("") : 1});
+    script.step(run, 1, 1);
+  }
+  run.end();
+  Strings notes;
+  const json series = tt::detail::media_to_page(dir.path(), notes)["histogram"][0];
+  CHECK(steps_shown(series).at(1) == 3);
+  CHECK(series.at("non_finite") == json{{"first", 2}, {"steps", 1}});
+}
+
 }  // namespace media_tests

@@ -16,6 +16,7 @@
 #include <system_error>
 #include <tuple>
 #include <utility>
+#include <variant>
 #include <vector>
 
 #include "torchtally/core/record.hpp"
@@ -31,8 +32,10 @@ namespace torchtally::detail {
 inline std::string to_media_line(const Record& record, const MediaItem& item) {
   std::string head = to_json_line({record.kind, record.step, record.time});
   head.pop_back();
-  return fmt::format(R"({},"key":{},"type":"{}","data":{}}})", head, dump(item.key), type_of(item),
-                     dump(data_of(item)));
+  head += fmt::format(R"(,"key":{},"type":"{}")", dump(item.key), type_of(item));
+  const auto* histogram = std::get_if<Histogram>(&item.content);
+  if (histogram != nullptr) head += fmt::format(R"(,"non_finite":{})", histogram->non_finite());
+  return fmt::format(R"({},"data":{}}})", head, dump(data_of(item)));
 }
 
 /// Where a line is in its file. Lines count from 1.
@@ -49,6 +52,7 @@ struct MediaHead {
   double time = 0;
   std::string key{};
   std::string type{};
+  bool has_non_finite = false;
   LinePlace place{};
 };
 
@@ -103,8 +107,13 @@ class MediaReader {
     const std::optional<Record> record = record_in(text);
     if (!record) throw DamagedField{"expected a record's kind, step and time"};
     const Stored head{json};
-    return {record->kind, record->step, record->time, head["key"].as<std::string>(), head["type"].as<std::string>(),
-            place};
+    return {.kind = record->kind,
+            .step = record->step,
+            .time = record->time,
+            .key = head["key"].as<std::string>(),
+            .type = head["type"].as<std::string>(),
+            .has_non_finite = head["non_finite"].value_or<std::int64_t>(0) > 0,
+            .place = place};
   }
 
   template <class Read>

@@ -717,6 +717,7 @@ summary.module .name::before {
 .media {
   display: flex;
   flex-direction: column;
+  align-self: start;
   gap: 6px;
 }
 .media > .spread {
@@ -731,6 +732,9 @@ summary.module .name::before {
   width: 100%;
   max-height: 420px;
   object-fit: contain;
+}
+.media svg {
+  overflow: visible;
 }
 .media .enlarged {
   image-rendering: pixelated;
@@ -1895,7 +1899,7 @@ function mediaTitle({key, kind}, all) {
 
 // A card with a slider over the steps, which starts at the newest. `show` draws a frame, and gives the lines below it.
 function steppedCard(series, all, picture, show) {
-  const {frames, logged} = series;
+  const {frames, logged, non_finite: spoilt} = series;
   const [step, details] = [html('span.last'), html('div.details')];
   const last = frames.length - 1;
   const slider = fill(
@@ -1917,6 +1921,11 @@ function steppedCard(series, all, picture, show) {
     picture,
     logged > 1 && html('div.row.steps', last > 0 && slider, thinning),
     details,
+    spoilt &&
+      html(
+        'p.faults',
+        `NaN or infinities in ${whole(spoilt.steps)} of ${whole(logged)}, first at step ${whole(spoilt.first)}`,
+      ),
   );
 }
 
@@ -2107,10 +2116,11 @@ function profileSections(profile) {
 }
 
 function mediaSections({confusion_matrix: matrices, image: images, histogram: histograms}) {
+  const cards = [...images.map(imageCard), ...histograms.map(histogramCard)];
+  const title = images.length === 0 ? 'Histograms' : histograms.length === 0 ? 'Images' : 'Images and histograms';
   return [
     matrices.length > 0 && section('Confusion matrix', matrices.map(matrixCard)),
-    images.length > 0 && section('Images', html('div.charts', images.map(imageCard))),
-    histograms.length > 0 && section('Histograms', html('div.charts', histograms.map(histogramCard))),
+    cards.length > 0 && section(title, html('div.charts', cards)),
   ];
 }
 

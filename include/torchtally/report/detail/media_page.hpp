@@ -41,6 +41,7 @@ inline constexpr std::array media_rooms{MediaRoom{"confusion_matrix", "Confusion
 struct MediaFrame {
   std::int64_t step;
   LinePlace place;
+  bool has_non_finite;
 };
 
 struct MediaSeries {
@@ -61,7 +62,7 @@ inline std::vector<MediaSeries> media_series_in(MediaReader& reader) {
     if (is_new) all.push_back({head.type, kind, head.key});
     std::vector<MediaFrame>& frames = all[found->second].frames;
     if (!frames.empty() && frames.back().step == head.step) frames.pop_back();
-    frames.push_back({head.step, head.place});
+    frames.push_back({head.step, head.place, head.has_non_finite});
   });
   return all;
 }
@@ -114,7 +115,15 @@ inline nlohmann::json series_to_page(MediaReader& reader, const MediaSeries& ser
         std::visit([&](const auto& content) { return frame_to_page(content, frame_room); }, item->content));
     frames.back()["step"] = frame.step;
   }
-  return {{"key", series.key}, {"kind", to_string(series.kind)}, {"logged", series.frames.size()}, {"frames", frames}};
+  nlohmann::json page{{"key", series.key}, {"kind", to_string(series.kind)}, {"logged", series.frames.size()}};
+  page["frames"] = std::move(frames);
+  // Of all frames, so that thinning hides no NaN.
+  if (const auto first = std::ranges::find_if(series.frames, &MediaFrame::has_non_finite);
+      first != series.frames.end()) {
+    page["non_finite"] = {{"first", first->step},
+                          {"steps", std::ranges::count_if(series.frames, &MediaFrame::has_non_finite)}};
+  }
+  return page;
 }
 
 /// A list of series for each type. What is left out is told in `notes`.

@@ -13,7 +13,7 @@ function mediaTitle({key, kind}, all) {
 
 // A card with a slider over the steps, which starts at the newest. `show` draws a frame, and gives the lines below it.
 function steppedCard(series, all, picture, show) {
-  const {frames, logged} = series;
+  const {frames, logged, non_finite: spoilt} = series;
   const [step, details] = [html('span.last'), html('div.details')];
   const last = frames.length - 1;
   const slider = fill(
@@ -35,6 +35,11 @@ function steppedCard(series, all, picture, show) {
     picture,
     logged > 1 && html('div.row.steps', last > 0 && slider, thinning),
     details,
+    spoilt &&
+      html(
+        'p.faults',
+        `NaN or infinities in ${whole(spoilt.steps)} of ${whole(logged)}, first at step ${whole(spoilt.first)}`,
+      ),
   );
 }
 

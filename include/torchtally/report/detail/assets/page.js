@@ -94,10 +94,11 @@ function profileSections(profile) {
 }
 
 function mediaSections({confusion_matrix: matrices, image: images, histogram: histograms}) {
+  const cards = [...images.map(imageCard), ...histograms.map(histogramCard)];
+  const title = images.length === 0 ? 'Histograms' : histograms.length === 0 ? 'Images' : 'Images and histograms';
   return [
     matrices.length > 0 && section('Confusion matrix', matrices.map(matrixCard)),
-    images.length > 0 && section('Images', html('div.charts', images.map(imageCard))),
-    histograms.length > 0 && section('Histograms', html('div.charts', histograms.map(histogramCard))),
+    cards.length > 0 && section(title, html('div.charts', cards)),
   ];
 }
 
