@@ -22,6 +22,7 @@ const std::map<std::string, bool (*)(std::string_view)> targets{{"checkpoint_man
                                                                 {"run_state", fuzz::run_state},
                                                                 {"safetensors_header", fuzz::safetensors_header},
                                                                 {"safetensors_index", fuzz::safetensors_index},
+                                                                {"stored_media", fuzz::stored_media},
                                                                 {"synced_metrics", fuzz::synced_metrics},
                                                                 {"text_file", fuzz::text_file}};
 

@@ -13,11 +13,13 @@
 #include "torchtally/callbacks/rules.hpp"
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/folder/earlier_attempt.hpp"
+#include "torchtally/detail/folder/earlier_media.hpp"
 #include "torchtally/detail/folder/metrics_file.hpp"
 #include "torchtally/detail/folder/metrics_line.hpp"
 #include "torchtally/detail/folder/metrics_reader.hpp"
 #include "torchtally/detail/folder/names.hpp"
 #include "torchtally/detail/support/json.hpp"
+#include "torchtally/report/detail/media_page.hpp"
 #include "torchtally/report/html_report.hpp"
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/detail/event_cut.hpp"
@@ -173,6 +175,17 @@ inline bool reported_run(std::string_view input) {
   const std::string html = support::read_file(*page);
   require(html.find("</script>\n<script>") == html.find("</script"), "only the page itself ends the data");
   return true;
+}
+
+/// No line of media.jsonl stops a report or a resume.
+inline bool stored_media(std::string_view input) {
+  const fs::path& folder = empty_folder();
+  support::write_file(folder / detail::media_file_name, input);
+  std::vector<std::string> notes;
+  const nlohmann::json page = detail::media_to_page(folder, notes);
+  for (const std::string& note : notes) require(detail::printable(note) == note, note);
+  detail::cut_media(folder, 1, {});
+  return notes.empty() && !page.at("image").empty();
 }
 
 }  // namespace fuzz
