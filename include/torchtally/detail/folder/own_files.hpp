@@ -33,7 +33,7 @@ inline constexpr auto signatures = std::to_array<Signature>({
     {progress_file_name, R"({"figures":)"},
     {train_output_file_name, "{", R"("stop_reason":)"},
     {metrics_file_name, R"({"kind":")", R"(","step":)"},
-    {media_file_name, R"({"kind":")", R"(","data":{)"},
+    {media_file_name, R"({"kind":")", R"(,"data":{)"},
     {manifest_file_name, "{", R"("creation_time":)"},
 });
 
