@@ -191,6 +191,7 @@ TEST_CASE("media: overwriting deletes the run's file, and spares someone else's"
   CHECK_FALSE(fs::exists(dir / "media.jsonl"));
 
   support::write_file(dir / "media.jsonl", "mine\n");
+  CHECK_THAT(tt::detail::MediaReader{dir.path()}.damage(), ContainsSubstring("not in the form"));
   train_with_images(args, 2);
   train_with_images(args, 1);
   CHECK(support::read_file(dir / "media.jsonl") == "mine\n");

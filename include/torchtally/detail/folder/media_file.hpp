@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstdint>
 #include <filesystem>
@@ -84,8 +85,11 @@ class MediaReader {
     return unless_damaged(place, [&] { return stored_media::item_at(Stored{parse(line)}); });
   }
 
-  /// A sentence on the lines that were left out. Empty if there were none.
+  /// A sentence on what was left out. Empty if nothing was.
   [[nodiscard]] std::string damage() const {
+    if (path_.filename() != media_file_name && !is_there(path_)) {
+      return fmt::format("{} is not in the form that torchtally writes, and is left out", media_file_name);
+    }
     if (damaged_lines_ == 0) return "";
     return fmt::format("{} has damaged lines, which are left out: {} in all, such as {}",
                        printable(path_.filename().string()), damaged_lines_, first_damage_);
@@ -107,11 +111,13 @@ class MediaReader {
     const std::optional<Record> record = record_in(text);
     if (!record) throw DamagedField{"expected a record's kind, step and time"};
     const Stored head{json};
+    const auto type = head["type"].as<std::string>();
+    head["type"].require(std::ranges::count(media_type_names, type) > 0, "histogram, image or confusion_matrix");
     return {.kind = record->kind,
             .step = record->step,
             .time = record->time,
             .key = head["key"].as<std::string>(),
-            .type = head["type"].as<std::string>(),
+            .type = type,
             .has_non_finite = head["non_finite"].value_or<std::int64_t>(0) > 0,
             .place = place};
   }
