@@ -4,6 +4,7 @@
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <limits>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "support/files.hpp"
@@ -222,7 +223,7 @@ TEST_CASE("media: the report thins them evenly, keeps the newest, and stays with
   train_with_images({.output_dir = dir / "many", .logging_steps = 1}, 59);
   const std::vector<int> steps = steps_shown(tt::detail::media_to_page(dir / "many", notes)["image"][0]);
   REQUIRE(steps.size() == 30);
-  for (std::size_t index = 0; index < steps.size(); ++index) CHECK(steps[index] == static_cast<int>(1 + (2 * index)));
+  for (std::size_t index = 0; index < steps.size(); ++index) CHECK(std::cmp_equal(steps[index], 1 + (2 * index)));
 
   train_with_images({.output_dir = dir / "large", .logging_steps = 1}, 2, 300);
   tt::detail::MediaReader reader{dir / "large"};

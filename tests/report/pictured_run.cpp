@@ -15,6 +15,7 @@ namespace tt = torchtally;
 
 void log_pictures(tt::Logs& logs, const std::string& name, double step) {
   std::vector<double> weights;
+  weights.reserve(1000);
   for (int index = 0; index < 1000; ++index)
     weights.push_back(((index * index) % 997) * ((index % 13) - 6) * step / 64);
   if (step == 4) weights.insert(weights.end(), {std::nan(""), std::nan(""), HUGE_VAL});
@@ -24,9 +25,9 @@ void log_pictures(tt::Logs& logs, const std::string& name, double step) {
   support::log_histogram(logs, "empty", {});
   for (const std::int64_t channels : {1, 3, 4}) {
     const std::int64_t side = channels == 3 ? 160 : 5;  // Beyond one block of a PNG.
-    std::vector<double> values;
-    for (std::int64_t index = 0; index < channels * side * (side + 1); ++index) {
-      values.push_back(std::fmod(static_cast<double>(index) * step, 251) / 255);
+    std::vector<double> values(static_cast<std::size_t>(channels * side * (side + 1)));
+    for (std::size_t index = 0; index < values.size(); ++index) {
+      values[index] = std::fmod(static_cast<double>(index) * step, 251) / 255;
     }
     const std::string key = channels == 3 ? name : fmt::format("channels_{}", channels);
     tt::detail::log_media(logs,
