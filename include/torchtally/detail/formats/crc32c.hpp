@@ -1,6 +1,7 @@
 #pragma once
 
-// CRC-32C (Castagnoli). `before` is the checksum of what came earlier, so that a long file can be taken in pieces.
+// CRC-32C (Castagnoli), and zlib's CRC-32. `before` is the checksum of what came earlier, so that a long file can be
+// taken in pieces.
 
 #include <array>
 #include <cstddef>
@@ -11,13 +12,14 @@
 namespace torchtally::detail {
 
 /// Takes eight bytes at a time, through one table for each.
-inline std::uint32_t crc32c_by_tables(std::string_view data, std::uint32_t before = 0) {
+template <std::uint32_t reflected_polynomial>
+std::uint32_t crc_by_tables(std::string_view data, std::uint32_t before) {
   static const auto tables = [] {
     std::array<std::array<std::uint32_t, 256>, 8> made{};
     for (std::uint32_t byte = 0; byte < 256; ++byte) {
       std::uint32_t crc = byte;
       for (auto& table : made) {
-        for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) != 0 ? 0x82F63B78U : 0U);
+        for (int bit = 0; bit < 8; ++bit) crc = (crc >> 1U) ^ ((crc & 1U) != 0 ? reflected_polynomial : 0U);
         table[byte] = crc;
       }
     }
@@ -33,6 +35,15 @@ inline std::uint32_t crc32c_by_tables(std::string_view data, std::uint32_t befor
   }
   for (; !data.empty(); data.remove_prefix(1)) crc = entry(0, 0, crc) ^ (crc >> 8U);
   return ~crc;
+}
+
+/// The checksum of zlib and PNG.
+inline std::uint32_t crc32(std::string_view data, std::uint32_t before = 0) {
+  return crc_by_tables<0xEDB88320U>(data, before);
+}
+
+inline std::uint32_t crc32c_by_tables(std::string_view data, std::uint32_t before = 0) {
+  return crc_by_tables<0x82F63B78U>(data, before);
 }
 
 #if defined(__x86_64__) && defined(__GNUC__)
