@@ -49,3 +49,4 @@
 #include "torchtally/trackers/prometheus.ipp"
 #include "torchtally/trackers/sync.ipp"
 #include "torchtally/trackers/tensorboard.ipp"
+#include "torchtally/trackers/wandb.ipp"

@@ -35,9 +35,11 @@ void describe_sync(CLI::App& app, tool::SyncArguments& arguments) {
   add_tracker("--mlflow", arguments.mlflow, "[URI]", "An MLflow server; by default MLFLOW_TRACKING_URI");
   add_tracker("--aim", arguments.aim, "URI", "An Aim server, as aim://host:port");
   add_tracker("--tensorboard", arguments.tensorboard, "[FOLDER]", "Event files; by default in DIR/tensorboard");
+  add_tracker("--wandb", arguments.wandb, "[FOLDER]", "A log that `wandb sync` uploads; by default in DIR/wandb");
   add_tracker("--csv", arguments.csv, "[FILE]", "A table; by default DIR/metrics.csv");
   add_tracker("--prometheus", arguments.prometheus, "[FILE]", "The last values; by default DIR/metrics.prom");
   command->add_option("--experiment", arguments.experiment, "By default the one that the run was given");
+  command->add_option("--project", arguments.project, "For --wandb; by default the one that the run was given");
   command->add_option("--run-name", arguments.run_name, "By default the one that the run was given");
   command->add_option("--run-id", arguments.run_id, "An existing run on the server to add to");
   command->add_option("--status", arguments.status, "The final status, if the run's process died before it wrote one")

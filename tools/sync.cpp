@@ -13,6 +13,7 @@
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/sync.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
+#include "torchtally/trackers/wandb.hpp"
 #ifdef TORCHTALLY_TOOL_HAS_CURL
 #include "torchtally/trackers/aim.hpp"
 #include "torchtally/trackers/mlflow.hpp"
@@ -44,8 +45,10 @@ class Chooser {
           tt::PrometheusOptions{.path = file("prometheus", *arguments_.prometheus),
                                 .run_name = option("prometheus", "run_name", arguments_.run_name)}));
     }
+    if (arguments_.wandb) all.push_back(std::make_shared<tt::WandbTracker>(wandb_options()));
     add_servers(all);
-    if (all.empty()) tt::detail::fail("sync", "name a tracker: --mlflow, --aim, --tensorboard, --csv or --prometheus");
+    if (all.empty())
+      tt::detail::fail("sync", "name a tracker: --mlflow, --aim, --tensorboard, --wandb, --csv or --prometheus");
     return all;
   }
 
@@ -70,6 +73,17 @@ class Chooser {
     return given.empty() && run_.trackers.contains(place) ? tt::detail::plain_text(run_.trackers.at(place)) : given;
   }
 
+  [[nodiscard]] tt::WandbOptions wandb_options() const {
+    tt::WandbOptions options{.project = option("wandb", "project", arguments_.project),
+                             .entity = option("wandb", "entity"),
+                             .run_name = option("wandb", "run_name", arguments_.run_name),
+                             .group = option("wandb", "group"),
+                             .path = file("wandb", *arguments_.wandb)};
+    const nlohmann::json& stored = tt::detail::member_of(run_.trackers, stored_name("wandb"));
+    for (const auto& tag : tt::detail::member_of(stored, "tags")) options.tags.push_back(tt::detail::plain_text(tag));
+    return options;
+  }
+
   /// Files are written anew, which must not happen under a run that is still adding to them.
   [[nodiscard]] std::string file(const std::string& tracker, const std::string& path) const {
     if (path.empty() && !run_.status && arguments_.status.empty() && run_.trackers.contains(stored_name(tracker))) {
@@ -90,7 +104,8 @@ class Chooser {
                             .experiment_id = arguments_.experiment.empty() ? option("mlflow", "experiment_id") : "",
                             .run_name = option("mlflow", "run_name", arguments_.run_name),
                             .run_id = option("mlflow", "run_id", arguments_.run_id),
-                            .timeout = arguments_.timeout}));
+                            .timeout = arguments_.timeout,
+                            .workspace = option("mlflow", "workspace")}));
     }
     if (arguments_.aim) {
       all.push_back(std::make_shared<tt::AimTracker>(

@@ -11,9 +11,11 @@ struct SyncArguments {
   std::optional<std::string> csv{};
   std::optional<std::string> tensorboard{};
   std::optional<std::string> prometheus{};
+  std::optional<std::string> wandb{};
   std::optional<std::string> mlflow{};
   std::optional<std::string> aim{};
   std::string experiment{};
+  std::string project{};
   std::string run_name{};
   std::string run_id{};
   std::string status{};

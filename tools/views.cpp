@@ -48,9 +48,12 @@ tt::detail::Progress progress_in(const fs::path& folder) {
   tt::detail::Progress progress{.max_steps = tt::detail::read_progress(folder, manifest).max_steps};
   const std::vector<tt::Record> records = last_records(folder);
   const tt::Record* first = nullptr;
+  tt::detail::ShownKeys own_keys;
   for (const tt::Record& record : records) {
     progress.step = std::max(progress.step, record.step);
     if (record.kind == tt::RecordKind::eval) progress.eval_loss = record.logs.number("eval_loss");
+    if (record.kind == tt::RecordKind::train || record.kind == tt::RecordKind::eval)
+      own_keys.see(record.kind, record.logs);
     if (record.kind != tt::RecordKind::train) continue;
     if (first == nullptr) first = &record;
     progress.loss = record.logs.number("loss");
@@ -65,6 +68,7 @@ tt::detail::Progress progress_in(const fs::path& folder) {
   if (progress.steps_per_second > 0 && progress.max_steps >= progress.step) {
     progress.seconds_left = static_cast<double>(*progress.max_steps - progress.step) / *progress.steps_per_second;
   }
+  progress.add_keys(own_keys);
   return progress;
 }
 

@@ -25,4 +25,5 @@
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
+#include "torchtally/trackers/wandb.hpp"
 #include "torchtally/version.hpp"

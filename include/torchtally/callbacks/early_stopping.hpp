@@ -5,6 +5,8 @@
 #include <optional>
 #include <set>
 #include <string>
+#include <utility>
+#include <vector>
 
 #include "torchtally/core/callback.hpp"
 #include "torchtally/core/json.hpp"
@@ -38,31 +40,42 @@ class EarlyStopping : public Callback {
   void on_train_begin(Context& ctx) override;
   /// Compares the evaluation with the best so far. An evaluation without the metric does not count.
   void on_evaluate(Context& ctx) override;
-  /// Warns if no evaluation had the metric, and names the nearest key.
+  /// Writes the best evaluation into the summary, unless that of the best checkpoint is there. Warns if no evaluation
+  /// had the metric, and names the nearest key.
   void on_train_end(Context& ctx) override;
 
   /// True, so that the metric may be one that another callback writes.
   [[nodiscard]] bool fires_last() const override { return true; }
   /// Gives "EarlyStopping".
   [[nodiscard]] std::string name() const override;
-  /// The metric, its best value, and the number of evaluations since that value.
+  /// The metric, its last improvement, the number of evaluations since, and the best evaluation.
   [[nodiscard]] nlohmann::json save_state() const override;
   /// A resumed run goes on counting from this state.
   void load_state(const nlohmann::json& state) override;
 
  private:
+  using Figure = std::pair<std::string, double>;
+
+  struct Evaluation {
+    std::int64_t step = 0;
+    Figure deciding{};
+    std::vector<Figure> figures{};
+  };
+
   struct Progress {
     std::string metric{};
     std::optional<double> best{};
     std::int64_t waited = 0;
-    std::set<std::string> other_keys{};  // For a suggestion, if the metric never comes.
+    std::set<std::string> other_keys{};           // For a suggestion, if the metric never comes.
+    std::optional<Evaluation> best_evaluation{};  // Even if it gained less than the threshold.
 
     [[nodiscard]] bool has_begun() const { return best || waited > 0; }
   };
 
   static std::string prefixed(const std::string& key);
   void note_keys(const Logs& logs);
-  [[nodiscard]] bool improves(double value) const;
+  void keep_if_best(const Context& ctx, const Figure& deciding);
+  [[nodiscard]] bool beats(double value, std::optional<double> bar, double margin) const;
 
   EarlyStoppingOptions options_;
   bool greater_is_better_ = false;

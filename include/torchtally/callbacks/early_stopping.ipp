@@ -6,6 +6,7 @@
 #include <string>
 #include <utility>
 
+#include "torchtally/callbacks/detail/best_figures.hpp"
 #include "torchtally/callbacks/early_stopping.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
@@ -35,13 +36,14 @@ TORCHTALLY_INLINE void EarlyStopping::on_train_begin(Context& ctx) {
 }
 
 TORCHTALLY_INLINE void EarlyStopping::on_evaluate(Context& ctx) {
-  std::optional<double> value = ctx.logs.number(progress_.metric);
-  if (!value) value = ctx.logs.number(prefixed(progress_.metric));
+  const std::string key = ctx.logs.number(progress_.metric) ? progress_.metric : prefixed(progress_.metric);
+  const std::optional<double> value = ctx.logs.number(key);
   if (!value) {
     if (!progress_.has_begun()) note_keys(ctx.logs);
     return;
   }
-  if (improves(*value)) {
+  keep_if_best(ctx, {key, *value});
+  if (beats(*value, progress_.best, options_.threshold)) {
     progress_.best = value;
     progress_.waited = 0;
   } else if (++progress_.waited >= options_.patience) {
@@ -52,6 +54,9 @@ TORCHTALLY_INLINE void EarlyStopping::on_evaluate(Context& ctx) {
 }
 
 TORCHTALLY_INLINE void EarlyStopping::on_train_end(Context& ctx) {
+  if (const auto& best = progress_.best_evaluation; best && !ctx.logs.contains("best_step")) {
+    detail::write_best_figures(ctx.logs, best->step, best->figures, best->deciding);
+  }
   if (progress_.has_begun() || ctx.control.killed) return;
   const std::string nearest = detail::nearest_word(progress_.metric, progress_.other_keys);
   ctx.warn(fmt::format(R"([EarlyStopping] it had nothing to watch: no eval record had a number under "{}"{})",
@@ -63,12 +68,19 @@ TORCHTALLY_INLINE std::string EarlyStopping::name() const { return "EarlyStoppin
 TORCHTALLY_INLINE nlohmann::json EarlyStopping::save_state() const {
   nlohmann::json state{{"metric", progress_.metric}, {"waited", progress_.waited}};
   if (progress_.best) state["best"] = *progress_.best;
+  if (const auto& best = progress_.best_evaluation) {
+    state["best_evaluation"] = {{"step", best->step}, {"deciding", best->deciding}, {"figures", best->figures}};
+  }
   return state;
 }
 
 TORCHTALLY_INLINE void EarlyStopping::load_state(const nlohmann::json& state) {
   progress_ = {.metric = state.at("metric").get<std::string>(), .waited = detail::count_from_json(state.at("waited"))};
   if (state.contains("best")) progress_.best = state["best"].get<double>();
+  if (const auto best = state.find("best_evaluation"); best != state.end()) {
+    progress_.best_evaluation = {detail::count_from_json(best->at("step")), best->at("deciding").get<Figure>(),
+                                 best->at("figures").get<std::vector<Figure>>()};
+  }
 }
 
 TORCHTALLY_INLINE std::string EarlyStopping::prefixed(const std::string& key) {
@@ -80,9 +92,16 @@ TORCHTALLY_INLINE void EarlyStopping::note_keys(const Logs& logs) {
   for (const auto& entry : logs) progress_.other_keys.insert(entry.key);
 }
 
-TORCHTALLY_INLINE bool EarlyStopping::improves(double value) const {
-  if (!progress_.best) return !detail::is_nan(value);
-  return detail::is_above(greater_is_better_ ? value - *progress_.best : *progress_.best - value, options_.threshold);
+// A state of an earlier release has the value to beat, but not its evaluation.
+TORCHTALLY_INLINE void EarlyStopping::keep_if_best(const Context& ctx, const Figure& deciding) {
+  std::optional<Evaluation>& best = progress_.best_evaluation;
+  if (!beats(deciding.second, best ? best->deciding.second : progress_.best, 0)) return;
+  best = {ctx.state.global_step, deciding, detail::numbers_in(ctx.logs)};
+}
+
+TORCHTALLY_INLINE bool EarlyStopping::beats(double value, std::optional<double> bar, double margin) const {
+  if (!bar) return !detail::is_nan(value);
+  return detail::is_above(greater_is_better_ ? value - *bar : *bar - value, margin);
 }
 
 }  // namespace torchtally

@@ -9,6 +9,7 @@
 
 #include "torchtally/callbacks/detail/pace.hpp"
 #include "torchtally/callbacks/detail/progress_line.hpp"
+#include "torchtally/callbacks/detail/shown_keys.hpp"
 #include "torchtally/callbacks/progress_bar.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
@@ -23,6 +24,7 @@ struct ProgressBar::ThisRun {
   double last_lap = began;
   double next_showing = began;
   std::optional<std::int64_t> tokens{};
+  bool has_a_train_record = false;
   detail::Progress from_records{};
   std::optional<detail::ProgressDisplay> display{};
 
@@ -37,16 +39,24 @@ struct ProgressBar::ThisRun {
 };
 
 TORCHTALLY_INLINE ProgressBar::ProgressBar(const ProgressBarOptions& options)
-    : options_(options), pace_(std::in_place), run_(std::in_place) {
+    : options_(options), pace_(std::in_place), keys_(std::in_place, options.keys), run_(std::in_place) {
   if (!detail::is_at_least(options.plain_interval, 0)) {
     detail::fail("ProgressBar", "plain_interval must be at least 0, got {}", options.plain_interval);
   }
   if (options.stream == nullptr) detail::fail("ProgressBar", "expected a stream, got a null pointer");
+  for (const std::string& key : options.keys) {
+    if (key.empty() || key == "kind" || key == "step" || key == "time") {
+      detail::fail("ProgressBar", R"(each of keys must be a key other than kind, step and time, got "{}")", key);
+    }
+  }
 }
 
 TORCHTALLY_INLINE void ProgressBar::on_train_begin(Context& ctx) {
   *run_ = {.began = ctx.now()};
-  if (!ctx.state.resumed) *pace_ = {};
+  if (!ctx.state.resumed) {
+    *pace_ = {};
+    *keys_ = detail::ShownKeys{options_.keys};
+  }
   if (ctx.group.rank() != 0) return;
   run_->display.emplace(options_.stream);
   if (run_->display->is_in_place()) run_->display->show(progress(ctx));
@@ -60,13 +70,16 @@ TORCHTALLY_INLINE void ProgressBar::on_step_end(Context& ctx) {
   if (!run_->is_due()) return;
   if (ctx.control.should_log) {
     run_->display->erase();  // Other callbacks may print in on_log.
-  } else {
-    show(ctx);
+    return;
   }
+  if (!run_->has_a_train_record || logs_seldom(ctx)) keys_->see(RecordKind::train, ctx.logs);
+  show(ctx);
 }
 
 TORCHTALLY_INLINE void ProgressBar::on_log(Context& ctx) {
   if (ctx.record_kind != RecordKind::train) return;
+  run_->has_a_train_record = true;
+  keys_->see(RecordKind::train, ctx.logs);
   run_->from_records.loss = ctx.logs.number("loss");
   run_->from_records.mfu = ctx.logs.number("mfu");
   run_->from_records.memory_gib =
@@ -76,6 +89,7 @@ TORCHTALLY_INLINE void ProgressBar::on_log(Context& ctx) {
 
 TORCHTALLY_INLINE void ProgressBar::on_evaluate(Context& ctx) {
   pace_->evaluations.add(run_->lap(ctx.now()));
+  keys_->see(RecordKind::eval, ctx.logs);
   run_->from_records.eval_loss = ctx.logs.number("eval_loss");
   if (run_->is_due()) show(ctx);
 }
@@ -87,6 +101,8 @@ TORCHTALLY_INLINE void ProgressBar::on_train_end(Context& ctx) {
   detail::Progress last = progress(ctx);
   last.seconds_left.reset();
   run_->display->show(last, /*is_last=*/true);
+  if (ctx.control.killed) return;  // The key may yet come.
+  for (const std::string& message : keys_->warnings()) ctx.warn("[ProgressBar] " + message);
 }
 
 TORCHTALLY_INLINE void ProgressBar::on_exception(Context& /*ctx*/, std::exception_ptr /*error*/) {
@@ -95,14 +111,28 @@ TORCHTALLY_INLINE void ProgressBar::on_exception(Context& /*ctx*/, std::exceptio
 
 TORCHTALLY_INLINE std::string ProgressBar::name() const { return "ProgressBar"; }
 
-TORCHTALLY_INLINE nlohmann::json ProgressBar::save_state() const { return *pace_; }
+TORCHTALLY_INLINE nlohmann::json ProgressBar::save_state() const {
+  nlohmann::json state = *pace_;
+  if (keys_->are_chosen()) state["keys"] = keys_->save();
+  return state;
+}
 
-TORCHTALLY_INLINE void ProgressBar::load_state(const nlohmann::json& state) { state.get_to(*pace_); }
+TORCHTALLY_INLINE void ProgressBar::load_state(const nlohmann::json& state) {
+  state.get_to(*pace_);
+  *keys_ = detail::ShownKeys{options_.keys};
+  if (state.contains("keys")) keys_->load(state.at("keys"));
+}
 
 TORCHTALLY_INLINE void ProgressBar::show(const Context& ctx) {
   run_->display->show(progress(ctx));
   const double plain_wait = std::min(options_.plain_interval, std::max(1.0, run_->last_lap - run_->began));
   run_->next_showing = run_->last_lap + (run_->display->is_in_place() ? 0.1 : plain_wait);
+}
+
+// Then the last record is too old to show.
+TORCHTALLY_INLINE bool ProgressBar::logs_seldom(const Context& ctx) {
+  constexpr std::int64_t long_window = 50;
+  return ctx.group.size() == 1 && ctx.args.logging_steps > long_window;
 }
 
 TORCHTALLY_INLINE detail::Progress ProgressBar::progress(const Context& ctx) const {
@@ -113,12 +143,10 @@ TORCHTALLY_INLINE detail::Progress ProgressBar::progress(const Context& ctx) con
   const detail::Pace::Recent& steps = pace_->steps;
   if (steps.seconds > 0) now.steps_per_second = steps.count / steps.seconds;
   if (steps.seconds > 0 && steps.tokens > 0) now.tokens_per_second = steps.tokens / steps.seconds;
-  if (ctx.device.is_accelerator()) return now;
-  // Beyond so many steps the last record is too old to show, and on a CPU the last step's loss costs nothing.
-  constexpr std::int64_t long_window = 50;
-  if (!now.loss || (ctx.group.size() == 1 && ctx.args.logging_steps > long_window)) {
-    now.loss = ctx.state.loss();
-  }
+  const bool is_on_a_cpu = !ctx.device.is_accelerator();  // There the last step's loss costs nothing.
+  if (is_on_a_cpu && (!now.loss || logs_seldom(ctx))) now.loss = ctx.state.loss();
+  now.add_keys(*keys_);
+  if (!is_on_a_cpu) return now;
   if (const auto bytes = now.memory_gib ? std::nullopt : detail::platform::ResidentSize{}.bytes()) {
     now.memory_gib = detail::to_gib(*bytes);
   }

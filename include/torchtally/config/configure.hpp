@@ -22,6 +22,7 @@
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
+#include "torchtally/trackers/wandb.hpp"
 
 namespace torchtally {
 

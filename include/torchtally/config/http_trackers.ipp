@@ -21,6 +21,7 @@ inline std::shared_ptr<Tracker> mlflow_from(const Config& section) {
   section.read("client_cert_path", options.client_cert_path);
   section.read("insecure_tls", options.insecure_tls);
   section.read("timeout", options.timeout);
+  section.read("workspace", options.workspace);
   section.refuse_unknown_keys();
   return std::make_shared<MlflowTracker>(options);
 }

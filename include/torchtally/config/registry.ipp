@@ -21,6 +21,7 @@
 #include "torchtally/trackers/csv.hpp"
 #include "torchtally/trackers/prometheus.hpp"
 #include "torchtally/trackers/tensorboard.hpp"
+#include "torchtally/trackers/wandb.hpp"
 
 namespace torchtally {
 
@@ -78,6 +79,7 @@ inline Watchdog watchdog_from(const Config& section) {
 inline ProgressBar progress_from(const Config& section) {
   ProgressBarOptions options;
   section.read("plain_interval", options.plain_interval);
+  section.read("keys", options.keys);
   section.refuse_unknown_keys();
   return ProgressBar{options};
 }
@@ -123,6 +125,18 @@ std::shared_ptr<Tracker> file_tracker_from(const Config& section) {
   return std::make_shared<FileTracker>(options);
 }
 
+inline WandbTracker wandb_from(const Config& section) {
+  WandbOptions options;
+  section.read("project", options.project);
+  section.read("entity", options.entity);
+  section.read("run_name", options.run_name);
+  section.read("group", options.group);
+  section.read("tags", options.tags);
+  section.read("path", options.path);
+  section.refuse_unknown_keys();
+  return WandbTracker{options};
+}
+
 inline std::shared_ptr<Tracker> http_tracker_from(const Config& section, TrackerFactory factory) {
   if (factory == nullptr)
     fail("Registry", "this program cannot reach servers; install libcurl and link torchtally::curl");
@@ -133,6 +147,7 @@ inline Recipes built_in_trackers() {
   return {{"csv", tracker_recipe(file_tracker_from<CsvTracker, CsvOptions>)},
           {"tensorboard", tracker_recipe(file_tracker_from<TensorBoardTracker, TensorBoardOptions>)},
           {"prometheus", tracker_recipe(file_tracker_from<PrometheusTracker, PrometheusOptions>)},
+          {"wandb", tracker_recipe(wandb_from)},
           {"mlflow", tracker_recipe([](const Config& section) { return http_tracker_from(section, mlflow_factory); })},
           {"aim", tracker_recipe([](const Config& section) { return http_tracker_from(section, aim_factory); })}};
 }

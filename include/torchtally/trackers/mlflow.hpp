@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstddef>
 #include <cstdint>
 #include <map>
 #include <memory>
@@ -23,7 +24,8 @@ namespace detail {
 struct Server;
 namespace mlflow {
 class Client;
-struct Point;
+class Sender;
+struct Item;
 }  // namespace mlflow
 }  // namespace detail
 
@@ -34,7 +36,7 @@ struct Point;
 ///
 /// A resume in the same `output_dir` continues the same MLflow run. MLflow cannot forget a point, so the steps that a
 /// resume does again appear twice, and a parameter that changed becomes the tag `changed.<name>`. A key that MLflow
-/// might refuse is made safe, and texts are cut at 5,000 characters.
+/// might refuse is made safe, and texts are cut at 5,000 characters. A point that the server refuses costs no other.
 class MlflowTracker : public detail::BatchTracker {
  public:
   /// Fills empty options from the environment. Throws an InputError if there is no valid address, a certificate does
@@ -45,13 +47,14 @@ class MlflowTracker : public detail::BatchTracker {
   [[nodiscard]] std::string name() const override { return "mlflow"; }
   /// Buffered, with half a second between batches. A full queue drops its oldest record, so training never waits.
   [[nodiscard]] Delivery delivery() const override;
-  /// The experiment's and the run's names and ids, by which `torchtally sync` finds the same run. The address and the
-  /// credentials are left out.
+  /// The workspace, and the experiment's and the run's names and ids, by which `torchtally sync` finds the same run.
+  /// The address and the credentials are left out.
   [[nodiscard]] nlohmann::json sync_options() const override;
 
  private:
   using Json = nlohmann::json;
-  using Point = detail::mlflow::Point;
+  using Item = detail::mlflow::Item;
+  using Sender = detail::mlflow::Sender;
 
   void open() override;
   void send(std::span<const Record> records) override;
@@ -60,14 +63,21 @@ class MlflowTracker : public detail::BatchTracker {
   std::string experiment_id();
   Json find_or_create_run();
   void describe_run(const Json& existing);
-  void log_texts(const char* field, const Json& texts);
-  bool is_on_server(const Point& point);
+  void queue(std::span<const Record> records);
+  void send_texts();
+  void try_to_send_texts();
+  bool is_on_server(const Item& point);
 
   MlflowOptions options_;
   detail::Boxed<detail::Server> server_;
   std::string system_prefix_ = "system/";
   std::shared_ptr<detail::mlflow::Client> client_;
   std::string run_id_;
+  std::shared_ptr<Sender> metrics_;
+  std::shared_ptr<Sender> params_;
+  std::shared_ptr<Sender> tags_;
+  /// How many records of the batch the senders have been given.
+  std::size_t queued_ = 0;
   /// The run's status and end time, as they were found on the server.
   std::string status_;
   std::int64_t end_time_ = 0;

@@ -8,7 +8,6 @@
 #include <map>
 #include <memory>
 #include <nlohmann/json.hpp>
-#include <set>
 #include <span>
 #include <string>
 #include <string_view>
@@ -22,6 +21,7 @@
 #include "torchtally/trackers/detail/curl.hpp"
 #include "torchtally/trackers/detail/mlflow_client.hpp"
 #include "torchtally/trackers/detail/mlflow_names.hpp"
+#include "torchtally/trackers/detail/mlflow_sender.hpp"
 #include "torchtally/trackers/detail/mlflow_server.hpp"
 #include "torchtally/trackers/detail/series.hpp"
 #include "torchtally/trackers/detail/server.hpp"
@@ -38,6 +38,10 @@ inline std::string stored_text(std::string_view text) {
   std::string stored = shortened(text, 5000);
   std::ranges::replace(stored, '\0', ' ');
   return stored;
+}
+
+inline void add_texts(Sender& sender, const Json& texts) {
+  for (const auto& [key, text] : texts.items()) sender.add({.key = key, .text = text.get<std::string>()});
 }
 
 }  // namespace torchtally::detail::mlflow
@@ -59,7 +63,8 @@ inline nlohmann::json MlflowTracker::sync_options() const {
   return {{"experiment", options_.experiment},
           {"experiment_id", options_.experiment_id},
           {"run_name", options_.run_name},
-          {"run_id", options_.run_id}};
+          {"run_id", options_.run_id},
+          {"workspace", options_.workspace}};
 }
 
 inline void MlflowTracker::open() {
@@ -78,7 +83,19 @@ inline void MlflowTracker::open() {
   for (const Json& metric : data.value("metrics", Json::array())) {
     if (run().replay) history_.try_emplace(detail::mlflow::text_at(metric, "/key"));
   }
+  const auto sender_for = [&](detail::mlflow::Field field) {
+    detail::mlflow::StoredKeys keys;
+    for (const Json& item : data.value(std::string{to_string(field)}, Json::array())) {
+      keys.add(detail::mlflow::text_at(item, "/key"));
+    }
+    return std::make_shared<Sender>(client_, run_id_, field, std::move(keys), run().warn);
+  };
+  metrics_ = sender_for(detail::mlflow::Field::metrics);
+  params_ = sender_for(detail::mlflow::Field::params);
+  tags_ = sender_for(detail::mlflow::Field::tags);
+  queued_ = 0;
   describe_run(data.value("params", Json::array()));
+  try_to_send_texts();
 }
 
 inline std::string MlflowTracker::experiment_id() {
@@ -112,8 +129,9 @@ inline void MlflowTracker::describe_run(const Json& existing) {
   const Json parameters = detail::flat_parameters(run());
   for (const auto& [key, value] : parameters.items()) {
     const std::string text = detail::mlflow::stored_text(detail::plain_text(value));
-    if (const auto old = stored.find(detail::mlflow::safe_key(key)); old == stored.end()) {
-      params[detail::mlflow::safe_key(key)] = text;
+    const std::string safe = detail::mlflow::safe_key(key);
+    if (const auto old = stored.find(params_->keys().name_for(safe)); old == stored.end()) {
+      params[safe] = text;
     } else if (old->second != text) {
       tags[detail::mlflow::safe_key("changed." + key)] = text;
     }
@@ -124,25 +142,55 @@ inline void MlflowTracker::describe_run(const Json& existing) {
     if (key != detail::mlflow::id_tag)
       tags[detail::mlflow::safe_key(key)] = detail::mlflow::stored_text(detail::plain_text(value));
   }
-  log_texts("params", params);
-  log_texts("tags", tags);
+  detail::mlflow::add_texts(*params_, params);
+  detail::mlflow::add_texts(*tags_, tags);
 }
 
 // A refused text is no reason to lose the numbers.
-inline void MlflowTracker::log_texts(const char* field, const Json& texts) {
+inline void MlflowTracker::send_texts() {
+  for (Sender* sender : {params_.get(), tags_.get()}) {
+    try {
+      sender->send();
+    } catch (const TrackerUnavailable&) {
+      throw;
+    } catch (const IoError& error) {
+      run().warn(error.what());
+    }
+    if (const std::string reason = sender->end_batch().reason; !reason.empty()) run().warn(reason);
+  }
+}
+
+// Neither the run's beginning nor its final status waits for texts.
+inline void MlflowTracker::try_to_send_texts() {
   try {
-    client_->log_texts(run_id_, field, texts);
-  } catch (const TrackerUnavailable&) {
-    throw;
-  } catch (const IoError& error) {
+    send_texts();
+  } catch (const TrackerUnavailable& error) {
     run().warn(error.what());
   }
 }
 
 inline void MlflowTracker::send(std::span<const Record> records) {
-  std::vector<Point> points;
+  try {
+    queue(records);
+    metrics_->send();
+    send_texts();
+  } catch (const TrackerUnavailable&) {
+    throw;
+  } catch (...) {
+    queued_ = 0;
+    metrics_->end_batch();
+    throw;
+  }
+  queued_ = 0;
+  const detail::mlflow::Losses losses = metrics_->end_batch();
+  if (!losses.records.empty()) throw detail::PartlyRefused{losses.reason, losses.records.size()};
+}
+
+// After TrackerUnavailable the batch comes again, perhaps with more records at its end.
+inline void MlflowTracker::queue(std::span<const Record> records) {
+  std::vector<Item> points;
   Json tags = Json::object();
-  for (std::size_t index = 0; index < records.size(); ++index) {
+  for (std::size_t index = queued_; index < records.size(); ++index) {
     const Record& record = records[index];
     last_timestamp_ = detail::timestamp_of(run(), record);
     for (const auto& [key, value] : record.logs) {
@@ -150,30 +198,31 @@ inline void MlflowTracker::send(std::span<const Record> records) {
         tags[detail::mlflow::safe_key(detail::series_name(record.kind, key))] = detail::mlflow::stored_text(*text);
       const auto number = value.number();
       if (!number) continue;
-      Point point{detail::series_name(record.kind, key), *number, last_timestamp_, record.step, index};
+      Item point{detail::series_name(record.kind, key), *number, last_timestamp_, record.step, index};
       if (record.kind == RecordKind::system) {
-        std::tie(point.key, point.value) = detail::mlflow::system_metric(detail::valid_utf8(key), *number);
+        std::tie(point.key, point.number) = detail::mlflow::system_metric(detail::valid_utf8(key), *number);
         point.key.insert(0, system_prefix_);
       }
       point.key = detail::mlflow::safe_key(point.key);
       if (!is_on_server(point)) points.push_back(std::move(point));
     }
   }
-  std::set<std::size_t> refused;
-  const std::string reason = client_->log_points(run_id_, points, refused);
-  log_texts("tags", tags);
-  if (!refused.empty()) throw detail::PartlyRefused{reason, refused.size()};
+  for (Item& point : points) metrics_->add(std::move(point));
+  detail::mlflow::add_texts(*tags_, tags);
+  queued_ = records.size();
 }
 
 // A server with a database ignores a point that it has, but one that keeps files does not, so a replay looks first.
-inline bool MlflowTracker::is_on_server(const Point& point) {
-  const auto found = history_.find(point.key);
+inline bool MlflowTracker::is_on_server(const Item& point) {
+  if (history_.empty()) return false;
+  const auto found = history_.find(metrics_->keys().name_for(point.key));
   if (found == history_.end()) return false;
-  if (!found->second) found->second = client_->history(run_id_, point.key);
+  if (!found->second) found->second = client_->history(run_id_, found->first);
   return found->second->contains({point.timestamp, point.step});
 }
 
 inline void MlflowTracker::close(RunStatus status) {
+  try_to_send_texts();
   constexpr std::array<const char*, 3> names{"FINISHED", "FAILED", "KILLED"};
   const char* wanted = names.at(static_cast<std::size_t>(status));
   if (run().replay && status_ == wanted && end_time_ >= last_timestamp_) return;

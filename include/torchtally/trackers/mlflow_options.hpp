@@ -42,6 +42,8 @@ struct MlflowOptions {
   bool insecure_tls = false;
   /// Seconds to wait for one answer before asking again: above 0, and at most 86,400.
   double timeout = 60;
+  /// The workspace that holds the experiment, on a server that has workspaces. From MLFLOW_WORKSPACE.
+  std::string workspace{};
 };
 
 }  // namespace torchtally

@@ -12,6 +12,7 @@
 #include <utility>
 #include <vector>
 
+#include "torchtally/callbacks/detail/best_figures.hpp"
 #include "torchtally/core/callback.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/arguments.hpp"
@@ -26,10 +27,7 @@ class BestCheckpoint final : public Callback {
 
   void on_evaluate(Context& ctx) override {
     const Rule rule{ctx.args.metric_for_best_model, ctx.args.greater_is_better};
-    Evaluation now{ctx.state.global_step};
-    for (const auto& [key, value] : ctx.logs) {
-      if (const auto number = value.number()) now.figures.emplace_back(key, *number);
-    }
+    Evaluation now{ctx.state.global_step, numbers_in(ctx.logs)};
     remember(now, /*is_saved=*/ctx.state.last_checkpoint_step == now.step);
     if (rule.figure_of(now) == nullptr) {
       ctx.warn(
@@ -47,13 +45,7 @@ class BestCheckpoint final : public Callback {
   void on_log(Context& ctx) override {
     if (ctx.record_kind != RecordKind::summary || !best_) return;
     const Figure* figure = Rule{ctx.args.metric_for_best_model, std::nullopt}.figure_of(*best_);
-    if (figure == nullptr) return;
-    for (const auto& [key, value] : best_->figures) {
-      if (key != "eval_runtime" && !key.ends_with("_per_second")) ctx.logs["best_" + key] = value;
-    }
-    ctx.logs["best_metric"] = figure->second;
-    ctx.logs["best_metric_name"] = figure->first;
-    ctx.logs["best_step"] = best_->step;
+    if (figure != nullptr) write_best_figures(ctx.logs, best_->step, best_->figures, *figure);
   }
 
   [[nodiscard]] std::optional<std::int64_t> step() const { return best_ ? std::optional{best_->step} : std::nullopt; }
@@ -114,7 +106,7 @@ class BestCheckpoint final : public Callback {
   }
 
  private:
-  using Figure = std::pair<std::string, double>;
+  using Figure = EvaluationFigure;
 
   struct Evaluation {
     std::int64_t step = 0;

@@ -38,6 +38,12 @@ struct LogsAccess {
 
   static const Aggregate* open_aggregate(const Value& value) { return std::get_if<Aggregate>(&value.content_); }
 
+  /// Whether reading the value would wait for nothing.
+  static bool is_on_host(const Value& value) {
+    const Aggregate* open = open_aggregate(value);
+    return open != nullptr ? open->on_host() : !std::holds_alternative<Value::Deferred>(value.content_);
+  }
+
  private:
   /// With what malloc adds, on average.
   static std::size_t allocated(std::size_t bytes) { return bytes > 0 ? bytes + 16 : 0; }

@@ -17,13 +17,12 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/face/step_watch.hpp"
+#include "torchtally/detail/figures/evaluation_text.hpp"
 #include "torchtally/detail/figures/steady_figures.hpp"
 #include "torchtally/detail/figures/waterfall_words.hpp"
 #include "torchtally/detail/support/units.hpp"
 
 namespace torchtally::detail {
-
-inline constexpr std::size_t text_columns = 80;
 
 /// Whole lines, broken at spaces.
 inline std::string wrapped(std::string_view text, std::string_view first_indent, std::string_view indent) {
@@ -80,29 +79,19 @@ inline std::string figures_text(const TrainOutput& output) {
   std::string text;
   const auto row = [&](std::string_view name, std::optional<double> value, Format format,
                        const std::string& more = "") {
-    if (value)
-      text += fmt::format("{}{:>{}}{}{}\n", name, format(*value), 35 - name.size(), more.empty() ? "" : "   ", more);
+    if (value) text += summary_row(name, format(*value), more);
     return value.has_value();
   };
   const auto logged = [&](const char* key, Format format, const std::string& more = "") {
     return row(key, logs.number(key), format, more);
   };
 
-  text += fmt::format("{:<25}{:>10}   {}\n", "global_step", format_whole(output.global_step),
-                      printable(output.stop_reason));
+  const std::string steps = fmt::format("{:<25}{:>10}   ", "global_step", format_whole(output.global_step));
+  text += output.stop_reason.empty() ? steps + '\n'
+                                     : wrapped(printable(output.stop_reason), steps, std::string(steps.size(), ' '));
   row("train_runtime", output.train_runtime, format_duration, note("train_steps_per_second", format_count, " steps/s"));
   row("training_loss", output.training_loss, format_number);
-  const auto evaluation = std::find_if(output.log_history.rbegin(), output.log_history.rend(),
-                                       [](const Record& record) { return record.kind == RecordKind::eval; });
-  if (evaluation != output.log_history.rend()) {
-    row("eval_loss", evaluation->logs.number("eval_loss"), format_number, "at step " + format_whole(evaluation->step));
-  }
-  if (const auto step = logs.number("best_step")) {
-    const std::string at = fmt::format("at step {:.0f}", *step);
-    const std::string metric = logs.text("best_metric_name").value_or("");
-    if (metric != "eval_loss") logged("best_metric", format_number, metric.empty() ? at : printable(metric) + ' ' + at);
-    logged("best_eval_loss", format_number, at);
-  }
+  text += evaluation_text(output);
   if (!row("input_tokens_per_second", output.input_tokens_per_second, format_count,
            "over the whole runtime; " + note("num_input_tokens_seen", format_count, " tokens"))) {
     row("train_samples_per_second", output.train_samples_per_second, format_count, "over the whole runtime");

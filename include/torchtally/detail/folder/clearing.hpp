@@ -14,6 +14,7 @@
 
 #include "torchtally/detail/folder/contents.hpp"
 #include "torchtally/detail/folder/loaded_files.hpp"
+#include "torchtally/detail/folder/wandb_files.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
 #include "torchtally/detail/formats/checkpoint_pruning.hpp"
 #include "torchtally/detail/support/file.hpp"
@@ -46,13 +47,26 @@ inline void remove_own_checkpoints(const std::filesystem::path& folder, const Br
   }
 }
 
+inline void remove_empty_folders_above(const std::filesystem::path& file, const std::filesystem::path& folder) {
+  std::error_code not_empty;
+  for (auto above = file.parent_path(); above != folder && !not_empty; above = above.parent_path()) {
+    if (!std::filesystem::is_symlink(above)) std::filesystem::remove(above, not_empty);
+  }
+}
+
 inline void remove_event_files(const std::filesystem::path& folder, const RunManifest& run) {
   for (const std::filesystem::path& file : event_files_of(folder, run)) {
     remove_file(file);
-    std::error_code not_empty;
-    for (auto above = file.parent_path(); above != folder && !not_empty; above = above.parent_path()) {
-      if (!std::filesystem::is_symlink(above)) std::filesystem::remove(above, not_empty);
+    remove_empty_folders_above(file, folder);
+  }
+}
+
+inline void remove_wandb_logs(const std::filesystem::path& folder, const RunManifest& run) {
+  for (const std::filesystem::path& log : wandb::logs_with_id(folder / wandb_folder_name, run.id.substr(0, 20))) {
+    for (const std::filesystem::path& file : wandb::files_of(log)) {
+      if (is_there(file)) remove_file(file);
     }
+    remove_empty_folders_above(log, folder);
   }
 }
 
@@ -61,6 +75,7 @@ inline void clear_for_a_new_run(const std::filesystem::path& folder, const Folde
                                 const checkpoints::Warn& warn) {
   if (with_checkpoints) remove_own_checkpoints(folder, found.branch(), warn);
   if (found.manifest) remove_event_files(folder, *found.manifest);
+  if (found.manifest) remove_wandb_logs(folder, *found.manifest);
   for (const std::filesystem::path& file : found.own_files) remove_file(file);
   for (const std::filesystem::path& file : found.in_the_way) {
     int number = 1;

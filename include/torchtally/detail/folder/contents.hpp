@@ -24,7 +24,7 @@ struct FolderContents {
   std::optional<RunManifest> manifest{};
   /// What is wrong with a manifest that is there and cannot be used.
   std::string damage{};
-  /// Our files, other than checkpoints and TensorBoard's. The manifest is last, as it vouches for others.
+  /// Our files, other than checkpoints, TensorBoard's and W&B's. The manifest is last, as it vouches for others.
   std::vector<std::filesystem::path> own_files{};
   /// Someone else's, under a name that every run writes to.
   std::vector<std::filesystem::path> in_the_way{};

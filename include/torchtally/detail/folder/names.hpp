@@ -13,6 +13,7 @@ inline constexpr std::string_view trace_file_name = "trace.json";
 inline constexpr std::string_view csv_file_name = "metrics.csv";
 inline constexpr std::string_view prometheus_file_name = "metrics.prom";
 inline constexpr std::string_view tensorboard_folder_name = "tensorboard";
+inline constexpr std::string_view wandb_folder_name = "wandb";
 inline constexpr std::string_view lock_file_name = ".torchtally.lock";
 
 }  // namespace torchtally::detail

@@ -139,8 +139,9 @@ inline StoredRun read_stored_run(const std::filesystem::path& path) {
   run.progress = read_progress(folder, run.manifest.value_or(RunManifest{}));
   const bool has_output = read_if_usable(run, folder, train_output_file_name,
                                          [&](const auto& file) { run.output = read_closed_output(file); });
-  // A run that has closed has its findings, and only its last records are looked at.
-  const std::size_t newest_per_kind = has_output ? 2 : 20'000;
+  // A run that has closed has its findings, and only its last records are looked at: one step may have an eval
+  // record for each data set.
+  const std::size_t newest_per_kind = has_output ? 64 : 20'000;
   StoredRecords records;
   read_if_usable(run, folder, metrics_file_name,
                  [&](const auto& file) { records = read_stored_records(file, newest_per_kind); });

@@ -33,6 +33,8 @@ struct Server {
   std::string url{};
   /// The value of the Authorization header.
   std::string authorization{};
+  /// Further HTTP headers, each a whole line.
+  std::vector<std::string> headers{};
   /// Blanked in whatever the server says.
   std::vector<std::string> secrets{};
   std::filesystem::path server_cert_path{};

@@ -25,6 +25,14 @@ struct HttpReply {
   std::string body{};
 };
 
+/// HTTP 500 with no time to wait. It may pass, but a server also gives it for a request that it will never serve.
+struct InternalServerError : TrackerUnavailable {
+  InternalServerError(const std::string& message, std::string quoted)
+      : TrackerUnavailable(message), answer(std::move(quoted)) {}
+
+  std::string answer;
+};
+
 /// Requests to one server, over a connection that is kept. A redirection is never followed.
 /// No answer, or one that means "try later", is thrown as TrackerUnavailable.
 class Http {
@@ -33,6 +41,7 @@ class Http {
     add_header("Content-Type: application/json");
     add_header("Expect:");
     if (!curl_.server().authorization.empty()) add_header("Authorization: " + curl_.server().authorization);
+    for (const std::string& line : curl_.server().headers) add_header(line);
     curl_.set(CURLOPT_HTTPHEADER, headers_.get());
     curl_.set(CURLOPT_WRITEFUNCTION, &Http::receive);
     curl_.set(CURLOPT_WRITEDATA, &received_);
@@ -69,9 +78,10 @@ class Http {
     if (status == 408 || status == 429 || status == 500 || (status >= 502 && status <= 504)) {
       curl_off_t pause = 0;
       curl_easy_getinfo(curl_.handle(), CURLINFO_RETRY_AFTER, &pause);
-      throw TrackerUnavailable{fmt::format("[{}] {}: HTTP {}: {}", server().component, server().url, status,
-                                           quoted_reply(server(), received_)),
-                               static_cast<double>(std::min(pause, longest_pause))};
+      const std::string answer = quoted_reply(server(), received_);
+      const std::string message = fmt::format("[{}] {}: HTTP {}: {}", server().component, server().url, status, answer);
+      if (status == 500 && pause == 0) throw InternalServerError{message, answer};
+      throw TrackerUnavailable{message, static_cast<double>(std::min(pause, longest_pause))};
     }
     return {status, std::move(received_)};
   }

@@ -1,7 +1,8 @@
 #pragma once
 
-#include <algorithm>
+#include <array>
 #include <charconv>
+#include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <set>
@@ -9,7 +10,6 @@
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
@@ -21,13 +21,36 @@ namespace torchtally::detail::mlflow {
 
 using Json = nlohmann::json;
 
-struct Point {
+/// The three lists of a request to log-batch.
+enum class Field : std::uint8_t { metrics, params, tags };
+
+constexpr std::string_view to_string(Field field) {
+  constexpr std::array<std::string_view, 3> names{"metrics", "params", "tags"};
+  return names.at(static_cast<std::size_t>(field));
+}
+
+/// In one request.
+constexpr std::size_t most_items(Field field) { return field == Field::metrics ? 1000 : 100; }
+
+/// A point of a metric, or else a text.
+struct Item {
   std::string key{};
-  double value = 0;
+  double number = 0;
   std::int64_t timestamp = 0;
   std::int64_t step = 0;
   /// Which record of the batch it came from.
   std::size_t record = 0;
+  std::string text{};
+  /// The key as it was last sent.
+  std::string name{};
+};
+
+/// An answer that may be due to what a request held.
+struct Refusal {
+  /// HTTP 500, which a server gives both for an item that it cannot store and for a fault of its own.
+  bool may_pass = false;
+  /// Fit for a warning.
+  std::string answer{};
 };
 
 /// The timestamp and step of each point of one key.
@@ -89,42 +112,42 @@ class Client {
     }
   }
 
-  /// Sends an object of texts as "params" or "tags".
-  void log_texts(const std::string& run, const char* field, const Json& texts) {
-    constexpr std::size_t most = 100;
-    constexpr std::size_t most_bytes = 900'000;
-    Json batch = Json::array();
-    std::size_t bytes = 0;
-    std::size_t left = texts.size();
-    for (const auto& [key, value] : texts.items()) {
-      batch.push_back({{"key", key}, {"value", value}});
-      bytes += dump(batch.back()).size();
-      if (--left > 0 && batch.size() < most && bytes < most_bytes) continue;
-      post("runs/log-batch", {{"run_id", run}, {field, std::exchange(batch, Json::array())}});
-      bytes = 0;
+  /// Empty where the server refuses to tell, as some do for a key that they lack.
+  History history_if_given(const std::string& run, const std::string& key) {
+    try {
+      return history(run, key);
+    } catch (const TrackerUnavailable&) {
+      throw;
+    } catch (const IoError&) {
+      return {};
     }
   }
 
-  /// Sends points. If the server refuses some, it still gets the others, and `refused` gets their records.
-  /// Returns the reason for the last refusal.
-  std::string log_points(const std::string& run, std::span<const Point> points, std::set<std::size_t>& refused) {
-    constexpr std::size_t most = 1000;
+  /// Sends items in one request, under their names. Gives nothing if the server took them.
+  std::optional<Refusal> log_items(const std::string& run, Field field, std::span<const Item> items) {
     constexpr std::size_t most_bytes = 1'000'000;
-    if (points.empty()) return {};
-    if (points.size() <= most) {
-      if (std::string body = batch_of(run, points); body.size() <= most_bytes) {
-        const HttpReply reply = http_.post(route("runs/log-batch"), std::move(body));
-        if (reply.status != 400 && reply.status != 413) {
-          accepted("runs/log-batch", reply);
-          return {};
-        }
-        post("runs/log-batch", {{"run_id", run}});  // Throws if the fault is the run's, not a point's.
-        if (points.size() == 1) return note_refusal(points.front(), reply, refused);
-      }
+    std::string body = batch_of(run, field, items);
+    if (body.size() > most_bytes) return Refusal{.answer = "the request is too large"};
+    try {
+      const HttpReply reply = http_.post(route("runs/log-batch"), std::move(body));
+      // Older servers ignore a point that they already have, unless it is NaN: that fails in their database.
+      const bool is_one_nan = items.size() == 1 && is_nan(items.front().number);
+      if (is_one_nan && reply.body.find("IntegrityError") != std::string::npos) return std::nullopt;
+      if (reply.status == 400 || reply.status == 413)
+        return Refusal{.answer = quoted_reply(http_.server(), reply.body)};
+      accepted("runs/log-batch", reply);
+      return std::nullopt;
+    } catch (const InternalServerError& error) {
+      return Refusal{.may_pass = true, .answer = error.answer};
     }
-    std::string first = log_points(run, points.first(points.size() / 2), refused);
-    std::string second = log_points(run, points.subspan(points.size() / 2), refused);
-    return second.empty() ? first : second;
+  }
+
+  /// Throws if the server refuses even a batch of nothing, as it does when it is down or the run is deleted.
+  void check_run(const std::string& run) { post("runs/log-batch", {{"run_id", run}}); }
+
+  /// A warning that the server did `what`, such as "refused loss".
+  [[nodiscard]] std::string told(std::string_view what, const Refusal& refusal) const {
+    return fmt::format("[{}] {} {}: {}", http_.server().component, http_.server().url, what, refusal.answer);
   }
 
   Json post(std::string_view request, const Json& body) {
@@ -137,23 +160,19 @@ class Client {
  private:
   static std::string route(std::string_view request) { return fmt::format("/api/2.0/mlflow/{}", request); }
 
-  static std::string batch_of(const std::string& run, std::span<const Point> points) {
-    Json metrics = Json::array();
-    for (const Point& point : points) {
-      metrics.push_back({{"key", point.key},
-                         {"value", number_to_json(point.value)},
-                         {"timestamp", point.timestamp},
-                         {"step", point.step}});
+  static std::string batch_of(const std::string& run, Field field, std::span<const Item> items) {
+    Json list = Json::array();
+    for (const Item& item : items) {
+      if (field != Field::metrics) {
+        list.push_back({{"key", item.name}, {"value", item.text}});
+        continue;
+      }
+      list.push_back({{"key", item.name},
+                      {"value", number_to_json(item.number)},
+                      {"timestamp", item.timestamp},
+                      {"step", item.step}});
     }
-    return dump({{"run_id", run}, {"metrics", std::move(metrics)}});
-  }
-
-  std::string note_refusal(const Point& point, const HttpReply& reply, std::set<std::size_t>& refused) const {
-    // Older servers ignore a point that they already have, unless it is NaN: that fails in their database.
-    if (is_nan(point.value) && reply.body.find("IntegrityError") != std::string::npos) return {};
-    refused.insert(point.record);
-    return fmt::format("[{}] {} refused {}: {}", http_.server().component, http_.server().url, printable(point.key),
-                       quoted_reply(http_.server(), reply.body));
+    return dump({{"run_id", run}, {std::string{to_string(field)}, std::move(list)}});
   }
 
   /// A login page is a 200 too, so the answer must be a JSON object.

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 #include <cstddef>
+#include <set>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -37,9 +38,14 @@ inline std::string shortened(std::string_view text, std::size_t characters) {
   return valid;
 }
 
+inline constexpr std::size_t longest_key = 250;
+
+inline std::string with_hash_of(std::string_view original, std::string_view changed) {
+  return fmt::format("{}-{:06x}", shortened(changed, longest_key - 7), blake2b_64(0, original) & 0xFFFFFFU);
+}
+
 /// A key that every server takes. One that had to change ends in a hash of the original, so two never become one.
 inline std::string safe_key(std::string_view key) {
-  constexpr std::size_t longest = 250;
   std::string safe;
   for (std::string_view rest = key; !rest.empty();) {
     const Character next = decode_utf8(rest);
@@ -51,9 +57,39 @@ inline std::string safe_key(std::string_view key) {
     safe += next.bytes == 0 || !is_allowed(next.code) || bad_path ? "_" : rest.substr(0, next.bytes);
     rest.remove_prefix(std::max<std::size_t>(next.bytes, 1));
   }
-  if (!key.empty() && shortened(safe, longest) == key) return safe;
-  return fmt::format("{}-{:06x}", shortened(safe, longest - 7), blake2b_64(0, key) & 0xFFFFFFU);
+  if (!key.empty() && shortened(safe, longest_key) == key) return safe;
+  return with_hash_of(key, safe);
 }
+
+/// The keys that a run has on the server. A server that keeps files takes a key as a path, so it cannot hold both
+/// `loss` and `loss/ce`. There the later of the two gets a name without slashes.
+class StoredKeys {
+ public:
+  /// True if it is new.
+  bool add(const std::string& name) { return names_.insert(name).second; }
+
+  /// A stored key whose file would be a folder of this key's, or the reverse. Empty if there is none.
+  [[nodiscard]] std::string clash_of(const std::string& key) const {
+    if (names_.contains(key)) return "";
+    for (auto slash = key.find('/'); slash != std::string::npos; slash = key.find('/', slash + 1)) {
+      if (names_.contains(key.substr(0, slash))) return key.substr(0, slash);
+    }
+    const auto below = names_.lower_bound(key + '/');
+    return below != names_.end() && below->starts_with(key + '/') ? *below : "";
+  }
+
+  /// A key that was renamed once keeps that name, also after a resume.
+  [[nodiscard]] std::string name_for(const std::string& key, bool avoids_clashes = false) const {
+    if (clash_of(key).empty()) return key;
+    std::string flat = key;
+    std::ranges::replace(flat, '/', '_');
+    const std::string renamed = with_hash_of(key, flat);
+    return avoids_clashes || names_.contains(renamed) ? renamed : key;
+  }
+
+ private:
+  std::set<std::string> names_;
+};
 
 /// A system figure under the name, and in the unit, that MLflow's page of system metrics uses.
 inline std::pair<std::string, double> system_metric(std::string_view key, double value) {

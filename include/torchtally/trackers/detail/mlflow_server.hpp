@@ -33,6 +33,7 @@ inline MlflowOptions with_environment(MlflowOptions options) {
     fill(options.password, "MLFLOW_TRACKING_PASSWORD");
   }
   fill(options.token, "MLFLOW_TRACKING_TOKEN");
+  options.workspace = trimmed(option_or_variable(options.workspace, "MLFLOW_WORKSPACE"));
   options.server_cert_path = option_or_variable(options.server_cert_path.string(), "MLFLOW_TRACKING_SERVER_CERT_PATH");
   options.client_cert_path = option_or_variable(options.client_cert_path.string(), "MLFLOW_TRACKING_CLIENT_CERT_PATH");
   const std::string insecure = option_or_variable("", "MLFLOW_TRACKING_INSECURE_TLS");
@@ -55,6 +56,10 @@ inline Server server_of(const MlflowOptions& options) {
   if (!options.token.empty()) use_token(server, options.token);
   use_address(server, options.uri, "http://127.0.0.1:5000");
   if (!options.username.empty() && !options.password.empty()) use_password(server, options.username, options.password);
+  if (printable(options.workspace) != options.workspace) {
+    fail("mlflow", "workspace must hold no control character, got '{}'", printable(options.workspace));
+  }
+  if (!options.workspace.empty()) server.headers.push_back("X-MLFLOW-WORKSPACE: " + options.workspace);
   validate(server);
   return server;
 }

@@ -81,7 +81,8 @@ inline std::filesystem::path prepare_path(std::string_view tracker, const RunInf
     fail(tracker, "it has nowhere to write: set its path, or output_dir in the arguments");
   }
   const auto usual_place = [&] {
-    return usual == tensorboard_folder_name ? run.args.output_dir / usual : place_for(run.args.output_dir, usual);
+    const bool is_a_folder = usual == tensorboard_folder_name || usual == wandb_folder_name;
+    return is_a_folder ? run.args.output_dir / usual : place_for(run.args.output_dir, usual);
   };
   const std::filesystem::path path = std::filesystem::absolute(chosen.empty() ? usual_place() : chosen);
   std::error_code error;
