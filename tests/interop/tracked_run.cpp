@@ -22,6 +22,7 @@ void add_trackers(tt::Run& run, const Json& options) {
   run.add_tracker(tt::CsvTracker{});
   run.add_tracker(tt::TensorBoardTracker{});
   run.add_tracker(tt::PrometheusTracker{});
+  run.add_tracker(tt::WandbTracker{{.project = "démo", .entity = "team", .group = "sweep", .tags = {"a", "b"}}});
   const std::string experiment = options.value("experiment", "");
   const std::string run_id = options.value("run_id", "");
   if (options.contains("mlflow")) {
@@ -41,6 +42,7 @@ void take_step(tt::Run& run, const Json& options) {
     run.logs()[key] = step + static_cast<double>(key.size());
   if (step == 4) run.logs()["unbounded"] = -std::numeric_limits<double>::infinity();
   if (step == 5) run.logs()["note"] = "=1+1, \"é\"\nnext";
+  if (step == 6 && options.contains("long_text")) run.logs()["sample"] = options.value("long_text", "");
   run.step_end(step == 3 ? std::nan("") : 1 / step, {.samples = 8, .tokens = 128});
   if (run.should_evaluate()) run.log_evaluation({{"eval_loss", 2 / step}, {"epoch", step / 4}});
 }

@@ -3,13 +3,13 @@
 #include <cstdint>
 #include <nlohmann/json.hpp>
 #include <optional>
-#include <set>
 #include <string>
 #include <utility>
 #include <vector>
 
 #include "torchtally/core/callback.hpp"
 #include "torchtally/core/json.hpp"
+#include "torchtally/detail/face/watched_metric.hpp"
 
 namespace torchtally {
 
@@ -66,19 +66,16 @@ class EarlyStopping : public Callback {
     std::string metric{};
     std::optional<double> best{};
     std::int64_t waited = 0;
-    std::set<std::string> other_keys{};           // For a suggestion, if the metric never comes.
     std::optional<Evaluation> best_evaluation{};  // Even if it gained less than the threshold.
 
     [[nodiscard]] bool has_begun() const { return best || waited > 0; }
   };
 
-  static std::string prefixed(const std::string& key);
-  void note_keys(const Logs& logs);
   void keep_if_best(const Context& ctx, const Figure& deciding);
   [[nodiscard]] bool beats(double value, std::optional<double> bar, double margin) const;
 
   EarlyStoppingOptions options_;
-  bool greater_is_better_ = false;
+  detail::WatchedMetric metric_;
   Progress progress_;
 };
 

@@ -14,7 +14,6 @@
 #include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/stop.hpp"
-#include "torchtally/detail/support/words.hpp"
 
 namespace torchtally {
 
@@ -26,22 +25,14 @@ TORCHTALLY_INLINE EarlyStopping::EarlyStopping(EarlyStoppingOptions options) : o
 }
 
 TORCHTALLY_INLINE void EarlyStopping::on_train_begin(Context& ctx) {
-  const std::string of_arguments =
-      ctx.args.metric_for_best_model.empty() ? "eval_loss" : ctx.args.metric_for_best_model;
-  const std::string metric = options_.metric.empty() ? of_arguments : options_.metric;
-  std::optional<bool> given = options_.greater_is_better;
-  if (!given && prefixed(metric) == prefixed(of_arguments)) given = ctx.args.greater_is_better;
-  greater_is_better_ = detail::greater_is_better(metric, given);
-  if (!ctx.state.resumed || progress_.metric != metric) progress_ = {.metric = metric};
+  metric_ = {ctx.args, options_.metric, options_.greater_is_better};
+  if (!ctx.state.resumed || progress_.metric != metric_.key()) progress_ = {.metric = metric_.key()};
 }
 
 TORCHTALLY_INLINE void EarlyStopping::on_evaluate(Context& ctx) {
-  const std::string key = ctx.logs.number(progress_.metric) ? progress_.metric : prefixed(progress_.metric);
-  const std::optional<double> value = ctx.logs.number(key);
-  if (!value) {
-    if (!progress_.has_begun()) note_keys(ctx.logs);
-    return;
-  }
+  const std::optional<double> value = metric_.read(ctx);
+  if (!value) return;
+  const std::string key = ctx.logs.number(metric_.key()) ? metric_.key() : detail::as_eval_key(metric_.key());
   keep_if_best(ctx, {key, *value});
   if (beats(*value, progress_.best, options_.threshold)) {
     progress_.best = value;
@@ -57,10 +48,7 @@ TORCHTALLY_INLINE void EarlyStopping::on_train_end(Context& ctx) {
   if (const auto& best = progress_.best_evaluation; best && !ctx.logs.contains("best_step")) {
     detail::write_best_figures(ctx.logs, best->step, best->figures, best->deciding);
   }
-  if (progress_.has_begun() || ctx.control.killed) return;
-  const std::string nearest = detail::nearest_word(progress_.metric, progress_.other_keys);
-  ctx.warn(fmt::format(R"([EarlyStopping] it had nothing to watch: no eval record had a number under "{}"{})",
-                       progress_.metric, nearest.empty() ? "" : fmt::format(R"(; the nearest key is "{}")", nearest)));
+  if (!progress_.has_begun() && !ctx.control.killed) metric_.warn_of_absence(ctx, "EarlyStopping");
 }
 
 TORCHTALLY_INLINE std::string EarlyStopping::name() const { return "EarlyStopping"; }
@@ -83,15 +71,6 @@ TORCHTALLY_INLINE void EarlyStopping::load_state(const nlohmann::json& state) {
   }
 }
 
-TORCHTALLY_INLINE std::string EarlyStopping::prefixed(const std::string& key) {
-  return key.starts_with("eval_") ? key : "eval_" + key;
-}
-
-TORCHTALLY_INLINE void EarlyStopping::note_keys(const Logs& logs) {
-  progress_.other_keys.clear();
-  for (const auto& entry : logs) progress_.other_keys.insert(entry.key);
-}
-
 // A state of an earlier release has the value to beat, but not its evaluation.
 TORCHTALLY_INLINE void EarlyStopping::keep_if_best(const Context& ctx, const Figure& deciding) {
   std::optional<Evaluation>& best = progress_.best_evaluation;
@@ -101,7 +80,7 @@ TORCHTALLY_INLINE void EarlyStopping::keep_if_best(const Context& ctx, const Fig
 
 TORCHTALLY_INLINE bool EarlyStopping::beats(double value, std::optional<double> bar, double margin) const {
   if (!bar) return !detail::is_nan(value);
-  return detail::is_above(greater_is_better_ ? value - *bar : *bar - value, margin);
+  return detail::is_above(metric_.should_rise() ? value - *bar : *bar - value, margin);
 }
 
 }  // namespace torchtally
