@@ -3,6 +3,7 @@
 import csv
 import json
 import math
+import re
 import struct
 import subprocess
 import sys
@@ -50,12 +51,12 @@ class Scene:
         self.folder, self.experiment, self.program, self.clients = folder, experiment, program, clients
         self.mlflow, self.aim = servers
 
-    def start(self, **options):
+    def start(self, variables=(), **options):
         usual = {"output_dir": str(self.folder), "experiment": self.experiment}
         options = usual | {"mlflow": self.mlflow.uri, "aim": self.aim.uri} | options
         command = [self.program("tracked_run"), json.dumps({k: v for k, v in options.items() if v is not None})]
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
-        return subprocess.Popen(command, env=environment(), text=True, **pipes)
+        return subprocess.Popen(command, env=environment(**dict(variables)), text=True, **pipes)
 
     def train(self, exit_code=0, **options):
         process = self.start(**options)
@@ -232,6 +233,33 @@ def test_forbidden_keys_are_mapped_and_cost_nothing(scene, clients):
     for key in FORBIDDEN_KEYS:
         assert by_key.get(key, by_key.get(f"torchtally_{key}")) == expected[key][-1][1]
     assert [labels["status"] for name, labels, value in samples if "status" in labels and value] == ["finished"]
+
+
+def test_keys_that_clash_in_a_file_store_all_arrive_once(scene, tmp_path):
+    scene.mlflow = mlflow_server(tmp_path, store=["./mlruns"])
+    try:
+        start([scene.mlflow])
+        keys = ["loss/ce", "a/b", "a", "summary"]
+        warnings = scene.train(aim=None, keys=keys, steps=50, save_at=50)
+        assert "'loss/ce' is stored as 'loss_ce-" in warnings
+        assert scene.train(aim=None, keys=keys[::-1], steps=100, resume=True) == ""
+        scene.sync("--mlflow", scene.mlflow.uri)
+        stored = {re.sub("-[0-9a-f]{6}$", "", key): points for key, points in spelt(scene.mlflow_run()["series"]).items()}
+    finally:
+        scene.mlflow.kill()
+    expected = spelt(scene.series())
+    for ours, theirs in {"loss": "loss", "loss/ce": "loss_ce", "a/b": "a/b", "a": "a", "summary": "summary"}.items():
+        assert stored[theirs] == expected[ours]
+    assert [step for step, _ in stored["summary_train_runtime"]] == [50, 100]
+
+
+def test_a_run_goes_to_its_mlflow_workspace_and_sync_finds_it_there(scene, clients):
+    clients("mlflow_create_workspace", scene.mlflow.uri, "team-a")
+    assert scene.train(aim=None, variables={"MLFLOW_WORKSPACE": "team-a"}) == ""
+    scene.sync("--mlflow", scene.mlflow.uri)
+    (run,) = clients("mlflow_runs", scene.mlflow.uri, scene.experiment, "team-a")
+    assert spelt(run["series"]) == spelt(scene.series(), as_in_a_database)
+    assert clients("mlflow_runs", scene.mlflow.uri, scene.experiment) == []
 
 
 def test_servers_that_restart_in_mid_run_miss_nothing(scene, servers):

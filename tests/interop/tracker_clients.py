@@ -18,7 +18,12 @@ from tensorboard.plugins.hparams import metadata as hparams
 from tensorboard.util import grpc_util, tensor_util
 
 
-def mlflow_runs(uri, experiment):
+def mlflow_create_workspace(uri, name):
+    mlflow.MlflowClient(uri).create_workspace(name)
+
+
+def mlflow_runs(uri, experiment, workspace=None):
+    mlflow.set_workspace(workspace)
     client = mlflow.MlflowClient(uri)
     runs = []
     found = client.get_experiment_by_name(experiment)

@@ -37,7 +37,7 @@ class Server:
 
     def start(self):
         with (self.folder / "server.log").open("a") as log:
-            env = environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false")
+            env = environment(MLFLOW_SERVER_ENABLE_JOB_EXECUTION="false", MLFLOW_ALLOW_FILE_STORE="true")
             self.process = subprocess.Popen(
                 self.command, cwd=self.folder, env=env, stdout=log, stderr=log, start_new_session=True
             )
@@ -59,9 +59,8 @@ class Server:
             self.process = None
 
 
-def mlflow_server(folder: Path) -> Server:
-    store = ["--backend-store-uri", "sqlite:///mlflow.db", "--workers", "1"]
-    return Server(folder, "http", "/health", peer("mlflow"), "server", *store)
+def mlflow_server(folder: Path, store=("sqlite:///mlflow.db", "--enable-workspaces")) -> Server:
+    return Server(folder, "http", "/health", peer("mlflow"), "server", "--workers", "1", "--backend-store-uri", *store)
 
 
 def aim_server(folder: Path) -> Server:

@@ -20,7 +20,7 @@
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/words.hpp"
-#include "torchtally/trackers/detail/bytes.hpp"
+#include "torchtally/detail/support/bytes.hpp"
 #include "torchtally/trackers/detail/event_file.hpp"
 #include "torchtally/trackers/detail/series.hpp"
 #include "torchtally/trackers/wandb.hpp"

@@ -14,7 +14,7 @@
 
 #include "torchtally/detail/formats/crc32c.hpp"
 #include "torchtally/detail/support/file.hpp"
-#include "torchtally/trackers/detail/bytes.hpp"
+#include "torchtally/detail/support/bytes.hpp"
 
 namespace torchtally::detail::wandb {
 
