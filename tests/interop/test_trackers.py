@@ -244,7 +244,9 @@ def test_keys_that_clash_in_a_file_store_all_arrive_once(scene, tmp_path):
         assert "'loss/ce' is stored as 'loss_ce-" in warnings
         assert scene.train(aim=None, keys=keys[::-1], steps=100, resume=True) == ""
         scene.sync("--mlflow", scene.mlflow.uri)
-        stored = {re.sub("-[0-9a-f]{6}$", "", key): points for key, points in spelt(scene.mlflow_run()["series"]).items()}
+        stored = {
+            re.sub("-[0-9a-f]{6}$", "", key): points for key, points in spelt(scene.mlflow_run()["series"]).items()
+        }
     finally:
         scene.mlflow.kill()
     expected = spelt(scene.series())

@@ -118,7 +118,11 @@ def test_wandb_sync_uploads_every_row_and_all_else(scene):
     history, system, summary, exit_code = scene.upload()
     scene.check_history(history)
     assert len(history) == 375
-    assert (math.isnan(history[2]["loss"]), history[3]["unbounded"], len(history[6]["sample"])) == (True, -math.inf, 80000)
+    assert (math.isnan(history[2]["loss"]), history[3]["unbounded"], len(history[6]["sample"])) == (
+        True,
+        -math.inf,
+        80000,
+    )
 
     samples = scene.records("system")
     assert [(row["system.cpu_percent"], row["system.gpu.1.powerWatts"]) for row in system] == [(50, 300)] * len(samples)

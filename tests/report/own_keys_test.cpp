@@ -57,7 +57,8 @@ struct TwoLosses {
   [[nodiscard]] std::string last_line() const { return lines_of(support::read_file(folder / "screen")).back(); }
 
   support::TempDir folder;
-  std::shared_ptr<std::FILE> stream{std::fopen((folder / "screen").c_str(), "w"), [](std::FILE* file) { static_cast<void>(std::fclose(file)); }};
+  std::shared_ptr<std::FILE> stream{std::fopen((folder / "screen").c_str(), "w"),
+                                    [](std::FILE* file) { static_cast<void>(std::fclose(file)); }};
   support::Script script;
   tt::TrainingArguments args{.steps_per_epoch = 4, .logging_steps = 2};
   std::optional<tt::Run> run;
@@ -132,7 +133,8 @@ TEST_CASE_METHOD(TwoLosses, "a progress key that no record has is named, unless 
   CHECK_THAT(last_line(), StartsWith("step 4  fid 31"));
 
   tt::Run other{{}};
-  const auto config = tt::Config::from_json(nlohmann::ordered_json::parse(R"({"callbacks": {"progress": {"keys": ["a", "step"]}}})"));
+  const auto config =
+      tt::Config::from_json(nlohmann::ordered_json::parse(R"({"callbacks": {"progress": {"keys": ["a", "step"]}}})"));
   support::check_refused([&] { tt::configure(other, config); }, {"keys", R"(got "step")"});
 }
 
@@ -143,14 +145,16 @@ TEST_CASE("keys give way to a narrow terminal one by one, and wide characters co
   progress.add_keys(keys);
   CHECK(tt::detail::progress_line(progress, 28, false) == "step 5/10  d_loss 1         ");
   CHECK(tt::detail::progress_line(progress, 29, false) == "step 5/10  d_loss 1  正确率 2");
-  CHECK(tt::detail::progress_line(progress, 65, false) == "step 5/10  d_loss 1  正确率 2  kkkkkkkkkkkkkk...kkkkkkkkkkk_end 3");
+  CHECK(tt::detail::progress_line(progress, 65, false) ==
+        "step 5/10  d_loss 1  正确率 2  kkkkkkkkkkkkkk...kkkkkkkkkkk_end 3");
   CHECK(tt::detail::columns_of(tt::detail::progress_line(progress, 140, false)) == 140);
 }
 
 TEST_CASE_METHOD(support::Folders, "the summary shows the last evaluation and the best, also of a stored run") {
   const bool stops_early = GENERATE(true, false);
   const auto begin_with = [&](const nlohmann::json& state) {
-    run.emplace(tt::TrainingArguments{.output_dir = dir / "a", .metric_for_best_model = "accuracy"}, script.environment());
+    run.emplace(tt::TrainingArguments{.output_dir = dir / "a", .metric_for_best_model = "accuracy"},
+                script.environment());
     if (stops_early) run->add_callback(tt::EarlyStopping{{.patience = 3, .threshold = 0.3}});
     if (!stops_early) run->add_callback(tt::detail::BestCheckpoint{});
     if (!state.is_null()) run->load_state(state);

@@ -36,7 +36,8 @@ class FileStore {
  public:
   using Test = std::function<bool(const Json& item)>;
 
-  explicit FileStore(Test refuses = [](const Json&) { return false; }, int status = 500)
+  explicit FileStore(
+      Test refuses = [](const Json&) { return false; }, int status = 500)
       : refuses_(std::move(refuses)), status_(status) {}
 
   [[nodiscard]] tt::MlflowTracker tracker(const std::string& workspace = "") const {
@@ -170,7 +171,8 @@ TEST_CASE_METHOD(StoredRuns, "a server with a database keeps keys that would cla
 
 TEST_CASE_METHOD(StoredRuns, "what MLflow refuses for good costs nothing else, and few requests") {
   const int status = GENERATE(400, 500);
-  const auto [key, first, last] = GENERATE(table<std::string, int, int>({{"bad", 7, 7}, {"bad", 1, 100}, {"bad", 3, 9}, {"", 1, 1}}));
+  const auto [key, first, last] =
+      GENERATE(table<std::string, int, int>({{"bad", 7, 7}, {"bad", 1, 100}, {"bad", 3, 9}, {"", 1, 1}}));
   CAPTURE(status, key, first, last);
   const auto refuses = [key, first, last](const Json& item) {
     return (key.empty() || item.at("key") == key) && item.value("step", 0) >= first && item.value("step", 0) <= last;

@@ -158,8 +158,9 @@ TEST_CASE_METHOD(WandbRuns, "overwrite_output_dir deletes the run's own W&B log,
 TEST_CASE("a config names the W&B tracker, and what W&B would refuse is refused at once") {
   const support::TempDir folder;
   tt::Run run{{.output_dir = folder.path()}};
-  tt::configure(run, tt::Config::from_json(nlohmann::ordered_json::parse(
-                         R"({"trackers": {"wandb": [{"project": "first one", "tags": "a tag"}, {"project": "next one"}]}})")));
+  tt::configure(
+      run, tt::Config::from_json(nlohmann::ordered_json::parse(
+               R"({"trackers": {"wandb": [{"project": "first one", "tags": "a tag"}, {"project": "next one"}]}})")));
   run.begin();
   run.end();
   Texts logs;

@@ -18,9 +18,9 @@
 
 #include "torchtally/core/record.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/detail/support/bytes.hpp"
 #include "torchtally/detail/support/json.hpp"
 #include "torchtally/detail/support/words.hpp"
-#include "torchtally/detail/support/bytes.hpp"
 #include "torchtally/trackers/detail/event_file.hpp"
 #include "torchtally/trackers/detail/series.hpp"
 #include "torchtally/trackers/wandb.hpp"

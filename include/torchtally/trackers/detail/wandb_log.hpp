@@ -13,8 +13,8 @@
 #include <system_error>
 
 #include "torchtally/detail/formats/crc32c.hpp"
-#include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/bytes.hpp"
+#include "torchtally/detail/support/file.hpp"
 
 namespace torchtally::detail::wandb {
 
