@@ -113,6 +113,15 @@ class FileStore {
   support::MockServer server_{[this](const support::Request& request) { return answer(request); }};
 };
 
+/// The points of a key, or of every key if it is empty, at some steps.
+struct Refused {
+  std::string key;
+  int first;
+  int last;
+
+  [[nodiscard]] bool has(int step) const { return step >= first && step <= last; }
+};
+
 struct StoredRuns {
   tt::Run& begin(const FileStore& server, const Json& state = nullptr) {
     run.emplace(args, support::without_printing());
@@ -171,11 +180,10 @@ TEST_CASE_METHOD(StoredRuns, "a server with a database keeps keys that would cla
 
 TEST_CASE_METHOD(StoredRuns, "what MLflow refuses for good costs nothing else, and few requests") {
   const int status = GENERATE(400, 500);
-  const auto [key, first, last] =
-      GENERATE(table<std::string, int, int>({{"bad", 7, 7}, {"bad", 1, 100}, {"bad", 3, 9}, {"", 1, 1}}));
-  CAPTURE(status, key, first, last);
-  const auto refuses = [key, first, last](const Json& item) {
-    return (key.empty() || item.at("key") == key) && item.value("step", 0) >= first && item.value("step", 0) <= last;
+  const Refused bad = GENERATE(Refused{"bad", 7, 7}, Refused{"bad", 1, 100}, Refused{"bad", 3, 9}, Refused{"", 1, 1});
+  CAPTURE(status, bad.key, bad.first, bad.last);
+  const auto refuses = [&](const Json& item) {
+    return (bad.key.empty() || item.at("key") == bad.key) && bad.has(item.value("step", 0));
   };
   FileStore server{refuses, status};
   server.keys_are_paths = false;
@@ -183,13 +191,29 @@ TEST_CASE_METHOD(StoredRuns, "what MLflow refuses for good costs nothing else, a
   step_with({"bad", "good"}, 100);
   const tt::TrainOutput output = run->end();
   Steps kept = steps_up_to(100);
-  std::erase_if(kept, [first, last](int step) { return step >= first && step <= last; });
+  std::erase_if(kept, [&](int step) { return bad.has(step); });
   CHECK(server.steps_of("bad") == kept);
-  for (const char* other : {"loss", "good"}) CHECK(server.steps_of(other) == (key.empty() ? kept : steps_up_to(100)));
-  CHECK(report_of(output, "mlflow").undelivered == last - first + 1);
+  for (const char* other : {"loss", "good"})
+    CHECK(server.steps_of(other) == (bad.key.empty() ? kept : steps_up_to(100)));
+  CHECK(report_of(output, "mlflow").undelivered == bad.last - bad.first + 1);
   CHECK(report_of(output, "mlflow").ended);
   CHECK(count_with(output.warnings, "refused") >= 1);
   CHECK(server.refusals < 100);
+}
+
+TEST_CASE_METHOD(StoredRuns, "a point or a text that is alone in its batch and always gets 500 holds up no other") {
+  FileStore server{[](const Json& item) { return item.at("key") == "eval_bad"; }};
+  tt::Logs alone{{"eval_bad", 1}};
+  const bool is_a_text = GENERATE(false, true);
+  if (is_a_text) alone["eval_bad"] = "text";
+  server.keys_are_paths = false;
+  begin(server).log_evaluation(alone);
+  REQUIRE(support::eventually([&] { return server.refusals > 0; }));
+  step_until(*run, 5);
+  const tt::TrainOutput output = run->end();
+  CHECK(server.steps_of("loss") == steps_up_to(5));
+  CHECK(report_of(output, "mlflow").undelivered == (is_a_text ? 0 : 1));
+  CHECK(count_with(output.warnings, "refused eval_bad") == 1);
 }
 
 TEST_CASE_METHOD(StoredRuns, "MLflow is soon given up if it answers 400 to every point") {

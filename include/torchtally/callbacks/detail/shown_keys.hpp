@@ -51,7 +51,7 @@ class ShownKeys {
   [[nodiscard]] std::vector<std::string> fields() const {
     std::vector<std::string> texts;
     for (const Shown& shown : keys_) {
-      if (shown.value) texts.push_back(fitted(shown.key, key_columns) + ' ' + *shown.value);
+      if (shown.value) texts.push_back(fitted_text(shown.key, key_columns) + ' ' + *shown.value);
     }
     return texts;
   }
@@ -79,7 +79,7 @@ class ShownKeys {
   void load(const nlohmann::json& values) {
     for (const nlohmann::json& pair : values) {
       const auto found = std::ranges::find(keys_, pair.at(0).get<std::string>(), &Shown::key);
-      if (found != keys_.end()) found->value = fitted(pair.at(1).get<std::string>(), value_columns);
+      if (found != keys_.end()) found->value = fitted_text(pair.at(1).get<std::string>(), value_columns);
     }
   }
 
@@ -94,7 +94,7 @@ class ShownKeys {
   };
 
   static std::optional<std::string> text_of(const Value& value) {
-    if (const auto text = value.text()) return fitted(*text, value_columns);
+    if (const auto text = value.text()) return fitted_text(*text, value_columns);
     if (const auto whole = value.integer()) return std::to_string(*whole);
     const auto number = value.number();
     return number ? std::optional{format_number(*number)} : std::nullopt;

@@ -54,8 +54,8 @@ inline std::string metric_rows(const Logs& logs, std::vector<std::string> keys, 
   for (std::size_t row = 0; row < rows; ++row) {
     const auto number = logs.number(keys[row]);
     const std::string figure =
-        number ? format_number(*number) : fitted(logs.text(keys[row]).value_or(""), figure_columns);
-    text += summary_row(fitted(keys[row], name_columns), figure, note);
+        number ? format_number(*number) : fitted_text(logs.text(keys[row]).value_or(""), figure_columns);
+    text += summary_row(fitted_text(keys[row], name_columns), figure, note);
     note.clear();
   }
   if (rows < keys.size()) text += fmt::format("  and {} more\n", keys.size() - rows);
@@ -85,7 +85,7 @@ inline std::string evaluation_text(const TrainOutput& output) {
   if (const auto best = summary.number("best_metric"); best && deciding != "eval_loss") {
     constexpr std::size_t name_columns = 24;
     text += summary_row("best_metric", format_number(*best),
-                        deciding.empty() ? at : fitted(deciding, name_columns) + ' ' + at);
+                        deciding.empty() ? at : fitted_text(deciding, name_columns) + ' ' + at);
   }
   const bool is_the_last = *best_step == static_cast<double>(last.step);  // Then the rows above say it all.
   std::vector<std::string> best_keys;

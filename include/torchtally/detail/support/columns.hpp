@@ -27,7 +27,7 @@ constexpr std::size_t columns_of(std::string_view text) {
 }
 
 /// Any bytes as text that a terminal only shows. Beyond `columns`, of at least 5, its middle gives way to "...".
-inline std::string fitted(std::string_view bytes, std::size_t columns) {
+inline std::string fitted_text(std::string_view bytes, std::size_t columns) {
   std::string text = printable(nlohmann::json::parse(dump(bytes)).get<std::string>());
   if (columns_of(text) <= columns) return text;
   const std::size_t room = columns - 3;

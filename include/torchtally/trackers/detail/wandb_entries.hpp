@@ -23,7 +23,7 @@
 #include "torchtally/detail/support/words.hpp"
 #include "torchtally/trackers/detail/event_file.hpp"
 #include "torchtally/trackers/detail/series.hpp"
-#include "torchtally/trackers/wandb.hpp"
+#include "torchtally/trackers/wandb_options.hpp"
 
 namespace torchtally::detail::wandb {
 
