@@ -2,6 +2,7 @@
 
 #include <catch2/catch_test_macros.hpp>
 #include <catch2/generators/catch_generators.hpp>
+#include <cstdlib>
 
 #include "runs.hpp"
 #include "support/files.hpp"
@@ -167,6 +168,10 @@ TEST_CASE("a config names the W&B tracker, and what W&B would refuse is refused 
   for (const fs::path& log : logs_in(folder / "wandb")) logs.push_back(read_file(log));
   for (const char* text : {"first one", "a tag", "next one"}) CHECK(count_with(logs, text) == 1);
   CHECK(logs.size() == 2);
+
+  ::setenv("WANDB_PROJECT", " of the team\r", 1);
+  CHECK(tt::WandbTracker{}.sync_options().at("project") == "of the team");
+  ::unsetenv("WANDB_PROJECT");
 
   check_refused([] { tt::WandbTracker{{.project = "team/demo"}}; }, {"project", "team/demo"});
   check_refused([] { tt::WandbTracker{{.project = std::string(129, 'p')}}; }, {"128"});

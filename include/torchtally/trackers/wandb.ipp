@@ -18,6 +18,7 @@
 #include "torchtally/detail/folder/wandb_files.hpp"
 #include "torchtally/detail/support/file.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
+#include "torchtally/detail/support/words.hpp"
 #include "torchtally/trackers/detail/series.hpp"
 #include "torchtally/trackers/detail/wandb_entries.hpp"
 #include "torchtally/trackers/detail/wandb_log.hpp"
@@ -34,10 +35,14 @@ inline std::ptrdiff_t characters_in(std::string_view utf8) {
 namespace torchtally {
 
 TORCHTALLY_INLINE WandbTracker::WandbTracker(WandbOptions options) : options_(std::move(options)) {
-  if (options_.project.empty()) options_.project = detail::environment_variable("WANDB_PROJECT");
+  const auto fill = [](std::string& option, const char* variable) {
+    const std::string given = option.empty() ? detail::environment_variable(variable) : option;
+    option = detail::without_blanks(given);
+  };
+  fill(options_.project, "WANDB_PROJECT");
+  fill(options_.entity, "WANDB_ENTITY");
+  fill(options_.group, "WANDB_RUN_GROUP");
   if (options_.project.empty()) options_.project = "uncategorized";
-  if (options_.entity.empty()) options_.entity = detail::environment_variable("WANDB_ENTITY");
-  if (options_.group.empty()) options_.group = detail::environment_variable("WANDB_RUN_GROUP");
 
   constexpr std::string_view forbidden = R"(/\#?%:)";
   const std::string& project = options_.project;
