@@ -11,6 +11,7 @@
 #include "torchtally/callbacks/detail/best_checkpoint.hpp"
 #include "torchtally/callbacks/detail/progress_line.hpp"
 #include "torchtally/config/configure.hpp"
+#include "torchtally/detail/face/deferred_number.hpp"
 
 namespace own_keys_tests {
 namespace {

@@ -9,6 +9,7 @@
 
 #include "support/scripted_run.hpp"
 #include "torchtally/callbacks/mfu.hpp"
+#include "torchtally/detail/face/step_survey.hpp"
 
 namespace support {
 
@@ -69,7 +70,7 @@ struct CountedRun {
     const Device* device;
 
    private:
-    torchtally::detail::StepSurvey survey_step() override { return {.products = device->products}; }
+    void survey_step(torchtally::detail::StepSurvey& survey) override { survey.products = device->products; }
   };
 };
 

@@ -20,16 +20,9 @@ class Context;
 
 namespace detail {
 class RunServices;
+class TensorSink;
 struct RunParts;
 RunServices& services_of(const Context& ctx);
-
-/// Where Context::gather() puts its tensors.
-class TensorSink {
- public:
-  virtual ~TensorSink() = default;
-  virtual void add(std::string_view name, const at::Tensor& tensor) = 0;
-  void serve(Context& ctx);
-};
 }  // namespace detail
 
 /// What every hook gets. Only the library makes one. Use it on the training thread, and do not keep it past the hook.

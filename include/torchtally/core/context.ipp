@@ -25,8 +25,6 @@ TORCHTALLY_INLINE Context::Context(const TrainingArguments& arguments, const Sta
       record_kind(kind),
       services_(&services) {}
 
-TORCHTALLY_INLINE void detail::TensorSink::serve(Context& ctx) { ctx.sink_ = this; }
-
 TORCHTALLY_INLINE void Context::gather(std::string_view name, const at::Tensor& tensor) const {
   if (sink_ != nullptr) {
     sink_->add(name, tensor);

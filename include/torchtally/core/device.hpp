@@ -8,11 +8,11 @@
 #include <vector>
 
 #include "torchtally/core/precision.hpp"
-#include "torchtally/detail/face/step_survey.hpp"
 
 namespace torchtally {
 namespace detail {
 class CountedSteps;
+struct StepSurvey;
 }  // namespace detail
 
 /// A point in an accelerator's queue of work. An event can be recorded again once it has been read.
@@ -57,7 +57,7 @@ class OperatorCounter {
  private:
   friend class detail::CountedSteps;
   /// Tells of work that the count has missed. Mfu calls it before the first step, and after each step.
-  virtual detail::StepSurvey survey_step() { return {}; }
+  virtual void survey_step(detail::StepSurvey& /*survey*/) {}
 };
 
 /// What the model runs on. This base class is the host without LibTorch; tt::environment(device) gives the real one.

@@ -11,15 +11,7 @@ class Tensor;
 namespace torchtally {
 namespace detail {
 
-/// A number that an accelerator may not have computed yet.
-class DeferredNumber {
- public:
-  virtual ~DeferredNumber() = default;
-  /// Waits for the device if it has to.
-  virtual double read() = 0;
-  /// Starts the number on its way to the host. True once read() would not wait.
-  virtual bool poll() = 0;
-};
+class DeferredNumber;
 
 /// A number, on the host or still on its device.
 struct Scalar {

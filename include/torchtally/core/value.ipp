@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "torchtally/core/value.hpp"
+#include "torchtally/detail/face/deferred_number.hpp"
 #include "torchtally/detail/face/inline.hpp"
 
 namespace torchtally {

@@ -13,11 +13,11 @@ namespace torchtally::detail {
 class CountedSteps {
  public:
   /// Before the first step.
-  static void begin(OperatorCounter& counter) { counter.survey_step(); }
+  static void begin(OperatorCounter& counter) { survey_of(counter); }
 
   /// After each step. `flops` is what was counted in it.
   void add(const Context& ctx, OperatorCounter& counter, double flops) {
-    const StepSurvey survey = counter.survey_step();
+    const StepSurvey survey = survey_of(counter);
     const Counts& counts = ctx.state.counts;
     const double seconds = seconds_of_last_step(ctx);
     const bool had_no_batch = ctx.group.size() > 1 && !counts.samples && !counts.tokens && flops == 0;
@@ -36,6 +36,12 @@ class CountedSteps {
   [[nodiscard]] std::optional<double> padding_fraction() const { return padding_.fraction(); }
 
  private:
+  static StepSurvey survey_of(OperatorCounter& counter) {
+    StepSurvey survey;
+    counter.survey_step(survey);
+    return survey;
+  }
+
   double seconds_of_last_step(const Context& ctx) {
     const double before = seconds_in_steps_;
     const SteadyTimes times = ctx.steady_times().value_or(SteadyTimes{});

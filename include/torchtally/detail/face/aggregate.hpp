@@ -1,6 +1,5 @@
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
@@ -9,9 +8,6 @@
 #include "torchtally/core/scalar.hpp"
 
 namespace torchtally::detail {
-
-/// After so many unread results, the finished ones are collected, so that a run which seldom logs does not grow.
-inline constexpr std::size_t poll_interval = 1024;
 
 /// Combines scalars without waiting for the device until the result is asked for.
 class Aggregate {

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "torchtally/detail/face/aggregate.hpp"
+#include "torchtally/detail/face/deferred_number.hpp"
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 

@@ -31,9 +31,6 @@ inline bool is_within(double number, double least, double most) {
   return is_at_least(number, least) && !is_nan(most) && number <= most;
 }
 
-/// Only for a field's constant default. Code that compares with it must take infinity().
-inline constexpr double stored_infinity = std::bit_cast<double>(infinity_bits);
-
 inline double infinity() { return std::bit_cast<double>(concealed(infinity_bits)); }
 inline double not_a_number() { return std::bit_cast<double>(concealed(infinity_bits | (std::uint64_t{1} << 51U))); }
 

@@ -9,6 +9,7 @@
 #include <string_view>
 #include <vector>
 
+#include "torchtally/core/context.hpp"
 #include "torchtally/core/device.hpp"
 #include "torchtally/core/ledger.hpp"
 #include "torchtally/core/record.hpp"
@@ -35,6 +36,14 @@ class RunCompanion {
   virtual void before_begin() {}
   /// After every on_train_begin.
   virtual void after_begin() {}
+};
+
+/// Where Context::gather() puts its tensors.
+class TensorSink {
+ public:
+  virtual ~TensorSink() = default;
+  virtual void add(std::string_view name, const at::Tensor& tensor) = 0;
+  void serve(Context& ctx) { ctx.sink_ = this; }
 };
 
 /// What stands behind a Context, so that a callback's file needs nothing of the engine. Context documents the calls.

@@ -8,6 +8,7 @@
 #include "torchtally/core/counts.hpp"
 #include "torchtally/core/logs.hpp"
 #include "torchtally/detail/face/aggregate.hpp"
+#include "torchtally/detail/face/deferred_number.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 

@@ -12,6 +12,7 @@
 
 #include "torchtally/core/arguments.hpp"
 #include "torchtally/core/json.hpp"
+#include "torchtally/detail/face/deferred_number.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/logs_access.hpp"

@@ -10,6 +10,7 @@
 
 #include "torchtally/core/environment.hpp"
 #include "torchtally/detail/face/aggregate.hpp"
+#include "torchtally/detail/face/deferred_number.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/warnings.hpp"
 

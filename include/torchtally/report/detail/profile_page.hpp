@@ -13,6 +13,7 @@
 #include <utility>
 #include <vector>
 
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/report/detail/module_tree_page.hpp"
 #include "torchtally/report/detail/page_rows.hpp"

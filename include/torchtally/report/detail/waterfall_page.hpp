@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "torchtally/core/train_output.hpp"
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/figures/summary_text.hpp"
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/report/detail/page_rows.hpp"

@@ -13,8 +13,8 @@
 #include <utility>
 #include <vector>
 
-#include "torchtally/core/context.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
 #include "torchtally/torch/detail/ranks/group_tensors.hpp"
 #include "torchtally/torch/gathered.hpp"

@@ -50,9 +50,9 @@ class TorchOperatorCounter final : public OperatorCounter {
   [[nodiscard]] std::vector<std::string> uncounted() const override { return sink_->uncounted(); }
 
  private:
-  StepSurvey survey_step() override {
+  void survey_step(StepSurvey& survey) override {
     if (!surveyor_) surveyor_.emplace(*sink_);
-    return surveyor_->end_step();
+    survey = surveyor_->end_step();
   }
 
   std::shared_ptr<FlopSink> sink_;
@@ -63,7 +63,7 @@ class TorchOperatorCounter final : public OperatorCounter {
 struct FlopCounting {
   /// Copies of other versions call through this struct too. Raise the number when the struct or OperatorCounter
   /// changes.
-  static constexpr const char* published_as = "torchtally::flop_counting_3";
+  static constexpr const char* published_as = "torchtally::flop_counting_4";
 
   std::unique_ptr<OperatorCounter> (*make_counter)(c10::Device device);
   void (*set_count)(const std::string& name, FlopCount count);

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/torch/detail/face/tensor_scalar.hpp"
 #include "torchtally/torch/detail/nan/inquiry.hpp"
 #include "torchtally/torch/detail/nan/late_signs.hpp"

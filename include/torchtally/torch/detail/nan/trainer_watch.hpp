@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
 #include "torchtally/torch/detail/nan/inquiry.hpp"
 #include "torchtally/torch/detail/nan/late_signs.hpp"
