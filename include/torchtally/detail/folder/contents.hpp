@@ -24,7 +24,7 @@ struct FolderContents {
   std::optional<RunManifest> manifest{};
   /// What is wrong with a manifest that is there and cannot be used.
   std::string damage{};
-  /// Our files, other than checkpoints and TensorBoard's. The manifest is last, as it vouches for others.
+  /// Our files, other than checkpoints, TensorBoard's and W&B's. The manifest is last, as it vouches for others.
   std::vector<std::filesystem::path> own_files{};
   /// Someone else's, under a name that every run writes to.
   std::vector<std::filesystem::path> in_the_way{};
@@ -47,7 +47,8 @@ inline FolderContents contents_of(const std::filesystem::path& folder) {
   } catch (const InputError& error) {
     found.damage = error.what();
   }
-  for (const std::string_view name : {report_file_name, trace_file_name, csv_file_name, prometheus_file_name}) {
+  for (const std::string_view name :
+       {report_file_name, trace_file_name, csv_file_name, prometheus_file_name, media_file_name}) {
     if (const auto file = place_for(folder, name); is_there(file)) found.own_files.push_back(file);
   }
   // A power cut can leave any of these four in any state, so one that is whole speaks for the others.
