@@ -16,32 +16,19 @@ namespace torchtally {
 /// When logging, evaluation or saving happens: never, every so many steps, or at the end of each epoch. `best` is only
 /// for saving: after each evaluation that is the best so far, by metric_for_best_model or else by eval_loss.
 enum class IntervalStrategy : std::uint8_t { no, steps, epoch, best };
+// clang-format off
 /// What the learning rate does after its warm-up, as in Hugging Face's schedule of the same name.
-enum class SchedulerType : std::uint8_t {
-  constant,
-  linear,
-  cosine,
-  cosine_with_restarts,
-  cosine_with_min_lr,
-  cosine_warmup_with_min_lr,
-  polynomial,
-  inverse_sqrt,
-  warmup_stable_decay
-};
+enum class SchedulerType : std::uint8_t { constant, linear, cosine, cosine_with_restarts, cosine_with_min_lr,
+                                          cosine_warmup_with_min_lr, polynomial, inverse_sqrt, warmup_stable_decay };
+// clang-format on
 /// What the Trainer does when a loss or gradient is not finite: update anyway, skip the update, or skip it and stop.
 enum class NonFinitePolicy : std::uint8_t { proceed, skip, stop };
 
 /// How config files spell these values, in the order of each enum.
 inline constexpr std::array<std::string_view, 4> interval_strategy_names{"no", "steps", "epoch", "best"};
-inline constexpr std::array<std::string_view, 9> scheduler_type_names{"constant",
-                                                                      "linear",
-                                                                      "cosine",
-                                                                      "cosine_with_restarts",
-                                                                      "cosine_with_min_lr",
-                                                                      "cosine_warmup_with_min_lr",
-                                                                      "polynomial",
-                                                                      "inverse_sqrt",
-                                                                      "warmup_stable_decay"};
+inline constexpr auto scheduler_type_names =
+    std::to_array<std::string_view>({"constant", "linear", "cosine", "cosine_with_restarts", "cosine_with_min_lr",
+                                     "cosine_warmup_with_min_lr", "polynomial", "inverse_sqrt", "warmup_stable_decay"});
 inline constexpr std::array<std::string_view, 3> nonfinite_policy_names{"proceed", "skip", "stop"};
 
 /// The name of one value.
