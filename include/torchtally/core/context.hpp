@@ -23,6 +23,7 @@ class RunServices;
 class TensorSink;
 struct RunParts;
 RunServices& services_of(const Context& ctx);
+void gather_into(TensorSink& sink, Context& ctx);
 }  // namespace detail
 
 /// What every hook gets. Only the library makes one. Use it on the training thread, and do not keep it past the hook.
@@ -104,7 +105,7 @@ class Context {
 
  private:
   friend struct detail::RunParts;
-  friend class detail::TensorSink;
+  friend void detail::gather_into(detail::TensorSink& sink, Context& ctx);
   friend detail::RunServices& detail::services_of(const Context& ctx);
   Context(const TrainingArguments& arguments, const State& run_state, Control& run_control, Logs& target,
           RecordKind kind, const Environment& environment, detail::RunServices& services);

@@ -13,6 +13,8 @@ namespace torchtally {
 
 TORCHTALLY_INLINE detail::RunServices& detail::services_of(const Context& ctx) { return *ctx.services_; }
 
+TORCHTALLY_INLINE void detail::gather_into(TensorSink& sink, Context& ctx) { ctx.sink_ = &sink; }
+
 TORCHTALLY_INLINE Context::Context(const TrainingArguments& arguments, const State& run_state, Control& run_control,
                                    Logs& target, RecordKind kind, const Environment& environment,
                                    detail::RunServices& services)

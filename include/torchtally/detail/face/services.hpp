@@ -9,7 +9,6 @@
 #include <string_view>
 #include <vector>
 
-#include "torchtally/core/context.hpp"
 #include "torchtally/core/device.hpp"
 #include "torchtally/core/ledger.hpp"
 #include "torchtally/core/record.hpp"
@@ -43,7 +42,6 @@ class TensorSink {
  public:
   virtual ~TensorSink() = default;
   virtual void add(std::string_view name, const at::Tensor& tensor) = 0;
-  void serve(Context& ctx) { ctx.sink_ = this; }
 };
 
 /// What stands behind a Context, so that a callback's file needs nothing of the engine. Context documents the calls.

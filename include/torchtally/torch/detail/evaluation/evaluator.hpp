@@ -72,7 +72,7 @@ inline Logs evaluate_batches(Run& run, const Clock& clock, c10::Device device, B
                              TensorGatherer& gatherer) {
   Logs written;
   Context ctx = run.evaluation_context(written);
-  gatherer.serve(ctx);
+  gather_into(gatherer, ctx);
   ctx.device.synchronize();
   const double start = clock();
   Aggregate loss;
