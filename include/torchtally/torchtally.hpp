@@ -15,6 +15,7 @@
 #include "torchtally/torch/exported.hpp"
 #include "torchtally/torch/footprint.hpp"
 #include "torchtally/torch/job.hpp"
+#include "torchtally/torch/layer_stats.hpp"
 #include "torchtally/torch/linear_cross_entropy.hpp"
 #include "torchtally/torch/mixed_precision.hpp"
 #include "torchtally/torch/nan_trace.hpp"

@@ -20,6 +20,7 @@ endforeach()
 if(TORCHTALLY_WITH_TORCH)
   add_dependencies(comparing_benchmark finetune torchtally_command)
   target_link_libraries(checkpoint_benchmark PRIVATE finetune_gpt2)
+  target_link_libraries(layer_stats_benchmark PRIVATE finetune_gpt2)
   target_link_libraries(load_time_benchmark PRIVATE finetune_gpt2)
 
   add_executable(trainer_benchmark_header_only EXCLUDE_FROM_ALL trainer_benchmark.cpp)

@@ -110,6 +110,7 @@ inline Recipes built_in_callbacks() {
           {"report", callback_recipe([](const Config& /*section*/) { return HtmlReport{}; })},
           {"trace", callback_recipe(trace_from)},
           {"profile", libtorch_recipe(profile_recipe)},
+          {"layer_stats", libtorch_recipe(layer_stats_recipe)},
           {"nan_trace", libtorch_recipe(nan_trace_recipe)},
           {"watchdog", callback_recipe(watchdog_from)}};
 }

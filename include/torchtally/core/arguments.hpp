@@ -136,7 +136,7 @@ struct TrainingArguments {
   bool eval_with_grad = false;
   /// The most bytes that Context::gather() may collect in one evaluation on all ranks, or that one predict() may give.
   std::int64_t max_gathered_bytes = std::int64_t{4} << 30;
-  /// The Trainer moves the tensors of each batch to the model's device just before the step function gets the batch.
+  /// The Trainer moves each batch's tensors to the model's device, with no thread. Your own batches stay as they are.
   bool move_batches_to_device = false;
 };
 

@@ -17,7 +17,8 @@ enum class WithHistory : std::uint8_t { no, yes };
 ///     const tt::TrainOutput output = tt::read_train_output("out/train_output.json");
 ///
 /// The file must be UTF-8, and may have up to 2 GiB. Throws an InputError if the file is missing or damaged, and an
-/// IoError if it cannot be read.
+/// IoError if it cannot be read. The paths of checkpoints follow a folder that was moved, and are absent if they are
+/// gone.
 TrainOutput read_train_output(const std::filesystem::path& path, WithHistory history = WithHistory::yes);
 
 /// Reads a TrainOutput from JSON text. Only `global_step` and `train_runtime` are required, and any other field that

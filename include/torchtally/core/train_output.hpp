@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <cstdint>
+#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -70,6 +71,12 @@ struct TrainOutput {
   std::int64_t checkpoints = 0;
   /// What tt::Profile saw inside the steps. Absent without that callback, and while the run goes on.
   std::optional<StepProfile> profile{};
+  /// The folders of the checkpoint that metric_for_best_model chose, and of the newest that the run saved or resumed
+  /// from, as absolute paths. Each is absent unless it is there and complete, and while the run goes on.
+  /// @{
+  std::optional<std::filesystem::path> best_checkpoint{};
+  std::optional<std::filesystem::path> last_checkpoint{};
+  /// @}
 
   /// Takes this run as a trial, and predicts the time of the same program with the arguments `job`. Only the job's
   /// length and its schedule of evaluations and saves are read. Absent if the trial has too few steps for a steady

@@ -52,6 +52,8 @@ TORCHTALLY_INLINE nlohmann::json to_json_without_history(const TrainOutput& outp
   if (output.status) json["status"] = to_string(*output.status);
   if (output.num_input_tokens_seen) json["num_input_tokens_seen"] = *output.num_input_tokens_seen;
   if (output.profile) json["profile"] = *output.profile;
+  if (output.best_checkpoint) json["best_checkpoint"] = output.best_checkpoint->string();
+  if (output.last_checkpoint) json["last_checkpoint"] = output.last_checkpoint->string();
   return json;
 }
 

@@ -120,8 +120,8 @@ class Checkpoints {
   /// Writes checkpoint-STEP and fires on_save. Call this between steps. It first waits for the last write, and throws
   /// that write's error. Without an output_dir it only warns.
   ///
-  /// The write goes on in the background where save_in_background and the free memory allow. The output folder stays
-  /// locked, and StopOnSignal's handlers stay, until that write ends, even if the run is over sooner.
+  /// The write goes on in the background where save_in_background and the free memory allow. Run::end() waits for it.
+  /// The output folder stays locked, and StopOnSignal's handlers stay, until that write ends, even if the run fails.
   void save();
 
   /// Throws the error of a background write that has failed. It does not wait, so it may be called at each step.

@@ -9,6 +9,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/torch/detail/update/gradients.hpp"
+#include "torchtally/torch/detail/update/loss_scale_note.hpp"
 #include "torchtally/torch/mixed_precision.hpp"
 
 namespace torchtally {
@@ -48,6 +49,7 @@ TORCHTALLY_INLINE GradScaler::GradScaler(const GradScalerOptions& options)
 }
 
 TORCHTALLY_INLINE at::Tensor GradScaler::scale(const at::Tensor& loss) const {
+  if (const auto note = detail::loss_scale_note().lock()) *note = loss_scale_on(loss.device());
   const at::Tensor wide = loss.element_size() < 4 ? loss.to(at::kFloat) : loss;
   return on_device_ ? wide * on_device_->scale.to(wide.device()) : wide * scale_;
 }

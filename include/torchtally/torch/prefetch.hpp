@@ -29,6 +29,7 @@ struct PrefetchOptions {
 };
 
 namespace detail {
+struct LoaderShapes;
 void check_prefetch_options(const PrefetchOptions& options, bool batch_holds_tensors);
 [[noreturn]] void fail_on_moved_prefetch();
 }  // namespace detail
@@ -128,6 +129,8 @@ class Prefetch {
   static constexpr bool gives_batches_away = true;
 
  private:
+  friend struct detail::LoaderShapes;
+
   struct Parts {
     Batches batches;
     Prepare prepare;

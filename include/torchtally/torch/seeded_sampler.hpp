@@ -13,6 +13,7 @@
 
 namespace torchtally {
 namespace detail {
+struct LoaderShapes;
 struct SamplerStride;
 }  // namespace detail
 
@@ -44,6 +45,8 @@ class SeededSampler : public torch::data::samplers::Sampler<> {
   void load(torch::serialize::InputArchive& archive) override;
 
  private:
+  friend struct detail::LoaderShapes;
+
   void shuffle();
   void skip(std::size_t batch_size);
 
@@ -56,6 +59,7 @@ class SeededSampler : public torch::data::samplers::Sampler<> {
   std::size_t position_ = 0;
   std::size_t batches_to_skip_ = 0;
   std::size_t batches_to_skip_next_ = 0;
+  bool has_a_short_epoch_ = false;                 // The program has had it pass over batches.
   std::shared_ptr<detail::SamplerStride> stride_;  // A Trainer's, until the first batch of its walk.
 };
 

@@ -24,13 +24,17 @@ TORCHTALLY_INLINE SeededSampler::SeededSampler(std::size_t size, std::uint64_t s
 TORCHTALLY_INLINE void SeededSampler::seek(std::int64_t epoch, std::int64_t batches) {
   next_epoch_ = epoch;
   batches_to_skip_next_ = static_cast<std::size_t>(batches);
+  has_a_short_epoch_ = batches > 0;
 }
 
 TORCHTALLY_INLINE void SeededSampler::reset(std::optional<std::size_t> new_size) {
   stride_.reset();
   if (detail::SamplerPlace* asked = detail::SamplerPlace::pending()) {
     detail::SamplerPlace::pending() = nullptr;
-    if (asked->epoch >= 0) seek(asked->epoch, asked->batches);
+    if (asked->epoch >= 0) {
+      next_epoch_ = asked->epoch;
+      batches_to_skip_next_ = static_cast<std::size_t>(asked->batches);
+    }
     *asked = {next_epoch_, static_cast<std::int64_t>(batches_to_skip_next_), asked->stride, true};
     stride_ = asked->stride;
   }

@@ -14,6 +14,8 @@
 
 #include "torchtally/core/callback.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/detail/face/services.hpp"
+#include "torchtally/detail/formats/checkpoint_owner.hpp"
 #include "torchtally/detail/support/arguments.hpp"
 
 namespace torchtally::detail {
@@ -59,8 +61,22 @@ class BestCheckpoint final : public Callback {
   [[nodiscard]] std::optional<std::int64_t> step() const { return best_ ? std::optional{best_->step} : std::nullopt; }
   void forget() { best_.reset(); }
 
-  /// Where a run that resumed into a new folder has left its earlier checkpoints, the latest first.
-  [[nodiscard]] const std::vector<std::string>& earlier_folders() const { return folders_; }
+  /// A checkpoint of this run's branch: in its own folder, or where the checkpoints that it resumed from are.
+  [[nodiscard]] std::optional<std::filesystem::path> find_step(std::int64_t step, RunServices& run) const {
+    std::vector places{checkpoints::folder_for(run.output_dir(), step)};
+    if (resumed_from_ && resumed_from_->first == step) places.push_back(resumed_from_->second);
+    for (const std::string& folder : folders_) places.push_back(checkpoints::folder_for(folder, step));
+    for (const std::filesystem::path& place : places) {
+      if (checkpoints::is_on(run.branch_to_search(), place, step)) return checkpoints::without_last_slash(place);
+    }
+    return std::nullopt;
+  }
+  [[nodiscard]] std::optional<std::filesystem::path> find(RunServices& run) const {
+    return best_ ? find_step(best_->step, run) : std::nullopt;
+  }
+
+  void note_resume(std::int64_t step, const std::filesystem::path& checkpoint) { resumed_from_ = {step, checkpoint}; }
+  /// Where a run that resumed into a new folder has left its earlier checkpoints. The latest is searched first.
   void add_earlier_folder(const std::filesystem::path& folder) {
     std::erase(folders_, folder.string());
     folders_.insert(folders_.begin(), folder.string());
@@ -166,6 +182,7 @@ class BestCheckpoint final : public Callback {
   std::vector<Evaluation> saved_;
   bool last_is_saved_ = true;
   std::vector<std::string> folders_;
+  std::optional<std::pair<std::int64_t, std::filesystem::path>> resumed_from_;
 };
 
 }  // namespace torchtally::detail

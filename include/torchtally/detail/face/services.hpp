@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>
@@ -25,8 +26,8 @@ struct JobFlops;
 class StepWatcher;
 struct StepInsight;
 
-/// A part of the library that has work to do inside Run::begin(). If either call throws, the folder of a resumed run
-/// has not changed.
+/// A part of the library that has work to do as a Run begins or ends. If a call inside Run::begin() throws, the folder
+/// of a resumed run has not changed.
 class RunCompanion {
  public:
   virtual ~RunCompanion() = default;
@@ -35,6 +36,10 @@ class RunCompanion {
   virtual void before_begin() {}
   /// After every on_train_begin.
   virtual void after_begin() {}
+  /// First in Run::end().
+  virtual void before_end() {}
+  /// After on_exception, and before the output is made.
+  virtual void after_failure() {}
 };
 
 /// What stands behind a Context, so that a callback's file needs nothing of the engine. Context documents the calls.
@@ -82,6 +87,10 @@ class RunServices {
   virtual void add_companion(std::weak_ptr<RunCompanion> companion) = 0;
   /// Says that torchtally's own checkpoints go into the output folder.
   virtual void expect_checkpoints() = 0;
+  /// `find` is called once the run is over, for TrainOutput::best_checkpoint.
+  virtual void find_best_checkpoint_by(std::function<std::optional<std::filesystem::path>()> find) = 0;
+  /// As branch() on the first rank. The others do not learn this attempt's id, so for them it holds every checkpoint.
+  [[nodiscard]] virtual Branch branch_to_search() const = 0;
   /// As hold_until_over(), and beyond that for as long as a checkpoint is being written.
   virtual void hold_until_saved(std::shared_ptr<void> object) = 0;
   /// What a write in the background must keep alive: the folder's lock, and what hold_until_saved() was given.

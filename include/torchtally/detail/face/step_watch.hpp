@@ -18,6 +18,10 @@ class Context;
 
 namespace torchtally::detail {
 
+namespace layers {
+class LayerWatch;
+}  // namespace layers
+
 namespace nan_trace {
 class Inquiry;
 }  // namespace nan_trace
@@ -93,6 +97,9 @@ struct StepInsight {
   std::shared_ptr<nan_trace::Inquiry> inquiry{};
   /// Goes into the summary, however the run ends.
   Logs nonfinite_origin{};
+
+  /// The run holds it as a StepWatcher. The Trainer shows it the gradients before they are clipped.
+  std::weak_ptr<layers::LayerWatch> layer_watch{};
 };
 
 }  // namespace torchtally::detail

@@ -8,6 +8,7 @@ struct Recipe;
 using RecipeSource = Recipe (*)();
 
 inline RecipeSource profile_recipe = nullptr;
+inline RecipeSource layer_stats_recipe = nullptr;
 inline RecipeSource nan_trace_recipe = nullptr;
 
 }  // namespace torchtally::detail

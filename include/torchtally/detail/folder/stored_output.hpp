@@ -5,11 +5,13 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <filesystem>
 #include <limits>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <string>
 #include <string_view>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -106,8 +108,22 @@ struct ProfileReader {
   }
 };
 
+/// With the `folder` that the file is in, the path follows a move of that folder, and is absent if nothing is there.
+inline std::optional<std::filesystem::path> checkpoint_at(const StoredOutput& stored, const char* key,
+                                                          const std::filesystem::path& folder) {
+  const std::filesystem::path then = stored[key].value_or<std::string>("");
+  if (then.empty()) return std::nullopt;
+  if (folder.empty()) return then;
+  const std::filesystem::path inside = then.lexically_relative(stored["output_dir"].value_or<std::string>(""));
+  const bool was_inside = !inside.empty() && *inside.begin() != "..";
+  const std::filesystem::path now = was_inside ? folder / inside : then;
+  if (std::error_code ignored; !std::filesystem::exists(now, ignored)) return std::nullopt;
+  return now;
+}
+
 /// A fault in a field is a DamagedField. A fault in a record of the history is an InputError that names `source`.
-inline TrainOutput train_output_from(const StoredOutput& stored, const std::string& source) {
+inline TrainOutput train_output_from(const StoredOutput& stored, const std::string& source,
+                                     const std::filesystem::path& folder) {
   const auto text_at = [](const StoredOutput& field) { return field.value_or<std::string>(""); };
   const auto count_at = [](const StoredOutput& field) { return field.value_or<std::int64_t>(0); };
   stored.require(stored["global_step"].is_present() && stored["train_runtime"].is_present(),
@@ -125,7 +141,9 @@ inline TrainOutput train_output_from(const StoredOutput& stored, const std::stri
                      .metrics = logs_at(stored["metrics"]),
                      .step_parts = seconds_at(stored["step_parts"]),
                      .callback_times = seconds_at(stored["callback_times"]),
-                     .checkpoints = count_at(stored["checkpoints"])};
+                     .checkpoints = count_at(stored["checkpoints"]),
+                     .best_checkpoint = checkpoint_at(stored, "best_checkpoint", folder),
+                     .last_checkpoint = checkpoint_at(stored, "last_checkpoint", folder)};
   output.status = status_at(stored["status"]);
   for (const StoredOutput& warning : stored["warnings"].items()) output.warnings.push_back(warning.as<std::string>());
   for (const StoredOutput& tracker : stored["trackers"].items()) {

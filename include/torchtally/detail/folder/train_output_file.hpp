@@ -17,7 +17,10 @@ namespace torchtally::detail {
 /// The history goes last and a line at a time: a person reads the top, and a tree of it would be large.
 inline void write_train_output(const TrainOutput& output, const std::filesystem::path& path) {
   replace_file(path, [&](File& file) {
-    const std::string head = dump(to_json_without_history(output), 2);
+    nlohmann::json fields = to_json_without_history(output);
+    // By this, a reader finds the checkpoints of a folder that was moved.
+    if (output.best_checkpoint || output.last_checkpoint) fields["output_dir"] = path.parent_path().string();
+    const std::string head = dump(fields, 2);
     file.write(std::string_view{head}.substr(0, head.rfind('\n')));
     file.write(",\n  \"log_history\": [");
     std::string_view separator = "\n    ";

@@ -172,6 +172,7 @@ class Engine {
     parts.folder.note_save(step());
     ++parts.state.checkpoints;
     parts.state.last_checkpoint_step = step();
+    parts.checkpoint_paths.add(checkpoint, step());
     parts.current_checkpoint = {checkpoint, std::move(wait_until_complete)};
     advance([this] {
       fire(Hook::save);
@@ -205,6 +206,7 @@ class Engine {
     require(Stage::between_steps, "end");
     advance([this] {
       parts.timeline->abandon_step();
+      parts.tell(&RunCompanion::before_end);
       const bool logs_the_rest = parts.window.has_steps() && parts.args.logging_strategy != IntervalStrategy::no;
       if (logs_the_rest && !parts.requests.is_left_to_a_resume(step())) parts.requests.own().should_log = true;
       parts.peers->agree();

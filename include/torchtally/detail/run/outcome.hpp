@@ -59,6 +59,7 @@ class Outcome {
     final_ = std::move(summary);
     final_->status = status;
     final_->profile = parts_->step_insight.profile;
+    name_checkpoints_in(*final_);
     keep_as_recent(*final_);
     final_->trackers = parts_->feed->publisher().close(status, parts_->args.tracker_close_timeout);
     // The records, the file, the report and the caller's copy take turns in memory, so that the peak is one of them.
@@ -86,6 +87,7 @@ class Outcome {
       parts_->contention.write(last.metrics);
       last.stop_reason = "exception: " + message_of(error);
       open_trackers();
+      parts_->tell(&RunCompanion::after_failure);
       close(std::move(last), RunStatus::failed);
     });
     release();
@@ -104,7 +106,10 @@ class Outcome {
   }
 
   [[nodiscard]] TrainOutput figures() const {
-    TrainOutput result = is_beside_training() ? recent() : final_ ? *final_ : settled_figures_of(*parts_);
+    const bool is_beside = is_beside_training();
+    TrainOutput result = is_beside ? recent() : final_ ? *final_ : settled_figures_of(*parts_);
+    // A write in the background may have ended since, and deleted an older checkpoint.
+    if (!is_beside && result.status == RunStatus::failed) name_checkpoints_in(result);
     result.model_load_time = result.metrics.number("model_load_time");
     return result;
   }
@@ -121,6 +126,10 @@ class Outcome {
   }
 
  private:
+  void name_checkpoints_in(TrainOutput& output) const {
+    parts_->checkpoint_paths.name_in(output, parts_->branch_to_search());
+  }
+
   /// For when memory has run out.
   [[nodiscard]] TrainOutput output_without_history() const {
     parts_->warn("[Run] there was no memory for a copy of the history, so log_history was left empty");

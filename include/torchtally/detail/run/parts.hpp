@@ -15,6 +15,7 @@
 #include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/folder/run_folder.hpp"
 #include "torchtally/detail/ranks/job_flops.hpp"
+#include "torchtally/detail/run/checkpoint_paths.hpp"
 #include "torchtally/detail/run/data_path.hpp"
 #include "torchtally/detail/run/epochs.hpp"
 #include "torchtally/detail/run/feed.hpp"
@@ -69,6 +70,7 @@ struct RunParts final : RunServices {
   StepWatchers watchers;
   StepInsight step_insight;
   Checkpoint current_checkpoint;
+  CheckpointPaths checkpoint_paths;
   std::vector<std::shared_ptr<void>> held;
   Context context = make_context(window.logs, RecordKind::train);
 
@@ -119,8 +121,18 @@ struct RunParts final : RunServices {
   const std::filesystem::path& output_dir() override { return folder.path(); }
   [[nodiscard]] const Branch& branch() const override { return folder.branch(); }
   [[nodiscard]] bool has_evaluated_this_step() const override { return window.records.eval_records > 0; }
-  void expect_checkpoints() override { folder.expect_checkpoints(); }
   void mute_trackers() override { feed->publisher().mute(); }
+
+  void expect_checkpoints() override {
+    folder.expect_checkpoints();
+    checkpoint_paths.own_folder = folder.path();
+  }
+  [[nodiscard]] Branch branch_to_search() const override {
+    return environment.group->rank() == 0 ? folder.branch() : Branch{};
+  }
+  void find_best_checkpoint_by(std::function<std::optional<std::filesystem::path>()> find) override {
+    checkpoint_paths.find_the_best = std::move(find);
+  }
 
   void filter_tracked_records(RecordFilter filter, const nlohmann::json& monitor) override {
     if (!monitor.is_null()) folder.note_monitor(monitor);

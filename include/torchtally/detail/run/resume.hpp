@@ -63,6 +63,7 @@ inline void restore(RunParts& run, const nlohmann::json& json, const std::filesy
   run.folder.resume({step, saved.records, std::move(saved.run_id), checkpoint, std::move(saved.branch)},
                     saved.lost_time);
   run.current_checkpoint.folder = checkpoint;
+  run.checkpoint_paths.add(checkpoint, step);
 
   State& state = run.state;
   state.global_step = step;

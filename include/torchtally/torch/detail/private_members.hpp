@@ -1,11 +1,12 @@
 #pragma once
 
 // LibTorch gives no way to save a scheduler, to read an archive without pickling it, to read an operator's inputs
-// without NDEBUG, or to look at a generator without copying it. An explicit instantiation may name a private member,
-// which is how these are reached.
+// without NDEBUG, to look at a generator without copying it, or to ask a sampler for its size. An explicit
+// instantiation may name a private member, which is how these are reached.
 
 #include <ATen/CPUGeneratorImpl.h>
 #include <ATen/record_function.h>
+#include <torch/data/samplers.h>
 #include <torch/optim/schedulers/lr_scheduler.h>
 #include <torch/optim/schedulers/reduce_on_plateau_scheduler.h>
 #include <torch/serialize/archive.h>
@@ -36,6 +37,8 @@ TORCHTALLY_EXPOSE(LastEpoch, torch::optim::ReduceLROnPlateauScheduler, int, last
 TORCHTALLY_EXPOSE(RecordedInputs, at::RecordFunction, c10::ArrayRef<const c10::IValue>, inputs_);
 TORCHTALLY_EXPOSE(Engine, at::CPUGeneratorImpl, at::mt19937, engine_);
 TORCHTALLY_EXPOSE(EngineData, at::mt19937, at::mt19937_data_pod, data_);
+TORCHTALLY_EXPOSE(RandomIndices, torch::data::samplers::RandomSampler, at::Tensor, indices_);
+TORCHTALLY_EXPOSE(SequenceSize, torch::data::samplers::SequentialSampler, std::size_t, size_);
 
 #undef TORCHTALLY_EXPOSE
 

@@ -32,6 +32,7 @@ const sections = [
       /^(eval_runtime|world_size|straggler_rank|rank_wait_time)$/,
     ],
   },
+  {title: 'Layers', place: 5, minor: true, mostShown: 24, keys: [/^grad_norm\./, /^update_ratio\./, /^weight_norm\./]},
   {title: 'More keys', place: 2, keys: [/./s]},
 ];
 
@@ -131,7 +132,13 @@ function foldOf(charts, alone) {
   };
   const flat = charts.filter(chart => chart.isFlat);
   const repeated = charts.filter(chart => chart.repeats);
-  const line = html('summary.card', named('Flat:', flat), named('The same curve as a chart above:', repeated));
+  const surplus = charts.filter(chart => chart.isSurplus);
+  const line = html(
+    'summary.card',
+    named('Flat:', flat),
+    named('The same curve as a chart above:', repeated),
+    named('More:', surplus),
+  );
   return html('details.fold', line, html('div.charts', cards));
 }
 
@@ -156,7 +163,11 @@ export function chartSections(runs) {
   const charts = planCharts(runs);
   if (charts.length === 0) return html('p.card.muted', 'No number has been logged, so there are no charts.');
   markDullCharts(charts, runs.length === 1);
-  const isDull = chart => chart.isFlat || chart.repeats;
+  const isDull = chart => chart.isFlat || chart.repeats || chart.isSurplus;
+  for (const section of sections.filter(each => each.mostShown)) {
+    const own = charts.filter(chart => chart.section === section && !isDull(chart));
+    for (const chart of own.slice(section.mostShown)) chart.isSurplus = true;
+  }
   const [shown, dull] = [charts.filter(chart => !isDull(chart)), charts.filter(isDull)];
   const byPlot = new Map();
   // Of thousands of charts, only those that are near the window are drawn.

@@ -47,12 +47,18 @@ class CheckpointKeeper final : public RunCompanion {
     if (!keeps_the_best(args)) return;
     best_ = std::make_shared<BestCheckpoint>();
     add_own_callback(run, best_);
+    services_of(run).find_best_checkpoint_by([best = best_, &services = services_of(run)] {
+      const std::optional<std::filesystem::path> found = best->find(services);
+      return found && checkpoints::seems_good(*found) ? found : std::nullopt;
+    });
   }
 
   CheckpointParts parts;
   CheckpointWriter writer;
   /// The loop sets the rate from the step, as the arguments say, so a change of the rate is no sign of a scheduler.
   bool loop_sets_the_rate = false;
+  /// The loop will wait for the last write anyway, so a failed run's output may as well name that checkpoint.
+  bool waits_on_failure = false;
 
   std::optional<std::filesystem::path> resume() {
     std::optional<std::filesystem::path> folder = of_first_rank([this] { return find_the_one_to_resume(); });
@@ -84,6 +90,16 @@ class CheckpointKeeper final : public RunCompanion {
     saved_.reset();
     parts.warn_of_parameters_listed_twice();
     warn_of_a_missing_scheduler();
+  }
+
+  void before_end() override {
+    if (!writer.is_writing()) return;
+    const TimeScope scope = run_->time(Phase::checkpoint);
+    writer.let_it_end();
+  }
+
+  void after_failure() override {
+    if (waits_on_failure) writer.let_it_end();
   }
 
   void save() {
@@ -123,7 +139,7 @@ class CheckpointKeeper final : public RunCompanion {
     warn_of_a_missing_scheduler();
     if (!run_->args().load_best_model_at_end || run_->is_killed()) return;
     const std::optional<std::filesystem::path> best = of_first_rank([this] {
-      std::optional<std::filesystem::path> found = best_->step() ? find_step(*best_->step()) : std::nullopt;
+      std::optional<std::filesystem::path> found = best_->find(services_of(*run_));
       if (found) checkpoints::verify(*found);
       return found;
     });
@@ -240,25 +256,16 @@ class CheckpointKeeper final : public RunCompanion {
         "steps, it starts over at a resume, so give it to add_scheduler()");
   }
 
-  /// A checkpoint of this run's branch: in its own folder, or where the checkpoints that it resumed from are.
-  [[nodiscard]] std::optional<std::filesystem::path> find_step(std::int64_t step) const {
-    std::vector places{checkpoints::folder_for(output_dir(), step)};
-    if (resumed_from_ && resumed_from_->first == step) places.push_back(resumed_from_->second);
-    for (const auto& folder : best_->earlier_folders()) places.push_back(checkpoints::folder_for(folder, step));
-    for (const std::filesystem::path& place : places) {
-      if (checkpoints::is_on(services_of(*run_).branch(), place, step)) return place;
-    }
-    return std::nullopt;
-  }
-
   void reconsider_the_best() {
-    resumed_from_ = {run_->state().global_step, last_};
+    best_->note_resume(run_->state().global_step, last_);
     const std::filesystem::path beside = checkpoints::without_last_slash(last_).parent_path();
     if (std::error_code ignored; !std::filesystem::equivalent(beside, output_dir(), ignored)) {
       best_->add_earlier_folder(beside);
     }
     std::vector<std::int64_t> steps = best_->steps_in_question();
-    std::erase_if(steps, [this](std::int64_t step) { return group().rank() != 0 || !find_step(step); });
+    std::erase_if(steps, [this](std::int64_t step) {
+      return group().rank() != 0 || !best_->find_step(step, services_of(*run_));
+    });
     best_->reconsider(run_->context(), saved_->state().at("arguments"), json_of_first_rank(group(), steps));
   }
 
@@ -266,7 +273,6 @@ class CheckpointKeeper final : public RunCompanion {
   std::shared_ptr<BestCheckpoint> best_;  // Null unless the arguments ask for the best checkpoint.
   std::optional<SavedCheckpoint> saved_;  // From resume() until the run begins.
   std::filesystem::path last_;            // The checkpoint that was last loaded or saved.
-  std::optional<std::pair<std::int64_t, std::filesystem::path>> resumed_from_;
   std::set<std::int64_t> steps_read_;
 };
 

@@ -51,6 +51,11 @@ class CheckpointWriter {
     if (writing_.valid()) writing_.get();
   }
 
+  /// As wait(), but the error is left for that call.
+  void let_it_end() const {
+    if (writing_.valid()) writing_.wait();
+  }
+
   /// As wait(), but only for a write that has ended.
   void poll() {
     if (writing_.valid() && writing_.wait_for(std::chrono::seconds{0}) == std::future_status::ready) wait();

@@ -11,12 +11,15 @@
 #include <optional>
 #include <ranges>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 #include <vector>
 
 #include "torchtally/core/context.hpp"
 #include "torchtally/torch/detail/face/batch_tensors.hpp"
 #include "torchtally/torch/detail/face/batches.hpp"
+#include "torchtally/torch/detail/face/loader_shape.hpp"
+#include "torchtally/torch/detail/face/prefetch_walk.hpp"
 #include "torchtally/torch/step.hpp"
 
 namespace torchtally::detail {
@@ -43,6 +46,13 @@ class BatchSource {
   virtual const void* address() = 0;
   /// The batches in a walk, where the range knows.
   virtual std::optional<std::int64_t> length() = 0;
+  /// Absent unless the range is a loader that has no size() and whose length can be worked out.
+  virtual std::optional<LoaderShape> loader_shape() = 0;
+  /// As length(), or else by loader_shape().
+  std::optional<std::int64_t> expected_length() {
+    const std::optional<LoaderShape> shape = loader_shape();
+    return shape ? shape->batches_after(0) : length();
+  }
   /// The samples in a batch, where the range is a loader.
   virtual std::optional<std::int64_t> batch_size() = 0;
 
@@ -58,6 +68,10 @@ class BatchSource {
   virtual StepResult call_step(std::size_t position, Context& ctx) = 0;
   /// Visits the tensors of one of the held batches, as far as its type shows them.
   virtual void visit_tensors(std::size_t position, c10::function_ref<void(at::Tensor&)> visit) = 0;
+  /// Throws an InputError unless move_to() can serve this type of batch.
+  virtual void require_movable() const = 0;
+  /// Puts the tensors of one of the held batches on a device. A container's batch stays as it is, and a copy is held.
+  virtual void move_to(std::size_t position, c10::Device device) = 0;
 
   virtual void save_place(nlohmann::json& place) = 0;
   virtual void load_place(const nlohmann::json& place) = 0;
@@ -85,6 +99,7 @@ class BatchSourceOf final : public BatchSource {
   /// A container's batches stay where they are; a stream's are gone once it moves on.
   static constexpr bool batches_stay = std::is_lvalue_reference_v<Reference> && std::ranges::forward_range<Range>;
   using Batch = std::conditional_t<batches_stay, std::remove_reference_t<Reference>, std::remove_cvref_t<Reference>>;
+  using OwnBatch = std::remove_const_t<Batch>;
 
  public:
   BatchSourceOf(Batches&& batches, Step&& step)
@@ -94,6 +109,7 @@ class BatchSourceOf final : public BatchSource {
 
   const void* address() override { return std::addressof(range_of(batches_)); }
   std::optional<std::int64_t> length() override { return length_of(range_of(batches_)); }
+  std::optional<LoaderShape> loader_shape() override { return LoaderShapes::of(range_of(batches_)); }
 
   std::optional<std::int64_t> batch_size() override {
     if constexpr (Loader<Range> && requires(Range& loader) { loader.options().batch_size; }) {
@@ -106,7 +122,11 @@ class BatchSourceOf final : public BatchSource {
   void begin_walk() override { walk_.emplace(range_of(batches_)); }
   void end_walk() override { walk_.reset(); }
   void skip(std::int64_t batches) override { walk_->skip(batches); }
-  void drop_held() override { held_.clear(); }
+
+  void drop_held() override {
+    held_.clear();
+    copies_.clear();
+  }
 
   bool hold_next() override {
     if (!walk_->advance()) return false;
@@ -131,7 +151,29 @@ class BatchSourceOf final : public BatchSource {
 
   void visit_tensors(std::size_t position, c10::function_ref<void(at::Tensor&)> visit) override {
     // The visitor writes only to undo what the step function did, which cannot have been to a const batch.
-    for_each_tensor(const_cast<std::remove_const_t<Batch>&>(held(position)), visit);
+    for_each_tensor(const_cast<OwnBatch&>(held(position)), visit);
+  }
+
+  void require_movable() const override {
+    if constexpr (!is_movable()) fail_on_immovable_batch(typeid(Batch), HoldsTensors<OwnBatch>);
+  }
+
+  void move_to([[maybe_unused]] std::size_t position, [[maybe_unused]] c10::Device device) override {
+    require_movable();
+    if constexpr (is_movable()) {
+      bool is_there = true;
+      visit_tensors(position, [&](const at::Tensor& tensor) { is_there = is_there && tensor.device() == device; });
+      if (is_there) return;
+      if constexpr (batches_stay) {
+        const auto copy = std::make_shared<OwnBatch>(held(position));
+        copies_.push_back(copy);
+        held_[position] = copy.get();
+      }
+      visit_tensors(position, [&](at::Tensor& tensor) {
+        pin_for(device, tensor);
+        send_to(device, tensor);
+      });
+    }
   }
 
   void save_place([[maybe_unused]] nlohmann::json& place) override {
@@ -142,6 +184,14 @@ class BatchSourceOf final : public BatchSource {
   }
 
  private:
+  static constexpr bool is_movable() {
+    if constexpr (HoldsTensors<OwnBatch>) {
+      return stands_alone<OwnBatch, /*NeedsACopy=*/batches_stay>();
+    } else {
+      return false;
+    }
+  }
+
   Batch& held(std::size_t position) {
     if constexpr (batches_stay) {
       return *held_[position];
@@ -154,6 +204,7 @@ class BatchSourceOf final : public BatchSource {
   Step step_;
   std::optional<Walk<Range>> walk_;
   std::vector<std::conditional_t<batches_stay, Batch*, Batch>> held_;
+  std::vector<std::shared_ptr<void>> copies_;  // Of a container's batches, which move_to() has made.
 };
 
 }  // namespace torchtally::detail

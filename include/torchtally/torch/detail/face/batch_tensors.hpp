@@ -4,6 +4,7 @@
 #include <torch/data/example.h>
 
 #include <concepts>
+#include <cstddef>
 #include <optional>
 #include <ranges>
 #include <tuple>
@@ -72,5 +73,25 @@ auto for_each_tensor(Batch& batch, const Visitor& visit) {
 
 template <class Batch>
 concept HoldsTensors = decltype(for_each_tensor(std::declval<Batch&>(), std::declval<void (*)(at::Tensor&)>()))::value;
+
+/// Whether a batch's tensors can be replaced, after a copy if `NeedsACopy`, without a change to anything else. A
+/// container claims to be copyable whatever it holds, so its members are asked.
+template <class Batch, bool NeedsACopy>
+constexpr bool stands_alone() {
+  constexpr bool may_be_copied = !NeedsACopy || std::is_copy_constructible_v<Batch>;
+  if constexpr (std::is_reference_v<Batch>) {
+    return !HoldsTensors<std::remove_cvref_t<Batch>>;
+  } else if constexpr (TupleLike<Batch>) {
+    return may_be_copied && []<std::size_t... Index>(std::index_sequence<Index...>) {
+      return (stands_alone<std::tuple_element_t<Index, Batch>, NeedsACopy>() && ...);
+    }(std::make_index_sequence<std::tuple_size_v<Batch>>{});
+  } else if constexpr (OptionalLike<Batch>) {
+    return stands_alone<typename Batch::value_type, NeedsACopy>();
+  } else if constexpr (ContainerLike<Batch>) {
+    return may_be_copied && stands_alone<std::ranges::range_value_t<Batch>, NeedsACopy>();
+  } else {
+    return may_be_copied;
+  }
+}
 
 }  // namespace torchtally::detail

@@ -7,6 +7,7 @@
 #include <optional>
 #include <ranges>
 #include <type_traits>
+#include <typeinfo>
 #include <utility>
 
 #include "torchtally/torch/detail/face/model.hpp"
@@ -85,6 +86,7 @@ template <class Range>
 concept SavesItsPlace = requires(Range& range) { range.load_state(range.save_state()); };
 
 [[noreturn]] void fail_on_short_data(std::int64_t missing_batches);
+[[noreturn]] void fail_on_immovable_batch(const std::type_info& batch, bool holds_tensors);
 
 /// One pass over a range. It never reads ahead: the next batch may depend on this update, or never come.
 template <class Range>

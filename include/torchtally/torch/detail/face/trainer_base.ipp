@@ -15,6 +15,7 @@ namespace torchtally::detail {
 TORCHTALLY_INLINE TrainerBase::TrainerBase(std::unique_ptr<Trainee> trainee, std::unique_ptr<BatchSource> data,
                                            const TrainingArguments& arguments, const Environment& environment) {
   validate(arguments);
+  if (arguments.move_batches_to_device) data->require_movable();
   args_ = arguments;
   engine_ = std::make_shared<TrainerEngine>(std::move(trainee), std::move(data), environment);
 }
@@ -44,6 +45,7 @@ TORCHTALLY_INLINE std::shared_ptr<TrainerEngine> TrainerBase::engine_for(const c
 }
 
 TORCHTALLY_INLINE void TrainerBase::evaluate_on(std::unique_ptr<BatchSource> data) {
+  if (args_.move_batches_to_device) data->require_movable();
   engine_for("set_evaluation")->set_evaluation(std::move(data));
 }
 

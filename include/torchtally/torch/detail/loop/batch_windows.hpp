@@ -84,10 +84,18 @@ class BatchWindows {
 
   [[nodiscard]] std::size_t size() const { return size_; }
 
-  /// Of the walk that is under way.
-  [[nodiscard]] std::int64_t taken() const { return place_.taken; }
+  /// length(), less the batches that the last walk has left. After a resume with another batch size or other ranks, a
+  /// loader may have given more or fewer than that.
+  [[nodiscard]] std::int64_t taken() const {
+    if (!shape_ || place_.sampler_epoch < 0 || stride_->batch_size == 0) return place_.taken;
+    const std::int64_t batches = (place_.sampler_batches + place_.taken) * shape_->ranks;
+    return shape_->batches_after(0) - shape_->batches_after(stride_->offset + (batches * stride_->batch_size));
+  }
   [[nodiscard]] bool has_begun_a_walk() const { return place_.began_walk; }
-  [[nodiscard]] std::optional<std::int64_t> length() const { return source_->length(); }
+  [[nodiscard]] std::optional<std::int64_t> length() const { return source_->expected_length(); }
+  /// What a checkpoint holds the data to: its size(), or -1. A loader has none, so its batch size may change.
+  [[nodiscard]] std::int64_t binding_length() const { return source_->length().value_or(-1); }
+  [[nodiscard]] bool is_a_loader() const { return source_->kind().is_loader; }
 
   /// The first, if there was one.
   [[nodiscard]] const std::optional<Miscount>& miscount() const { return miscount_; }
@@ -98,7 +106,10 @@ class BatchWindows {
     if (saved_batch_size_ > 0 && size > 0 && size != saved_batch_size_) {
       return fmt::format("batch size was {} and is now {}", saved_batch_size_, size);
     }
-    if (saved_stride_.batch_size == 0 || place_.sampler_epoch < 0) return "";
+    if (saved_stride_.batch_size == 0 || place_.sampler_epoch < 0) {
+      if (!shape_ || saved_indices_.value_or(shape_->indices) == shape_->indices) return "";
+      return fmt::format("size was {} and is now {}", *saved_indices_, shape_->indices);
+    }
     if (saved_stride_.size != stride_->size)
       return fmt::format("size was {} and is now {}", saved_stride_.size, stride_->size);
     if (saved_stride_.seed != stride_->seed)
@@ -122,23 +133,25 @@ class BatchWindows {
   }
 
   [[nodiscard]] nlohmann::json save_state() {
-    nlohmann::json state{{"place", place_}, {"length", length().value_or(-1)}};
+    nlohmann::json state{{"place", place_}, {"length", binding_length()}};
     state["place"]["walking"] = walking_;
     state["place"]["random_state"] = walk_random_state_.cpu_as_text();
     if (batch_size() > 0) state["batch_size"] = batch_size();
+    if (shape_) state["indices"] = shape_->indices;
     if (stride_->batch_size > 0) state["stride"] = *stride_;
     if (source_->kind().saves_its_place) source_->save_place(state["range"]);
     return state;
   }
 
   void load_state(const nlohmann::json& state) {
-    if (const std::int64_t batches = length().value_or(-1); state.at("length") != batches) {
+    if (const std::int64_t batches = binding_length(); state.at("length") != batches) {
       const auto shown = [](std::int64_t count) { return count < 0 ? "an unknown number of" : std::to_string(count); };
       fail("Trainer", "the data had {} batches and now has {}: the data or the batch size has changed",
            shown(state.at("length").get<std::int64_t>()), shown(batches));
     }
     state.at("place").get_to(place_);
     saved_batch_size_ = state.value("batch_size", std::int64_t{0});
+    if (state.contains("indices")) saved_indices_ = state.at("indices").get<std::int64_t>();
     saved_stride_ = state.value("stride", SamplerStride{});
     *stride_ = saved_stride_;
     // Without a SeededSampler, the place is the last whole batch of the new size that holds only samples that were
@@ -172,7 +185,8 @@ class BatchWindows {
     if (place_.windows == 0) return 0;
     if (!walking_ && place_.began_walk) return 1;
     if (windows_per_epoch_) return share(place_.windows, *windows_per_epoch_);
-    return length_ > 0 ? share(place_.taken, length_.value_or(1)) : 0;
+    const std::int64_t batches = shape_ ? shape_->batches_after(0) : length_.value_or(0);
+    return batches > 0 ? share(taken(), batches) : 0;
   }
 
   SamplerPlace begin_walk(SamplerPlace sampler = {}) {
@@ -182,6 +196,7 @@ class BatchWindows {
     source_->begin_walk();
     walking_ = true;
     length_ = source_->length();
+    shape_ = source_->loader_shape();
     return sampler;
   }
 
@@ -228,10 +243,12 @@ class BatchWindows {
   std::optional<std::int64_t> windows_per_epoch_;
   bool walking_ = false;
   std::optional<std::int64_t> length_;
+  std::optional<LoaderShape> shape_;
   DataPlace place_;
   std::shared_ptr<SamplerStride> stride_ = std::make_shared<SamplerStride>();
   SamplerStride saved_stride_;
   std::int64_t saved_batch_size_ = 0;
+  std::optional<std::int64_t> saved_indices_;
   std::optional<Miscount> miscount_;
   RandomState walk_random_state_;
   std::size_t size_ = 0;

@@ -14,6 +14,7 @@ namespace torchtally::detail {
 
 /// Calls the step function on a batch that the source holds, in the run's precision, and checks what it gives.
 inline StepResult run_forward(BatchSource& source, std::size_t position, Context& ctx, c10::Device device) {
+  if (ctx.args.move_batches_to_device) source.move_to(position, device);
   std::optional<Autocast> autocast;
   if (ctx.args.bf16 || ctx.args.fp16) autocast.emplace(device, ctx.args.bf16 ? at::kBFloat16 : at::kHalf);
   StepResult result = source.call_step(position, ctx);

@@ -92,7 +92,7 @@ class JobWindows {
     has_ended_ = false;
   }
 
-  /// How many more steps the run has taken than this number of ranks would have needed to get here.
+  /// How many more steps the run has taken than these ranks and this loader would have needed to get here.
   [[nodiscard]] std::int64_t extra_steps() const { return extra_steps_; }
 
   [[nodiscard]] nlohmann::json save_state() {
@@ -128,7 +128,8 @@ class JobWindows {
     }
     require_same_data(length, std::ssize(states));
     nlohmann::json state = states.front();
-    state["length"] = own_.length().value_or(-1);
+    state["length"] = own_.binding_length();
+    state.erase("indices");  // A distributed sampler has those of one rank.
     state["place"]["walking"] = walking;
     state["place"]["windows"] = windows;
     if (state.contains("stride")) {  // A SeededSampler goes on from the first sample that no rank has had.
@@ -148,7 +149,8 @@ class JobWindows {
   /// After a load, with the run begun. It draws random numbers.
   void return_to_place() {
     own_.return_to_place();
-    if (!has_changed_ranks_ || run_->args().steps_per_epoch) return;
+    const bool may_have_another_length = has_changed_ranks_ || own_.is_a_loader();
+    if (!may_have_another_length || run_->args().steps_per_epoch) return;
     const std::optional<std::int64_t> longest = JobBatches::gather(*group_, own_.length()).longest();
     const std::optional<std::int64_t> left = JobBatches::gather(*group_, own_.length(), own_.taken()).longest();
     if (!longest || !left) return;
@@ -210,7 +212,7 @@ class JobWindows {
 
   /// Shards that round their batches up differ a little in their sum.
   void require_same_data(std::int64_t length_then, std::int64_t ranks_then) {
-    std::array length{static_cast<double>(own_.length().value_or(-1))};
+    std::array length{static_cast<double>(own_.binding_length())};
     group_->sum(length);
     const auto length_now = static_cast<std::int64_t>(length[0]);
     if (length_then < 0 || length_now < 0) return;

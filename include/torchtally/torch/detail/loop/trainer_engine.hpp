@@ -69,7 +69,9 @@ class TrainerEngine {
                     const std::vector<std::shared_ptr<Callback>>& callbacks) {
     try {
       const std::vector<std::string> warnings = check_evaluation(args);
-      const EpochPlan plan{args, JobBatches::gather(group(), data_->length()).longest()};
+      // A program that gives steps_per_epoch for a loader has its schedule planned by that alone.
+      const auto batches = args.steps_per_epoch ? data_->length() : data_->expected_length();
+      const EpochPlan plan{args, JobBatches::gather(group(), batches).longest()};
       run_ = make_run(args);
       for (const std::string& warning : warnings) run_->context().warn(warning);
       TrainingLoop loop{*run_, *trainee_, *data_, evaluator_, plan};

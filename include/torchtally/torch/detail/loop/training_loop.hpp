@@ -21,6 +21,7 @@
 #include "torchtally/torch/detail/checkpoint/checkpoint_keeper.hpp"
 #include "torchtally/torch/detail/face/batch_source.hpp"
 #include "torchtally/torch/detail/face/trainee.hpp"
+#include "torchtally/torch/detail/layers/layer_watch.hpp"
 #include "torchtally/torch/detail/loop/evaluation.hpp"
 #include "torchtally/torch/detail/loop/forward.hpp"
 #include "torchtally/torch/detail/loop/job_windows.hpp"
@@ -102,6 +103,7 @@ class TrainingLoop {
   /// Says what a checkpoint holds, loads one if the arguments ask for that, and begins the run.
   void begin(Checkpoints& checkpoints) {
     checkpoints.keeper_->loop_sets_the_rate = false;  // A checkpoint gets the rates without the schedule's factor.
+    checkpoints.keeper_->waits_on_failure = true;
     updater_.rates().user_steers = checkpoints.keeper_->parts.has_a_scheduler();
     checkpoints.follow_model("model", [this] { return model(); });
     checkpoints.add_optimizer("optimizer", optimizer_);
@@ -146,6 +148,9 @@ class TrainingLoop {
 
   void run_step() {
     const std::size_t size = windows_.size();
+    if (run_.args().move_batches_to_device) {  // Before the step, so that it counts as waiting for data.
+      for (std::size_t position = 0; position < size; ++position) data_.move_to(position, device_);
+    }
     run_.step_begin();
     updater_.begin_window(size);
     if (nan_watch_) nan_watch_->begin_step(size);
@@ -176,7 +181,13 @@ class TrainingLoop {
   }
 
   void update() {
-    updater_.update([this] {
+    const auto show_the_gradients = [this](double factor) {
+      const auto watch = services_of(run_).insight().layer_watch.lock();
+      if (!watch) return;
+      const bool ends_an_epoch = windows_.epochs() >= static_cast<double>(windows_.whole_epochs() + 1);
+      watch->look_at({model(), &optimizer_, factor, updater_.check().scaler(), ends_an_epoch}, run_.context());
+    };
+    updater_.update(show_the_gradients, [this] {
       if (nan_watch_) nan_watch_->before_update();
     });
     if (nan_watch_ && nan_watch_->is_done()) nan_watch_.reset();

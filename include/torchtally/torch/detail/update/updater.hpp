@@ -98,10 +98,12 @@ class Updater {
   }
 
   /// A window of no weight changes nothing, not even by weight decay, and nor does one that is skipped.
+  /// `before_scaling` gets the factor that the window's weighting still lacks, if the window has gradients.
   /// `before_any_change` is called in every case, once the gradients are finished.
-  template <class Action>
-  void update(const Action& before_any_change) {
+  template <class Look, class Action>
+  void update(const Look& before_scaling, const Action& before_any_change) {
     if (reducer_) reduce();
+    if (weight_ > 0) before_scaling(reference_ / weight_);
     const TimeScope scope = run_->time(StepPart::optimizer);
     if (weight_ == 0) run_->logs().erase("grad_norm");
     Folded folded;
