@@ -46,6 +46,7 @@ tt::TrainOutput train_on(Batches& batches, const Pick& tensor_of) {
   trainer.on_step_end([](tt::Context&) { CHECK(fake::machine.synchronizations == 0); });
   const tt::TrainOutput output = trainer.train();
   CHECK(trainer.evaluate().number("eval_loss") == output.training_loss);
+  CHECK(trainer.predict(batches, [&](auto& batch) { return step(batch).reshape({1}); }).numel() == std::ssize(batches));
   return output;
 }
 

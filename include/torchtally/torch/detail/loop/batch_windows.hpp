@@ -87,6 +87,7 @@ class BatchWindows {
   /// length(), less the batches that the last walk has left. After a resume with another batch size or other ranks, a
   /// loader may have given more or fewer than that.
   [[nodiscard]] std::int64_t taken() const {
+    if (shape_ && !walking_) return shape_->batches_after(0);
     if (!shape_ || place_.sampler_epoch < 0 || stride_->batch_size == 0) return place_.taken;
     const std::int64_t batches = (place_.sampler_batches + place_.taken) * shape_->ranks;
     return shape_->batches_after(0) - shape_->batches_after(stride_->offset + (batches * stride_->batch_size));
