@@ -35,7 +35,7 @@ TORCHTALLY_INLINE void LayerStats::on_train_begin(Context& ctx) {
   }
   notes_.reset();
   watch_.reset();
-  const bool is_in_a_trainer = run.insight().can_replay;
+  const bool is_in_a_trainer = run.insight().is_the_trainers;
   const auto model = is_in_a_trainer ? model_ : detail::profile::model_of(model_, ctx);
   if (!model && !is_in_a_trainer) {
     ctx.warn("[LayerStats] there is no model to measure; write tt::LayerStats{model}");
