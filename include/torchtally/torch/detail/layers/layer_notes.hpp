@@ -5,8 +5,8 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <memory>
 #include <nlohmann/json.hpp>
-#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -25,7 +25,7 @@ class LayerNotes {
 
   [[nodiscard]] bool has_a_sample() const { return unread_ || !figures_.empty(); }
   /// It takes the place of an earlier one.
-  void keep(LayerSample sample) { unread_ = std::move(sample); }
+  void keep(std::unique_ptr<LayerSample> sample) { unread_ = std::move(sample); }
 
   void move_the_sample_to(Logs& logs) {
     read();
@@ -57,11 +57,11 @@ class LayerNotes {
  private:
   void read() {
     census.collect(/*waits=*/true);
-    if (unread_) figures_ = unread_->read();
-    unread_.reset();
+    const std::unique_ptr<LayerSample> sample = std::move(unread_);
+    if (sample) figures_ = sample->read();
   }
 
-  std::optional<LayerSample> unread_;
+  std::unique_ptr<LayerSample> unread_;
   Logs figures_;
 };
 

@@ -74,7 +74,8 @@ class LayerWatch final : public StepWatcher {
       const bool is_sampled = samples(ctx, /*ends_an_epoch=*/false);
       if (!is_sampled && is_listed_ && !has_open_layers()) return;
       begin(setup_.model.value(), is_sampled, ctx);
-      taps_.emplace(weights_, wanted(), sample_ ? sample_->copies() : std::vector<at::Tensor>{});
+      taps_ =
+          std::make_unique<GradientTaps>(weights_, wanted(), sample_ ? sample_->copies() : std::vector<at::Tensor>{});
     });
   }
 
@@ -89,8 +90,7 @@ class LayerWatch final : public StepWatcher {
       if (taps_) add_the_tapped();
       if (!sample_) return;
       sample_->add_changes();
-      notes_->keep(std::move(*sample_));
-      sample_.reset();
+      notes_->keep(std::move(sample_));
     });
   }
 
@@ -147,7 +147,7 @@ class LayerWatch final : public StepWatcher {
       close_the_reached();
     }
     sample_.reset();
-    if (is_sampled) sample_.emplace(weights_, ctx.state.global_step + 1, setup_.depth);
+    if (is_sampled) sample_ = std::make_unique<LayerSample>(weights_, ctx.state.global_step + 1, setup_.depth);
   }
 
   void close_the_reached() {
@@ -161,7 +161,7 @@ class LayerWatch final : public StepWatcher {
 
   /// The weights whose gradients this step looks at.
   [[nodiscard]] std::vector<bool> wanted() const {
-    std::vector<bool> all(weights_.size(), sample_.has_value());
+    std::vector<bool> all(weights_.size(), sample_ != nullptr);
     for (const std::size_t place : open_) all[place] = true;
     for (std::size_t place = 0; place < all.size(); ++place) {
       if (weights_[place].is_frozen()) all[place] = false;
@@ -225,8 +225,8 @@ class LayerWatch final : public StepWatcher {
   std::shared_ptr<LayerNotes> notes_;
   std::vector<Weight> weights_;
   std::vector<std::size_t> open_;  // The places of the weights whose layer has had no gradient.
-  std::optional<LayerSample> sample_;
-  std::optional<GradientTaps> taps_;  // Only in a step of the user's own.
+  std::unique_ptr<LayerSample> sample_;
+  std::unique_ptr<GradientTaps> taps_;  // Only in a step of the user's own.
   bool is_listed_ = false;
   bool has_tapped_one_ = false;
   bool has_missed_gradients_ = false;
