@@ -18,6 +18,7 @@
 #include "torchtally/torch/footprint.hpp"
 #include "torchtally/torch/gathered.hpp"
 #include "torchtally/torch/job.hpp"
+#include "torchtally/torch/layer_stats.hpp"
 #include "torchtally/torch/linear_cross_entropy.hpp"
 #include "torchtally/torch/mixed_precision.hpp"
 #include "torchtally/torch/nan_trace.hpp"
