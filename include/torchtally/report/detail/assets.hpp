@@ -1257,7 +1257,7 @@ const sections = [
     keys: [
       /^(eval_)?(tokens|samples|steps|tokens_with_padding|loss_tokens|flops)_per_second(_per_device)?$/,
       /^(epoch|num_input_tokens_seen|(nonfinite|empty|skipped)_steps|first_(step|data)_time)$/,
-      /^(eval_runtime|world_size|straggler_rank|rank_wait_time)$/,
+      /^(eval_runtime|world_size|straggler_rank|rank_wait_time|layer_stats_step)$/,
     ],
   },
   {title: 'Layers', place: 5, minor: true, mostShown: 24, keys: [/^grad_norm\./, /^update_ratio\./, /^weight_norm\./]},
