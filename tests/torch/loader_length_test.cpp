@@ -39,8 +39,8 @@ void check_length(const Sampler& sampler) {
 
 /// One weight, whose rate falls to 0 at the last step.
 template <class Batches>
-tt::TrainOutput decay(Batches&& batches, tt::TrainingArguments args,
-                      const std::shared_ptr<tt::Group>& group = nullptr) {
+tt::TrainOutput run_to_zero(Batches&& batches, tt::TrainingArguments args,
+                            const std::shared_ptr<tt::Group>& group = nullptr) {
   torch::nn::Module model;
   const Tensor weight = model.register_parameter("weight", torch::ones({}));
   args.lr_scheduler_type = linear;
@@ -77,12 +77,12 @@ TEST_CASE("a loader's length is unknown where it cannot be told for sure") {
   CHECK_FALSE(length_of(*data::make_data_loader(EightSamples{}, InOnes{8}, 2)));
   tt::SeededSampler further{8, 1};
   further.seek(0, 2);
-  check_refused([&] { decay(data::make_data_loader(EightSamples{}, further, 2), {}); }, {"max_steps"});
+  check_refused([&] { run_to_zero(data::make_data_loader(EightSamples{}, further, 2), {}); }, {"max_steps"});
 }
 
 TEST_CASE("with a loader, a decay needs no max_steps, and epochs have fractions") {
   const tt::TrainOutput output =
-      decay(tt::Prefetch{seeded(8, 1)}, {.num_train_epochs = 1.5, .gradient_accumulation_steps = 2});
+      run_to_zero(tt::Prefetch{seeded(8, 1)}, {.num_train_epochs = 1.5, .gradient_accumulation_steps = 2});
   CHECK(output.global_step == 6);
   CHECK(planned_steps(output) == Approx(6));
   CHECK(figure(records_of(output).at(0).logs, "epoch") == 0.25);
@@ -90,8 +90,8 @@ TEST_CASE("with a loader, a decay needs no max_steps, and epochs have fractions"
 }
 
 TEST_CASE("steps_per_epoch and max_steps plan a loader's schedule as they did") {
-  CHECK(planned_steps(decay(seeded(8, 2), {.steps_per_epoch = 10})) == Approx(10));
-  CHECK(planned_steps(decay(seeded(8, 2), {.max_steps = 7})) == Approx(7));
+  CHECK(planned_steps(run_to_zero(seeded(8, 2), {.steps_per_epoch = 10})) == Approx(10));
+  CHECK(planned_steps(run_to_zero(seeded(8, 2), {.max_steps = 7})) == Approx(7));
 }
 
 TEST_CASE("a loader's decay resumes exactly, also from a checkpoint that does not know its length") {
@@ -100,7 +100,7 @@ TEST_CASE("a loader's decay resumes exactly, also from a checkpoint that does no
 
   // Earlier releases stored a loader's length as unknown, and refused any other.
   const support::TempDir folder;
-  const tt::TrainOutput output = decay(seeded(8, 2), {.output_dir = folder.path(), .save_steps = 4});
+  const tt::TrainOutput output = run_to_zero(seeded(8, 2), {.output_dir = folder.path(), .save_steps = 4});
   const auto state = nlohmann::json::parse(support::read_file(folder / "checkpoint-4/state.json"));
   CHECK_THAT(state.dump(), ContainsSubstring(R"("length":-1)"));
 }
@@ -109,10 +109,10 @@ TEST_CASE("a loader that resumes with another batch size or other ranks still en
   const auto [batch_size, ranks, steps_left] =
       GENERATE(table<std::size_t, int, std::int64_t>({{1, 1, 8 + 14}, {4, 1, 2 + 4}, {2, 3, 2 + 3}, {1, 2, 4 + 7}}));
   const support::TempDir folder;
-  decay(seeded(14, 2), {.output_dir = folder / "first", .num_train_epochs = 2, .save_steps = 3});
+  run_to_zero(seeded(14, 2), {.output_dir = folder / "first", .num_train_epochs = 2, .save_steps = 3});
   const auto outputs = support::on_ranks(ranks, [&](const auto& group) {
-    return decay(seeded(14, batch_size, *group),
-                 {.num_train_epochs = 2, .resume_from_checkpoint = folder / "first/checkpoint-3"}, group);
+    return run_to_zero(seeded(14, batch_size, *group),
+                       {.num_train_epochs = 2, .resume_from_checkpoint = folder / "first/checkpoint-3"}, group);
   });
   CHECK(outputs[0].global_step == 3 + steps_left);
   CHECK(planned_steps(outputs[0]) == Approx(static_cast<double>(3 + steps_left)));

@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "torchtally/core/scalar.hpp"
+#include "torchtally/detail/face/deferred_number.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 
 namespace torchtally::detail {

@@ -111,12 +111,12 @@ struct ProfileReader {
 /// With the `folder` that the file is in, the path follows a move of that folder, and is absent if nothing is there.
 inline std::optional<std::filesystem::path> checkpoint_at(const StoredOutput& stored, const char* key,
                                                           const std::filesystem::path& folder) {
-  const std::filesystem::path then = stored[key].value_or<std::string>("");
+  std::filesystem::path then = stored[key].value_or<std::string>("");
   if (then.empty()) return std::nullopt;
   if (folder.empty()) return then;
   const std::filesystem::path inside = then.lexically_relative(stored["output_dir"].value_or<std::string>(""));
   const bool was_inside = !inside.empty() && *inside.begin() != "..";
-  const std::filesystem::path now = was_inside ? folder / inside : then;
+  std::filesystem::path now = was_inside ? folder / inside : then;
   if (std::error_code ignored; !std::filesystem::exists(now, ignored)) return std::nullopt;
   return now;
 }
