@@ -258,13 +258,17 @@ TEST_CASE("the confusion matrix has a row for each label, and reaches the report
         std::vector<std::int64_t>{0, 4, 0, 2});
 }
 
-TEST_CASE("a classification figure that has no value is absent, and NaN logits give NaN") {
+TEST_CASE("a classification figure that has no value is absent, and only NaN logits give NaN") {
   const tt::Logs of_one_class = classified(torch::tensor({1.0F, -1.0F}), torch::tensor({1, 1}));
   CHECK(figure(of_one_class, "eval_accuracy") == 0.5);
   CHECK_FALSE(of_one_class.contains("eval_roc_auc"));
   CHECK(classified(torch::zeros({2, 3}), torch::tensor({-100, -100})).empty());
   for (const std::int64_t columns : {1, 2, 3}) {
     const Tensor logits = torch::zeros({2, columns});
+    logits[0].fill_(-INFINITY);
+    logits[1][-1] = INFINITY;
+    CHECK(figure(classified(logits, torch::tensor({0, std::max<std::int64_t>(1, columns - 1)})), "eval_roc_auc") >=
+          0.5);
     logits[1][0] = std::nan("");
     CHECK(std::isnan(figure(classified(logits, torch::tensor({0, 1})), "eval_accuracy")));
   }

@@ -210,6 +210,7 @@ TEST_CASE("LayerStats samples the steps that make a record, or every so many") {
   };
   CHECK(sampled({.num_train_epochs = 3, .logging_steps = 4}) == std::vector{4.0, 8.0, 9.0});
   CHECK(sampled({.num_train_epochs = 2, .logging_strategy = tt::IntervalStrategy::epoch}) == std::vector{3.0, 6.0});
+  CHECK(sampled({.max_steps = 4, .logging_steps = 4, .logging_first_step = true}) == std::vector{1.0, 4.0});
   CHECK(sampled({.max_steps = 8, .logging_steps = 2}, {.steps = 3}) == std::vector{-1.0, 3.0, 6.0, -1.0});
 }
 

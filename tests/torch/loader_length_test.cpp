@@ -1,5 +1,6 @@
 #include "support/thread_group.hpp"
 #include "torch/attempt.hpp"
+#include "torchtally/callbacks/time_budget.hpp"
 #include "torchtally/torch/prefetch.hpp"
 
 namespace loader_length_tests {
@@ -87,6 +88,45 @@ TEST_CASE("with a loader, a decay needs no max_steps, and epochs have fractions"
   CHECK(planned_steps(output) == Approx(6));
   CHECK(figure(records_of(output).at(0).logs, "epoch") == 0.25);
   CHECK(output.warnings.empty());
+}
+
+TEST_CASE("a hook may replace the loader, even an empty one, and a decay that then misses its end is told of") {
+  const auto train = [](std::size_t first_size, tt::SchedulerType type, double seconds) {
+    support::Script script;
+    torch::nn::Module model;
+    const Tensor weight = model.register_parameter("weight", torch::ones({}));
+    auto loader = seeded(first_size, 1);
+    const auto step = [&](const Indices&) {
+      script.now += 1;
+      return weight * 1;
+    };
+    tt::Trainer trainer{model,
+                        optim::SGD{model.parameters(), 1},
+                        loader,
+                        step,
+                        {.num_train_epochs = 2, .lr_scheduler_type = type},
+                        script.environment()};
+    trainer.on_epoch_begin([&](tt::Context&) { loader = seeded(8, 1); });
+    trainer.add_callback(tt::TimeBudget{{.seconds = seconds, .margin = 0}});
+    return trainer.train();
+  };
+  CHECK(train(0, tt::SchedulerType::constant, 100).global_step == 16);
+  CHECK(train(2, tt::SchedulerType::constant, 10).stop_reason == "time budget");
+  CHECK_THAT(train(2, linear, 100).warnings.at(0), ContainsSubstring("2 batches an epoch, but the data gave 8"));
+}
+
+TEST_CASE("a resume on fewer ranks with a larger batch gives no sample twice") {
+  const support::TempDir folder;
+  const auto train_on = [&](int ranks, std::size_t batch_size, const tt::TrainingArguments& args) {
+    return support::on_ranks(ranks, [&](const auto& group) {
+      const samplers::DistributedSequentialSampler sampler(14, ranks, group->rank(), /*allow_duplicates=*/false);
+      const auto options = data::DataLoaderOptions{batch_size}.drop_last(true);
+      return run_to_zero(data::make_data_loader(EightSamples{}, sampler, options), args, group);
+    });
+  };
+  train_on(3, 1, {.output_dir = folder / "first", .save_steps = 3});
+  // Nine samples were used, and one whole batch is left.
+  CHECK(train_on(1, 3, {.resume_from_checkpoint = folder / "first/checkpoint-3"}).front().global_step == 4);
 }
 
 TEST_CASE("steps_per_epoch and max_steps plan a loader's schedule as they did") {

@@ -63,7 +63,9 @@ TORCHTALLY_INLINE void TimeBudget::lap(Context& ctx, double& longest) {
   const double now = ctx.now();
   longest = std::max(longest, now - last_);
   last_ = now;
-  const bool is_done = ctx.state.max_steps && ctx.state.global_step >= *ctx.state.max_steps;
+  // Only the argument is a limit. A run goes past its plan if its data turns out longer.
+  const std::int64_t step = ctx.state.global_step;
+  const bool is_done = step == ctx.state.max_steps || (ctx.args.max_steps && step >= *ctx.args.max_steps);
   if (!is_done && now + longest_step_ + longest_evaluation_ + longest_save_ + options_.margin > end_) {
     detail::interrupt(ctx, "time budget");
   }

@@ -76,7 +76,8 @@ class LabelledLogits {
 
   /// Two logits rank by their difference as they do by softmax, which would round all confident samples to a tie.
   static at::Tensor scores_of(const at::Tensor& logits) {
-    return logits.size(1) == 2 ? logits - logits.flip(1) : logits.softmax(1);
+    const at::Tensor finite = logits.clamp(-1e300, 1e300);  // Infinity less infinity would be NaN.
+    return logits.size(1) == 2 ? finite - finite.flip(1) : finite.softmax(1);
   }
 
   at::Tensor logits_;

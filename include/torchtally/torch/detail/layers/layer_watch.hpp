@@ -131,6 +131,7 @@ class LayerWatch final : public StepWatcher {
     const std::int64_t step = ctx.state.global_step + 1;
     if (setup_.steps) return step % *setup_.steps == 0;
     if (step == ctx.state.max_steps || ctx.control.should_log) return true;
+    if (step == 1 && ctx.args.logging_first_step) return true;
     if (ctx.args.logging_strategy == IntervalStrategy::steps) {
       return step % ctx.args.logging_steps == 0 || (step == 1 && !ctx.state.max_steps);
     }

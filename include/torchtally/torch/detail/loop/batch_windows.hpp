@@ -44,7 +44,7 @@ struct DataPlace {
 /// a resume. The source holds the batches of the current window.
 class BatchWindows {
  public:
-  /// A walk that gave another number of batches than the range's size() said.
+  /// A walk that gave another number of batches than the range's size() said, or than the run's first loader had.
   struct Miscount {
     std::int64_t said;
     std::int64_t given;
@@ -164,6 +164,9 @@ class BatchWindows {
     if (source_->kind().saves_its_place) source_->load_place(state.at("range"));
   }
 
+  /// After load_state() of a place that other ranks had, whose share of the data may have been longer.
+  void keep_within_its_length() { place_.taken = std::min(place_.taken, length().value_or(place_.taken)); }
+
   /// After load_state(): brings the range to the saved place. It draws random numbers.
   void return_to_place() {
     if (source_->kind().saves_its_place) {
@@ -198,6 +201,9 @@ class BatchWindows {
     walking_ = true;
     length_ = source_->length();
     shape_ = source_->loader_shape();
+    if (!miscount_ && shape_ && first_shape_ && shape_->batches_after(0) != first_shape_->batches_after(0)) {
+      miscount_ = {first_shape_->batches_after(0), shape_->batches_after(0)};
+    }
     return sampler;
   }
 
@@ -244,6 +250,7 @@ class BatchWindows {
   std::optional<std::int64_t> windows_per_epoch_;
   bool walking_ = false;
   std::optional<std::int64_t> length_;
+  std::optional<LoaderShape> first_shape_ = source_->loader_shape();  // A hook may put another loader in its place.
   std::optional<LoaderShape> shape_;
   DataPlace place_;
   std::shared_ptr<SamplerStride> stride_ = std::make_shared<SamplerStride>();

@@ -140,9 +140,9 @@ class JobWindows {
       state["place"]["sampler_batches"] = 0;
       taken = 0;
     }
-    taken = std::min(share_of(taken, group_->rank(), group_->size()), own_.length().value_or(taken));
-    state["place"]["taken"] = taken;
+    state["place"]["taken"] = share_of(taken, group_->rank(), group_->size());
     load_state(state);
+    own_.keep_within_its_length();
     has_changed_ranks_ = true;
   }
 

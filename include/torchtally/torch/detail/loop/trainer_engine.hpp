@@ -3,9 +3,11 @@
 #include <c10/util/ScopeExit.h>
 #include <torch/optim/lbfgs.h>
 
+#include <cstdint>
 #include <exception>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <stdexcept>
 #include <string>
 #include <type_traits>
@@ -72,9 +74,7 @@ class TrainerEngine {
                     const std::vector<std::shared_ptr<Callback>>& callbacks) {
     try {
       const std::vector<std::string> warnings = check_evaluation(args);
-      // A program that gives steps_per_epoch for a loader has its schedule planned by that alone.
-      const auto batches = args.steps_per_epoch ? data_->length() : data_->expected_length();
-      const EpochPlan plan{args, JobBatches::gather(group(), batches).longest()};
+      const EpochPlan plan{args, batches_an_epoch(args)};
       run_ = make_run(args);
       for (const std::string& warning : warnings) run_->context().warn(warning);
       TrainingLoop loop{*run_, *trainee_, *data_, evaluator_, plan};
@@ -122,6 +122,14 @@ class TrainerEngine {
       tell_the_other_ranks();
       throw;
     }
+  }
+
+  /// A collective. A program that gives steps_per_epoch for a loader has its schedule planned by that alone.
+  [[nodiscard]] std::optional<std::int64_t> batches_an_epoch(const TrainingArguments& args) const {
+    const auto own = args.steps_per_epoch ? data_->length() : data_->expected_length();
+    const std::optional<std::int64_t> longest = JobBatches::gather(group(), own).longest();
+    if (longest == 0 && data_->loader_shape()) return std::nullopt;  // A hook may yet put the real loader there.
+    return longest;
   }
 
   /// A loader or a stream has only one walk at a time.

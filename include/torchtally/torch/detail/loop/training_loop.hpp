@@ -240,9 +240,8 @@ class TrainingLoop {
     const std::optional<BatchWindows::Miscount> miscount = windows_.miscount();
     if (!miscount || args.max_steps || !decays_to_the_end(args)) return;
     run_.context().warn(
-        fmt::format("[Trainer] the data's size() says {} batches, but it gave {}, so the learning rate does not reach "
-                    "0 at the last "
-                    "step; correct size(), or set max_steps",
+        fmt::format("[Trainer] the decay was planned for {} batches an epoch, but the data gave {}, so the learning "
+                    "rate does not reach 0 at the last step; correct the data's size(), or set max_steps",
                     miscount->said, miscount->given));
   }
 
