@@ -197,7 +197,7 @@ TEST_CASE("a decay over data whose size() is wrong gets one warning") {
                                              {.num_train_epochs = 2, .lr_scheduler_type = tt::SchedulerType::linear}}
                                      .train();
   if (said == 4) CHECK(output.warnings.empty());
-  if (said == 8) check_one_warning(output.warnings, "says 8 batches, but it gave 4");
+  if (said == 8) check_one_warning(output.warnings, "8 batches an epoch, but the data gave 4");
 }
 
 }  // namespace resume
