@@ -97,6 +97,23 @@ TEST_CASE("Every problem of a config comes in one message") {
         Keys{"callbacks.mfo", "packing", "tf32"});
 }
 
+TEST_CASE("A required key that is wrong or missing hides no other problem") {
+  for (const std::string rate : {R"("rate": "fast",)", R"("rate": null,)", ""}) {
+    const auto config = parsed_config("{" + rate + R"("packing": 1, "callbacks": ["mfo"]})");
+    const auto reading = [&] {
+      static_cast<void>(config.require<double>("rate"));
+      launch(config);
+    };
+    CHECK(refused_keys([&] { config.read_all(reading); }) == Keys{"callbacks.mfo", "packing", "rate"});
+    check_refused([&] { return config.require<double>("rate"); }, {"rate: "});
+  }
+}
+
+TEST_CASE("read_arguments allows that the program may read a key later") {
+  check_refused([] { return tt::read_arguments(parsed_config(R"({"max_steps": 0, "optim": "sgd", "speed": 2})")); },
+                {"max_steps: ", "optim: unless the program reads", "speed: unless the program reads"});
+}
+
 TEST_CASE("A config with problems changes no run, and is refused again") {
   const auto config = parsed_config(R"({"callbacks": ["mfu"], "packing": true})");
   QuietRun run;
@@ -113,7 +130,9 @@ TEST_CASE("No hint for an unknown key is far-fetched") {
     CHECK(check_refused([&] { arguments_of({key + "=1"}); }, {key}).ends_with("unknown key"));
   }
   check_refused([] { arguments_of({"num_epochs=1"}); }, {"\"num_train_epochs\""});
-  check_refused([] { arguments_of({"lr_scheduler=cosine"}); }, {"unknown key"});
+  check_refused([] { arguments_of({"lr_scheduler=cosine"}); }, {R"(are "lr_scheduler_kwargs", "lr_scheduler_type")"});
+  check_refused([] { arguments_of({"warmup=1"}); }, {R"(are "warmup_ratio", "warmup_steps")"});
+  check_refused([] { arguments_of({"log_steps=1"}); }, {R"(are "logging_steps", "logging_steps_ratio")"});
   check_refused([] { arguments_of({"warmupRatio=0.1"}); }, {"\"warmup_ratio\""});
   check_refused([] { arguments_of({"reprot_to=none"}); }, {"\"report_to\""});
   check_refused([] { arguments_of({"trackers.csv.colour=red"}); }, {"the known keys are path"});
@@ -190,6 +209,69 @@ TEST_CASE("report_to adds the trackers that it names") {
   check_refused([&] { recorders_made({"report_to=aim"}); }, {"report_to", "trackers.aim"});
 }
 
+TEST_CASE("report_to adds no tracker that the program has, or that another section names") {
+  int begun = 0;
+  struct Counted : configured_run::Recorder {
+    explicit Counted(int& count) : begun(&count) {}
+    void begin(const tt::RunInfo& /*run*/) override { ++*begun; }
+    int* begun;
+  };
+  struct Aim : configured_run::Recorder {
+    [[nodiscard]] std::string name() const override { return "aim"; }
+  };
+  tt::Registry registry;
+  registry.add_tracker("counted", [&](const tt::Config&) { return Counted{begun}; });
+  const auto config = parsed_config(R"({"pre": {}, "fine": {"report_to": ["counted", "aim"]}})");
+  for (const char* name : {"pre", "fine"}) static_cast<void>(tt::read_arguments(config.section(name)));
+  for (const char* name : {"pre", "fine"}) {
+    QuietRun run;
+    run.add_tracker(Aim{});
+    if (name == std::string{"fine"}) run.add_tracker(Counted{begun});
+    tt::configure(run, config.section(name), registry);
+    run.train({1});
+  }
+  CHECK(begun == 1);
+}
+
+TEST_CASE("Without configure, a report_to that names a tracker is refused") {
+  const auto check_keys = [](const std::string& setting) {
+    const auto config = parsed_config("{}", {setting});
+    static_cast<void>(tt::read_arguments(config));
+    config.refuse_unknown_keys();
+  };
+  for (const char* named : {"report_to=tensorboard", "report_to=comet_ml", R"(report_to=["none", "csv"])"}) {
+    check_refused([&] { check_keys(named); }, {"report_to: ", "configure()"});
+  }
+  for (const char* nothing : {"report_to=", "report_to=[]", R"(report_to=["none"])", "report_to=none"}) {
+    CHECK_NOTHROW(check_keys(nothing));
+  }
+  const auto config = parsed_config(R"({"report_to": "csv"})");
+  launch(config);
+  CHECK_NOTHROW(config.refuse_unknown_keys());
+}
+
+TEST_CASE("An override wins over the file's other name for the same thing") {
+  const auto overridden = [](const std::string& setting) {
+    return launch(parsed_config(R"({"max_steps": 10, "warmup_ratio": 0.5, "eval_steps_ratio": 0.5,
+        "evaluation_strategy": "epoch"})",
+                                {setting}));
+  };
+  CHECK(overridden("warmup_steps=2").warmup_steps == 2);
+  CHECK(overridden("warmup_steps=0.3").warmup_steps == 3);
+  CHECK(overridden("warmup_steps=").warmup_steps == 5);
+  CHECK(overridden("eval_steps=2").eval_steps == 2);
+  CHECK_FALSE(overridden("eval_steps=").eval_steps);
+  CHECK_FALSE(overridden("eval_strategy=null").eval_strategy);
+  CHECK(overridden("eval_strategy=steps").eval_strategy == tt::IntervalStrategy::steps);
+  CHECK_FALSE(launch(parsed_config(R"({"eval_strategy": "epoch"})", {"evaluation_strategy="})).eval_strategy);
+}
+
+TEST_CASE("A null for lr_scheduler_kwargs keeps the program's") {
+  const auto args = arguments_of({"lr_scheduler_kwargs="}, {.lr_scheduler_type = tt::SchedulerType::cosine_with_min_lr,
+                                                            .lr_scheduler_kwargs = {.min_lr_rate = 0.1}});
+  CHECK(args.lr_scheduler_kwargs.min_lr_rate == 0.1);
+}
+
 TEST_CASE("Steps below 1 are fractions of the run") {
   const Keys fractions{"warmup_steps=0.15", "logging_steps=0.25", "eval_steps=0.5", "save_steps=0.35"};
   const auto check = [](tt::Run& run) {
@@ -242,6 +324,8 @@ TEST_CASE("A 0 or -1 stands for no limit and no interval, as in transformers") {
   const Due due = due_in(run, 5);
   CHECK(due.evaluations == Steps{2, 4});
   CHECK(due.saves == Steps{5});
+  tt::Run unplanned{arguments_of({"save_strategy=steps", "save_steps=0"})};
+  CHECK(due_in(unplanned, 501).saves.empty());
 }
 
 TEST_CASE("best is a strategy only for saving, and needs Checkpoints") {

@@ -25,15 +25,20 @@ namespace {
   const auto step = [&](const at::Tensor& batch) { return model(batch).sum(); };
 #ifdef MISUSE
   // Expect no: deduction (failed|guide)
-  // (function|constructor).for.(call.to|initialization.of)..(torchtally::|tt::)?Trainer) Expect: learning_rate is no
-  // field of torchtally::TrainingArguments
+  // Expect: learning_rate is no field of torchtally::TrainingArguments
   tt::Trainer{model, optimizer, batches, step, {.learning_rate = 3}};
+  // Expect: weight_decay is no field of torchtally::TrainingArguments
+  tt::Trainer(model, optimizer, batches, step, {.max_steps = 3, .weight_decay = 3});
   // Expect: eval_strategy takes a torchtally::IntervalStrategy
   tt::Trainer{model, optimizer, batches, step, {.max_steps = 3, .eval_strategy = "epoch"}};
   // Expect: max_steps takes no value of this type
   tt::Trainer{model, optimizer, batches, step, {.max_steps = "3"}};
-  // Expect: write torchtally::TrainingArguments .or Environment. in front of the braces
+  // Expect: (named|designator) [^a-z]+max_step[^s]
   tt::Trainer{model, optimizer, batches, step, {.max_step = 3}};
+  // Expect: (named|designator) [^a-z]+wrn
+  tt::Trainer{model, optimizer, batches, step, {}, {.wrn = nullptr}};
+  // Expect: last arguments must be a torchtally::TrainingArguments
+  tt::Trainer{model, optimizer, batches, step, "out"};
 #else
   tt::Trainer{model, optimizer, batches, step, {.max_steps = 3, .eval_strategy = tt::IntervalStrategy::epoch}};
   tt::Trainer{model, optimizer, batches, step, {.warmup_ratio = 0.1}, {}};

@@ -4,6 +4,7 @@
 #include <fmt/ranges.h>
 #include <CLI/CLI.hpp>
 
+#include <algorithm>
 #include <cmath>
 #include <string_view>
 #include <utility>
@@ -43,6 +44,8 @@ void read_other_spellings(const tt::Config& config, Options& options) {
     options.device = "cpu";
   }
   config.read("data_seed", options.data_seed);
+  options.do_train = config.get<std::optional<bool>>("do_train", {}).value_or(true);
+  options.do_eval = flag("do_eval");
   // finetune saves on a signal and measures memory whatever these say.
   flag("enable_jit_checkpoint");
   flag("skip_memory_metrics");
@@ -77,7 +80,6 @@ Options read_options(const tt::Config& config) {
   options.device = in_lower_case(without_blanks(options.device));
   if (options.device.empty()) options.device = "auto";
   read_other_spellings(config, options);
-  config.refuse_unknown_keys();
   return options;
 }
 
@@ -102,19 +104,28 @@ void check_ranges(const Options& options) {
   not_negative("weight_decay", options.weight_decay);
   not_negative("adam_epsilon", options.adam_epsilon);
   expect("ddp_timeout", options.ddp_timeout, options.ddp_timeout > 0, "seconds above 0");
-  if (options.learning_rate < options.training.lr_scheduler_kwargs.min_lr) {
-    options.config.refuse("lr_scheduler_kwargs",
-                          fmt::format("expected a min_lr of at most the learning_rate of {}", options.learning_rate));
-  }
   fraction("adam_beta1", options.adam_beta1);
   fraction("adam_beta2", options.adam_beta2);
 }
 
-bool evaluates(const Options& options) {
-  const tt::TrainingArguments& args = options.training;
-  if (args.eval_on_start) return true;
+void check_min_lr(const Options& options) {
+  if (options.learning_rate < options.training.lr_scheduler_kwargs.min_lr) {
+    options.config.refuse("lr_scheduler_kwargs",
+                          fmt::format("expected a min_lr of at most the learning_rate of {}", options.learning_rate));
+  }
+}
+
+bool evaluates_regularly(const tt::TrainingArguments& args) {
   return args.eval_strategy ? *args.eval_strategy != tt::IntervalStrategy::no
                             : args.eval_steps || args.eval_steps_ratio;
+}
+
+void follow_do_eval(Options& options) {
+  tt::TrainingArguments& args = options.training;
+  if (!options.do_eval || options.validation_file.empty() || evaluates_regularly(args)) return;
+  args.eval_strategy = tt::IntervalStrategy::steps;
+  args.eval_steps = 1'000'000'000'000;  // Never due, and the Trainer evaluates its last step in any case.
+  args.eval_steps_ratio.reset();
 }
 
 void check_required(const Options& options) {
@@ -125,7 +136,7 @@ void check_required(const Options& options) {
     missing.emplace_back("train_file", "a JSONL or text file is required, here or as --data");
   if (options.training.output_dir.empty())
     missing.emplace_back("output_dir", "a folder is required, here or as --output-dir");
-  if (evaluates(options) && options.validation_file.empty()) {
+  if ((options.training.eval_on_start || evaluates_regularly(options.training)) && options.validation_file.empty()) {
     missing.emplace_back("validation_file",
                          "a file is required, because eval_strategy, eval_steps or eval_on_start asks for evaluation");
   }
@@ -205,6 +216,8 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
                                 : tt::Config::load(line.config_file, line.overrides);
   Options options;
   int attempts = 0;
+  const bool has_learning_rate = config.contains("learning_rate");
+  const bool has_report_to = std::ranges::count(config.keys(), "report_to") > 0;
   config.read_all([&] {
     ++attempts;
     options = read_options(config);
@@ -215,10 +228,14 @@ std::optional<Options> parse_command_line(int argc, const char* const* argv) {
     if (!line.data.empty()) options.train_file = line.data;
     if (!line.output_dir.empty()) options.training.output_dir = line.output_dir;
     check_ranges(options);
-    // A refusal is on its way, so it should tell of the callbacks and trackers too.
-    if (attempts > 1) make_setup(options, tt::ModelLoadTimer{});
+    // A learning_rate that was refused is gone from the config.
+    if (has_learning_rate == config.contains("learning_rate")) check_min_lr(options);
+    // A refusal that is on its way should tell of the callbacks and trackers too. Only this can judge report_to.
+    if (attempts > 1 || has_report_to) make_setup(options, tt::ModelLoadTimer{});
+    config.refuse_unknown_keys();
     check_required(options);
   });
+  follow_do_eval(options);
   options.preparing_command = preparing_command(options, line);
   return options;
 }

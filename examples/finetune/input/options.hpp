@@ -64,6 +64,11 @@ struct Options {
   std::string model_name{};
   /// The ./run finetune command that has the same arguments, for messages.
   std::string preparing_command{};
+
+  /// False only gets a warning, as a dump of Hugging Face's arguments has it.
+  bool do_train = true;
+  /// Evaluate the last step, even if nothing else asks for evaluation.
+  bool do_eval = false;
 };
 
 /// Reads the command line and its config file. Throws an InputError for anything wrong in either. Empty after --help,

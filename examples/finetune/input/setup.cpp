@@ -41,11 +41,12 @@ tt::RunSetup make_setup(const Options& options, const tt::ModelLoadTimer& load) 
   setup.add_callback(tt::StopOnSignal{});
   setup.add_metadata(own_settings(options));
   const tt::TrainingArguments& args = options.training;
-  if (!options.validation_file.empty() && !args.eval_strategy && !args.eval_steps && !args.eval_steps_ratio) {
-    setup.on_train_begin([](tt::Context& ctx) {
-      ctx.warn("[finetune] validation_file has no schedule: set eval_strategy to epoch or steps, or set eval_steps");
-    });
-  }
+  const auto warn = [&](const char* text) { setup.on_train_begin([text](tt::Context& ctx) { ctx.warn(text); }); };
+  if (!options.validation_file.empty() && !args.eval_strategy && !args.eval_steps && !args.eval_steps_ratio)
+    warn("[finetune] validation_file has no schedule: set eval_strategy to epoch or steps, or set eval_steps");
+  if (options.do_eval && options.validation_file.empty())
+    warn("[finetune] do_eval has no effect, as there is no validation_file");
+  if (!options.do_train) warn("[finetune] do_train is false, but finetune always trains");
   tt::configure(setup, options.config);
   // The config may have added these two, or switched them off.
   const tt::Config named = options.config.section("callbacks");

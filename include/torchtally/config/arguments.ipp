@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -18,29 +19,34 @@
 namespace torchtally {
 namespace detail {
 
-inline void read_fields(const Config& config, TrainingArguments& args) {
-  // Some versions of transformers write both names, with one value.
-  if (has_value(config, "evaluation_strategy") && has_value(config, "eval_strategy") &&
-      config.json("evaluation_strategy") != config.json("eval_strategy")) {
-    config.refuse("evaluation_strategy", "this is a former name of eval_strategy; give only one of them");
+/// Some versions of transformers write both names, with one value or with a null.
+inline void read_former_eval_strategy(const Config& config, TrainingArguments& args) {
+  constexpr std::string_view former = "evaluation_strategy";
+  constexpr std::string_view present = "eval_strategy";
+  if (!config.contains(former) || ConfigAccess::overrides(config, present, former)) return;
+  if (config.contains(present) && !ConfigAccess::overrides(config, former, present)) {
+    if (!has_value(config, former)) return;
+    if (has_value(config, present) && config.json(former) != config.json(present))
+      config.refuse(former, "this is a former name of eval_strategy; give only one of them");
   }
+  read_argument(config, former, args.eval_strategy);
+}
+
+inline void read_fields(const Config& config, TrainingArguments& args) {
   const SchedulerType programs_schedule = args.lr_scheduler_type;
-  read_steps(config, "warmup_steps", args.warmup_steps, args.warmup_ratio);
-  read_steps(config, "logging_steps", args.logging_steps, args.logging_steps_ratio);
-  read_steps(config, "eval_steps", args.eval_steps, args.eval_steps_ratio);
-  read_steps(config, "save_steps", args.save_steps, args.save_steps_ratio);
-  const std::optional<double> fraction_of_warmup = args.warmup_ratio;
-  constexpr std::array<std::string_view, 5> read_apart{"warmup_steps", "logging_steps", "eval_steps", "save_steps",
-                                                       "max_grad_norm"};
+  read_steps(config, "warmup_steps", args.warmup_steps, "warmup_ratio", args.warmup_ratio);
+  read_steps(config, "logging_steps", args.logging_steps, "logging_steps_ratio", args.logging_steps_ratio);
+  read_steps(config, "eval_steps", args.eval_steps, "eval_steps_ratio", args.eval_steps_ratio);
+  read_steps(config, "save_steps", args.save_steps, "save_steps_ratio", args.save_steps_ratio);
+  constexpr auto read_apart = std::to_array<std::string_view>({"warmup_steps", "warmup_ratio", "logging_steps",
+                                                               "logging_steps_ratio", "eval_steps", "eval_steps_ratio",
+                                                               "save_steps", "save_steps_ratio", "max_grad_norm"});
   for_each_argument(args, [&]<class Field>(std::string_view key, Field& field) {
     if constexpr (!std::is_same_v<Field, SchedulerOptions>) {
       if (std::ranges::count(read_apart, key) == 0) read_argument(config, key, field);
     }
   });
-  // A warmup_ratio of 0 or null stands beside the warmup_steps in every dump of transformers' arguments.
-  if (args.warmup_ratio.value_or(0) == 0 && has_value(config, "warmup_steps")) args.warmup_ratio = fraction_of_warmup;
-  if (has_value(config, "evaluation_strategy") || !config.contains("eval_strategy"))
-    read_argument(config, "evaluation_strategy", args.eval_strategy);
+  read_former_eval_strategy(config, args);
   args.max_grad_norm = config.get("max_grad_norm", std::optional{args.max_grad_norm}).value_or(0);
   read_scheduler_options(config, programs_schedule, args);
 }
@@ -54,7 +60,8 @@ inline void drop_placeholders(TrainingArguments& args) {
   }
   if (args.save_steps == 0 || args.save_steps == -1) {
     args.save_steps.reset();
-    if (args.save_strategy == IntervalStrategy::steps) args.save_steps_ratio = 1;  // Only the last step is saved.
+    constexpr std::int64_t never = 1'000'000'000'000;  // The Trainer saves its last step in any case.
+    if (args.save_strategy == IntervalStrategy::steps) args.save_steps = args.max_steps.value_or(never);
   }
   const bool uses_logging_steps =
       args.logging_strategy == IntervalStrategy::steps ||
@@ -74,15 +81,16 @@ inline void validate_by_key(const Config& config, const TrainingArguments& args)
   }
 }
 
-/// For a message that is on its way before the program has read its own keys: only what looks wrong whatever they are.
-inline void refuse_evident_mistakes(const Config& config) {
+/// For a message that is on its way before the program has read its own keys: only what is likely to be wrong.
+inline void refuse_likely_mistakes(const Config& config) {
+  const std::string proviso = "unless the program reads this key itself: ";
   for (const std::string& key : config.keys()) {
     const ConfigTree* const value = ConfigAccess::unread(config, key);
     if (value == nullptr || std::ranges::count(keys_of_the_program, key, &LimitedKey::name) > 0) continue;
-    if (const auto problem = unmet_request(key, *value)) config.refuse(key, *problem);
+    if (const auto problem = unmet_request(key, *value)) config.refuse(key, proviso + *problem);
     if (std::ranges::count(hugging_face_keys(), key) > 0) continue;
     const std::string meant = misspelt_key(key, ConfigAccess::known_keys(config));
-    if (!meant.empty()) config.refuse(key, unknown_key_near(meant));
+    if (!meant.empty()) config.refuse(key, proviso + unknown_key_near({meant}));
   }
 }
 
@@ -98,7 +106,7 @@ TORCHTALLY_INLINE TrainingArguments read_arguments(const Config& config, Trainin
     detail::read_fields(config, args);
     detail::drop_placeholders(args);
     detail::validate_by_key(config, args);
-    if (throws_by_itself && !refusals.empty()) detail::refuse_evident_mistakes(config);
+    if (throws_by_itself && !refusals.empty()) detail::refuse_likely_mistakes(config);
   });
   if (args.max_steps) detail::apply_ratios(args, *args.max_steps);
   return args;

@@ -69,7 +69,8 @@ class Config {
     return fallback;
   }
 
-  /// The key's value as read() gives it. Throws an InputError if the key is missing or has no value.
+  /// The key's value as read() gives it. Throws an InputError if the key is missing or has no value. When read_all()
+  /// has set the key aside, gives T{}.
   template <class T>
   [[nodiscard]] T require(std::string_view key) const {
     T value{};
@@ -101,7 +102,8 @@ class Config {
 
   /// Throws one InputError for all keys of this section that are not known, with the known key that each may stand for.
   /// At the top level, the sections that configure() reads always count as known. After read_arguments(), so do those
-  /// of Hugging Face's other keys that ask for nothing more.
+  /// of Hugging Face's other keys that ask for nothing more. A `report_to` that names a tracker is refused, unless
+  /// configure() came first.
   void refuse_unknown_keys() const;
 
   /// Throws an InputError with the file and the key in front of `problem`.

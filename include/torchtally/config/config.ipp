@@ -77,11 +77,17 @@ TORCHTALLY_INLINE void Config::refuse_unless_accepted(const std::string& unknown
   if (std::ranges::count(theirs, unknown_key) > 0) {
     if (const auto problem = detail::unmet_request(unknown_key, *place_of(unknown_key).node()))
       refuse(unknown_key, *problem);
+    const bool is_left_undone = unknown_key == "report_to" && !document_->configured_sections.contains(path_);
+    if (is_left_undone && !std::ranges::all_of(*place_of(unknown_key).node(), detail::is_off))
+      refuse(
+          unknown_key,
+          "no tracker is added unless the program calls configure(), in place of refuse_unknown_keys() or before it");
     return;
   }
   const std::set<std::string>& known = document_->known_keys(path_);
-  std::string meant = detail::meant_key(unknown_key, known);
-  if (meant.empty()) meant = detail::misspelt_key(unknown_key, theirs);
+  std::vector<std::string> meant = detail::meant_keys(unknown_key, known);
+  if (const std::string slip = detail::misspelt_key(unknown_key, theirs); meant.empty() && !slip.empty())
+    meant = {slip};
   refuse(unknown_key, meant.empty() ? detail::unknown_key_among(known) : detail::unknown_key_near(meant));
 }
 
@@ -155,6 +161,7 @@ TORCHTALLY_INLINE std::optional<std::size_t> Config::choice(std::string_view key
 TORCHTALLY_INLINE void Config::expect_value(std::string_view key) const {
   const detail::ConfigTree* const given = child(key).node();
   if (given != nullptr && !given->is_null()) return;
+  if (document_->refusals.hides(place_of(key).path_)) return;  // Already refused, and read_all() looks for more.
   const std::string slip = detail::nearest_word(key, unknown_keys());
   if (slip.empty() || 3 * detail::edit_distance(key, slip) > key.size()) refuse(key, "a value is required");
   refuse(key, fmt::format("a value is required; is \"{}\" meant to be it?", detail::printable_key({slip})));

@@ -67,7 +67,9 @@ inline void add_metadata(const Config& config, PendingSetup& pending) {
 }  // namespace detail
 
 TORCHTALLY_INLINE void configure(RunSetup& setup, const Config& config, const Registry& registry) {
-  const detail::ConfigDocument& document = detail::ConfigAccess::document(config);
+  detail::ConfigDocument& document = detail::ConfigAccess::document(config);
+  const std::vector<detail::KeyPath> argument_sections = detail::ConfigAccess::argument_sections(config);
+  document.configured_sections.insert(argument_sections.begin(), argument_sections.end());
   std::optional<detail::PendingSetup> pending;
   config.read_all([&] {
     config.refuse_unknown_keys();
@@ -76,7 +78,7 @@ TORCHTALLY_INLINE void configure(RunSetup& setup, const Config& config, const Re
     detail::add_monitor(config, *pending);
     detail::add_rules(config, *pending);  // Last, to see what the others write.
     detail::follow_recipes(config, "trackers", registry.trackers_, *pending);
-    for (const detail::KeyPath& path : document.argument_sections) {
+    for (const detail::KeyPath& path : argument_sections) {
       const Config arguments = detail::ConfigAccess::at(config, path);
       detail::follow_report_to(arguments, config.section("trackers"), registry.trackers_, *pending);
       detail::warn_of_unread_keys(arguments, *pending);

@@ -149,15 +149,20 @@ Trainer(Model&&, Optimizer&&, Batches&&, Step&&, const TrainingArguments& = {}, 
 // What follows is chosen only for a call that cannot compile, and makes its first error say why.
 template <class Mistake>
 class Trainer<Mistake, void, void, void> {
-  static_assert(std::is_same_v<Mistake, detail::WrongField>,
-                "a field of the Trainer's arguments is misspelt, or its value is wrong: write "
-                "torchtally::TrainingArguments (or Environment) in front of the braces, and the compiler names it");
-
  public:
   Trainer(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
           const detail::MistakenArguments&, const Environment& = {}) {
     static_assert(std::is_void_v<Mistake>, "the Trainer's fifth argument must be a torchtally::TrainingArguments");
   }
+};
+template <>
+class Trainer<detail::UnknownField, void, void, void> {
+ public:
+  // An aggregate's initializers are checked one by one, so the compiler names the field that it does not know.
+  detail::AnyArgument model, optimizer, batches, step;
+  TrainingArguments args{};
+  Environment environment{};
+  detail::NeverMade never_made;
 };
 Trainer(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument,
         const detail::MistakenArguments&, const Environment& = {}) -> Trainer<detail::WrongField, void, void, void>;

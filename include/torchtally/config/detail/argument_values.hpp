@@ -91,7 +91,7 @@ inline void read_scheduler_options(const Config& config, SchedulerType before, T
   ConfigDocument& document = ConfigAccess::document(config);
   const KeyPath path = ConfigAccess::path(config, key);
   if (args.lr_scheduler_type != before) args.lr_scheduler_kwargs = {};
-  const bool is_given = config.contains(key);
+  const bool is_given = has_value(config, key);
   // transformers passes over the options of a constant rate. Those of a refused schedule cannot be judged.
   if (args.lr_scheduler_type == SchedulerType::constant && has_value(config, "lr_scheduler_type")) return;
   if (document.refusals.hides(ConfigAccess::path(config, "lr_scheduler_type"))) return;
@@ -107,19 +107,24 @@ inline void read_scheduler_options(const Config& config, SchedulerType before, T
 }
 
 /// A count of steps, or a fraction of the run if it is between 0 and 1. Either replaces the program's other one.
+/// `ratio_key` replaces both, unless it is 0 or null, as in a dump of transformers' arguments, or only `key` is
+/// overridden.
 template <class Count>
-void read_steps(const Config& config, std::string_view key, Count& count, std::optional<double>& ratio) {
+void read_steps(const Config& config, std::string_view key, Count& count, std::string_view ratio_key,
+                std::optional<double>& ratio) {
   const ConfigTree value = config.json(key);
   const std::optional<double> number = real_from(value);
-  if (number > 0.0 && number < 1.0) {
-    ratio = number;
-    return;
-  }
-  if (!value.is_null() && !whole_from<std::int64_t>(value)) {
+  const bool is_fraction = number > 0.0 && number < 1.0;
+  if (!is_fraction && !value.is_null() && !whole_from<std::int64_t>(value)) {
     config.refuse(key, "expected a whole number, or a fraction of the run between 0 and 1, got " + shown_value(value));
   }
-  read_argument(config, key, count);
-  if (!value.is_null() || (config.contains(key) && !std::is_arithmetic_v<Count>)) ratio.reset();
+  if (!is_fraction) read_argument(config, key, count);
+
+  const bool is_given = !value.is_null() || (config.contains(key) && !std::is_arithmetic_v<Count>);
+  if (is_given) ratio.reset();
+  config.read(ratio_key, ratio);
+  if (is_given && (ratio.value_or(0) == 0 || ConfigAccess::overrides(config, key, ratio_key)))
+    ratio = is_fraction ? number : std::nullopt;
 }
 
 }  // namespace torchtally::detail

@@ -111,6 +111,10 @@ class ConfigDocument {
     return node;
   }
 
+  [[nodiscard]] bool is_overridden(const KeyPath& path) const {
+    return std::ranges::any_of(overridden_, [&](const KeyPath& changed) { return begins_with(path, changed); });
+  }
+
   /// What a relative path under this key is relative to.
   [[nodiscard]] std::filesystem::path folder_of(const KeyPath& path) const {
     return is_overridden(path) ? std::filesystem::path{} : file_.parent_path();
@@ -140,6 +144,8 @@ class ConfigDocument {
   Refusals refusals;
   /// The sections that read_arguments() has read. Hugging Face's other keys may stand there.
   std::set<KeyPath> argument_sections;
+  /// Those of them whose report_to configure() has been given.
+  std::set<KeyPath> configured_sections;
 
  private:
   /// `trackers: csv` and `trackers: [csv]` are short for `trackers: {csv: {}}`.
@@ -182,10 +188,6 @@ class ConfigDocument {
     if (text.find_first_of("{[\"") != 0) return plain_value(text);
     if (yaml_parser != nullptr && !ConfigTree::accept(text)) return yaml_parser(source, text);
     return parse_json<ConfigTree>("Config", source, text, config_limits);
-  }
-
-  [[nodiscard]] bool is_overridden(const KeyPath& path) const {
-    return std::ranges::any_of(overridden_, [&](const KeyPath& changed) { return begins_with(path, changed); });
   }
 
   ConfigTree tree_;

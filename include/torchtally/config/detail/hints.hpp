@@ -54,20 +54,26 @@ inline bool shortens(std::string_view key, std::string_view name) {
   const std::vector<std::string> whole = words_of_key(name);
   std::size_t found = 0;
   for (const std::string& word : whole) {
-    if (found < typed.size() && typed[found].size() >= 3 && word.starts_with(typed[found])) ++found;
+    if (found == typed.size()) break;
+    const bool is_telling = typed[found].size() >= 3 || (typed.size() > 1 && word == typed[found]);
+    if (is_telling && word.starts_with(typed[found])) ++found;
   }
   return found == typed.size() && found > 0 && 3 * found >= whole.size();
 }
 
-/// The known key that `key` misspells, or the only one that it shortens; else empty.
-inline std::string meant_key(std::string_view key, const std::set<std::string>& known) {
-  if (std::string slip = misspelt_key(key, known); !slip.empty()) return slip;
-  const auto is_shortened = [&](const std::string& name) { return shortens(key, name); };
-  return std::ranges::count_if(known, is_shortened) == 1 ? *std::ranges::find_if(known, is_shortened) : "";
+/// The known key that `key` misspells, or those that it shortens if they are few.
+inline std::vector<std::string> meant_keys(std::string_view key, const std::set<std::string>& known) {
+  constexpr std::size_t most_listed = 3;
+  if (const std::string slip = misspelt_key(key, known); !slip.empty()) return {slip};
+  std::vector<std::string> names{known.begin(), known.end()};
+  std::erase_if(names, [&](const std::string& name) { return !shortens(key, name); });
+  if (names.size() > most_listed) names.clear();
+  return names;
 }
 
-inline std::string unknown_key_near(std::string_view meant) {
-  return fmt::format("unknown key; the nearest known key is \"{}\"", meant);
+inline std::string unknown_key_near(const std::vector<std::string>& meant) {
+  return fmt::format("unknown key; the nearest known {} \"{}\"", meant.size() == 1 ? "key is" : "keys are",
+                     fmt::join(meant, "\", \""));
 }
 
 inline std::string unknown_key_among(const std::set<std::string>& known) {

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
+#include <algorithm>
 #include <ranges>
 #include <set>
 #include <string>
@@ -12,6 +13,7 @@
 #include "torchtally/config/detail/access.hpp"
 #include "torchtally/config/detail/hugging_face_keys.hpp"
 #include "torchtally/config/registry.hpp"
+#include "torchtally/detail/face/run_access.hpp"
 
 // What configure() does about Hugging Face's keys, where the program has not read them itself.
 namespace torchtally::detail {
@@ -40,7 +42,11 @@ inline ConfigTree options_of_reported(const Config& arguments, std::string_view 
   return options;
 }
 
-/// Adds each tracker of `report_to` with its defaults, unless the section `trackers` has a word to say about it.
+inline bool has_tracker(const RunSetup& setup, std::string_view name) {
+  return std::ranges::any_of(RunAccess::trackers(setup), [&](const auto& tracker) { return tracker->name() == name; });
+}
+
+/// Adds each tracker of `report_to` with its defaults, unless the program has one, or the section `trackers` names it.
 inline void follow_report_to(const Config& arguments, const Config& trackers, const Recipes& recipes,
                              PendingSetup& pending) {
   const Refusals& refusals = ConfigAccess::document(trackers).refusals;
@@ -52,9 +58,14 @@ inline void follow_report_to(const Config& arguments, const Config& trackers, co
       continue;
     }
     if (trackers.contains(name) || refusals.hides(ConfigAccess::path(trackers, name))) continue;
+    if (has_tracker(*pending.target, name)) continue;  // Before it is made, which may need options.
     const Config options = Config::from_json(options_of_reported(arguments, name));
     try {
-      recipes.at(name).add(options, pending);
+      PendingSetup made{*pending.target};
+      recipes.at(name).add(options, made);
+      for (const auto& tracker : RunAccess::trackers(made.additions)) {
+        if (!has_tracker(*pending.target, tracker->name())) pending.additions.add_tracker(tracker);
+      }
     } catch (const InputError& error) {
       problems.push_back(fmt::format("{}; its options go under trackers.{}", error.what(), name));
     }

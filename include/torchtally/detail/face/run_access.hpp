@@ -18,6 +18,8 @@ struct RunAccess {
 
   static const std::vector<Listener>& listeners(const RunSetup& setup) { return setup.registered_.listeners; }
 
+  static const std::vector<std::shared_ptr<Tracker>>& trackers(const RunSetup& setup) { return setup.trackers(); }
+
   static void add_lambda(RunSetup& setup, Hook hook, std::function<void(Context&)> function) {
     setup.add_lambda(hook, std::move(function));
   }

@@ -37,6 +37,7 @@ concept BorrowedOrMovable = std::is_constructible_v<T, T&&>;
   TORCHTALLY_CHECKED_FIELD(name, std::is_void_v<Value>, "is no field of torchtally::TrainingArguments; " advice)
 
 /// The fields of TrainingArguments in their order, and then those that people expect there. Each matches any value.
+/// Without this, GCC names no such field where the Trainer's arguments stand in parentheses.
 struct MistakenArguments {
   TORCHTALLY_PLAIN_FIELD(output_dir);
   TORCHTALLY_PLAIN_FIELD(overwrite_output_dir);
@@ -92,6 +93,14 @@ struct MistakenArguments {
 #undef TORCHTALLY_PLAIN_FIELD
 #undef TORCHTALLY_FIELD
 #undef TORCHTALLY_CHECKED_FIELD
+
+/// As an aggregate's last member, it fails a call in which the compiler has found nothing else wrong.
+struct NeverMade {
+  __attribute__((
+      unavailable("the Trainer's last arguments must be a torchtally::TrainingArguments and an Environment; write the "
+                  "type in front of the braces")))
+  NeverMade();
+};
 
 struct WrongField;
 struct UnknownField;
