@@ -51,7 +51,8 @@ tt::detail::Progress progress_in(const fs::path& folder) {
   tt::detail::ShownKeys own_keys;
   for (const tt::Record& record : records) {
     progress.step = std::max(progress.step, record.step);
-    if (record.kind == tt::RecordKind::eval) progress.eval_loss = record.logs.number("eval_loss");
+    if (record.kind == tt::RecordKind::eval && record.logs.contains("eval_loss"))
+      progress.eval_loss = record.logs.number("eval_loss");
     if (record.kind == tt::RecordKind::train || record.kind == tt::RecordKind::eval)
       own_keys.see(record.kind, record.logs);
     if (record.kind != tt::RecordKind::train) continue;

@@ -63,23 +63,26 @@ def test_tensorboard_reads_each_histogram_and_image_of_a_resumed_run_once(client
     (row,) = clients("tensorboard_hparams", folder / "tensorboard")
     assert row["status"] == "STATUS_SUCCESS"
     assert row["metrics"]["eval_loss"] == 0.25
-    assert "summary/train_runtime" in row["metrics"]
+    assert {"summary/train_runtime", "first"} <= row["metrics"].keys()
 
 
 def test_hparams_has_the_metrics_and_the_status_of_one_run_and_of_several(clients, pictured, tmp_path):
     failed = pictured("runs/a", "failed")
-    (row,) = clients("tensorboard_hparams", failed / "tensorboard")
+    (row,) = clients("tensorboard_hparams", failed)
     assert (row["status"], row["metrics"]["eval_loss"]) == ("STATUS_FAILURE", 0.375)
-    assert row["columns"]["max_steps"] == "DATA_TYPE_FLOAT64"
-    assert row["columns"]["overwrite_output_dir"] == "DATA_TYPE_BOOL"
-    assert row["columns"]["output_dir"] == "DATA_TYPE_STRING"
 
-    pictured("runs/b")
+    pictured("runs/b", "early")
+    pictured("runs/c")
     rows = clients("tensorboard_hparams", tmp_path / "runs")
-    assert [(row["status"], row["metrics"]["eval_loss"]) for row in rows] == [
+    assert [(row["status"], row["metrics"].get("eval_loss")) for row in rows] == [
         ("STATUS_FAILURE", 0.375),
+        ("STATUS_FAILURE", None),
         ("STATUS_SUCCESS", 0.25),
     ]
+    assert "summary/train_runtime" in rows[2]["metrics"]
+    assert rows[0]["columns"]["max_steps"] == "DATA_TYPE_FLOAT64"
+    assert rows[0]["columns"]["overwrite_output_dir"] == "DATA_TYPE_BOOL"
+    assert rows[0]["columns"]["output_dir"] == "DATA_TYPE_STRING"
 
 
 def shown_pixels(page, position):

@@ -4,9 +4,11 @@
 #include <catch2/generators/catch_generators.hpp>
 #include <catch2/matchers/catch_matchers_string.hpp>
 #include <cstdio>
+#include <future>
 #include <sstream>
 
 #include "folders.hpp"
+#include "support/media.hpp"
 #include "support/refusal.hpp"
 #include "torchtally/callbacks/detail/best_checkpoint.hpp"
 #include "torchtally/callbacks/detail/progress_line.hpp"
@@ -101,6 +103,46 @@ TEST_CASE_METHOD(TwoLosses, "with no loss the progress line shows the loop's own
   CHECK_THAT(last_line(), StartsWith("step 4  d_loss 2.5  g_loss 0.25  fid 31  10"));
   steps(2, 1.5);
   CHECK_THAT(last_line(), StartsWith("step 6  loss 1.5  10"));
+}
+
+TEST_CASE_METHOD(TwoLosses, "the progress line keeps the train and the eval values of one key apart") {
+  begin({});
+  steps(2);
+  run->log_evaluation({{"g_loss", 7}});
+  CHECK_THAT(last_line(), StartsWith("step 2  d_loss 0.5  g_loss 0.25  eval/g_loss 7  10"));
+  steps(2);
+  CHECK_THAT(last_line(), StartsWith("step 4  d_loss 2.5  g_loss 0.25  eval/g_loss 7  10"));
+}
+
+TEST_CASE_METHOD(TwoLosses, "an eval record that holds only an image hides no evaluation") {
+  if (GENERATE(true, false)) args.steps_per_epoch.reset();  // Otherwise the record has its epoch.
+  begin({});
+  steps(2, 1.5);
+  run->log_evaluation({{"eval_loss", 3}, {"fid", 31}});
+  steps(1, 1.5);
+  tt::Logs picture;
+  support::log_square(picture, "samples", 1);
+  run->log_evaluation(picture);
+  CHECK_THAT(last_line(), ContainsSubstring("eval 3"));
+  CHECK_THAT(fmt::format("{}", run->end()), ContainsSubstring(" 3   at step 2\nfid "));
+}
+
+TEST_CASE_METHOD(support::Folders, "watch shows the loop's own keys") {
+  begin("live", {.max_steps = 10});
+  run->step_begin();
+  script.now += 1;
+  run->logs()["d_loss"] = 0.5;
+  run->step_end(tt::Counts{.samples = 1});
+  run->log_evaluation({{"eval_loss", 3}, {"fid", 31}});
+  run->log_evaluation({});
+  run->records_barrier()();
+  auto watching = std::async(std::launch::async, [this] { return torchtally("watch live --interval 0.05"); });
+  while (support::read_file(dir / "said").empty()) {
+    if (watching.wait_for(std::chrono::milliseconds{10}) == std::future_status::ready) break;
+  }
+  run->end();
+  const std::string line = lines_of(watching.get().text).at(0);
+  CHECK_THAT(line, StartsWith("step 1/10  d_loss 0.5  fid 31") && ContainsSubstring("eval 3"));
 }
 
 TEST_CASE_METHOD(TwoLosses, "the progress line does not read a value that is still on its device") {

@@ -1,5 +1,6 @@
 // Writes a run with histograms, images and a confusion matrix: pictured_run FOLDER NAME ENDING.
-// The run fails at step 8 and goes on from step 6, unless ENDING is "failed". test_media.py makes the same numbers.
+// The run fails at step 8 and goes on from step 6. With the ENDING "failed" it stays so, and with "early" it fails
+// before its first record. test_media.py makes the same numbers.
 
 #include <cmath>
 #include <exception>
@@ -46,10 +47,12 @@ int main(int argc, char** argv) {
     run.add_tracker(tt::TensorBoardTracker{});
     if (!state.is_null()) run.load_state(state);
     run.begin();
+    if (std::string_view{argv[3]} == "early") return 0;
     while (run.state().global_step < last) {
       const auto step = static_cast<double>(run.state().global_step + 1);
       run.step_begin();
       log_pictures(run.logs(), name, step);
+      if (step == 1) run.logs()["first"] = 1;
       run.step_end(1 / step);
       if (step == 6) state = run.save_state();
       if (!run.should_evaluate()) continue;

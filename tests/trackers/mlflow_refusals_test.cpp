@@ -62,6 +62,7 @@ class FileStore {
   }
 
   std::atomic<bool> keys_are_paths = true;
+  std::atomic<bool> gives_history = true;
   std::atomic<int> requests = 0;
   std::atomic<int> in_workspace = 0;
   std::atomic<int> refusals = 0;
@@ -95,6 +96,7 @@ class FileStore {
     ++requests;
     in_workspace += request.head.find("X-MLFLOW-WORKSPACE: team-a") != std::string::npos ? 1 : 0;
     if (request.path.ends_with("log-batch")) return log_batch(Json::parse(request.body));
+    if (!gives_history && request.path.find("get-history") != std::string::npos) return {500, "cannot"};
     Json reply{{"run", {{"info", {{"run_id", "r"}}}}}};
     for (const auto& [field, items] : stored_) {
       for (const auto& [key, all] : items) {
@@ -241,6 +243,30 @@ TEST_CASE_METHOD(StoredRuns, "points wait while MLflow answers 500 to all, and n
   const tt::TrainOutput output = run->end();
   CHECK(server.steps_of("loss") == steps_up_to(recovers ? 20 : 0));
   CHECK(report_of(output, "mlflow").undelivered == (recovers ? 0 : 21));
+  CHECK(count_with(output.warnings, "HTTP 500") == 1);
+}
+
+TEST_CASE_METHOD(StoredRuns, "points go on after a 500 though MLflow never gives a history") {
+  bool has_failed = false;
+  FileStore server{[&](const Json& item) { return item.contains("step") && !std::exchange(has_failed, true); }};
+  server.keys_are_paths = false;
+  server.gives_history = false;
+  begin(server);
+  step_with({"a"}, 20);
+  CHECK(report_of(run->end(), "mlflow").undelivered == 0);
+  CHECK(server.steps_of("loss") == steps_up_to(20));
+}
+
+TEST_CASE_METHOD(StoredRuns, "a good point that gets 500 many times in a row arrives after a pause") {
+  int failures = 0;
+  FileStore server{[&](const Json& item) { return item.at("key") == "a" && item.at("step") == 2 && ++failures <= 16; }};
+  server.keys_are_paths = false;
+  begin(server);
+  step_with({"a"}, 3);
+  CHECK(support::eventually([&] { return server.steps_of("a").size() == 3; }));
+  const tt::TrainOutput output = run->end();
+  CHECK(report_of(output, "mlflow").undelivered == 0);
+  CHECK(server.steps_of("a") == steps_up_to(3));
   CHECK(count_with(output.warnings, "HTTP 500") == 1);
 }
 

@@ -90,7 +90,7 @@ TORCHTALLY_INLINE void ProgressBar::on_log(Context& ctx) {
 TORCHTALLY_INLINE void ProgressBar::on_evaluate(Context& ctx) {
   pace_->evaluations.add(run_->lap(ctx.now()));
   keys_->see(RecordKind::eval, ctx.logs);
-  run_->from_records.eval_loss = ctx.logs.number("eval_loss");
+  if (const auto loss = ctx.logs.number("eval_loss")) run_->from_records.eval_loss = loss;
   if (run_->is_due()) show(ctx);
 }
 

@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "torchtally/detail/delivery/growing_file.hpp"
 #include "torchtally/detail/face/fail.hpp"
@@ -50,6 +51,9 @@ TORCHTALLY_INLINE void TensorBoardTracker::open() {
     events::cut_file(file_.path, 0, [](std::int64_t step, double /*time*/) { return step != events::closing_step; });
   } else {
     *tags_ = {};
+    for (const auto& file : events::event_files(folder_)) {
+      if (events::is_own(file, run())) tags_->recall(file);
+    }
   }
   last_step_ = run().resumed_step.value_or(0);
   last_time_ = start_seconds();
@@ -95,7 +99,11 @@ TORCHTALLY_INLINE void TensorBoardTracker::close(RunStatus status) {
   events::add_text(text, "run/status", to_string(status));
   events::Message hparams;
   events::add_status(hparams, status, last_time_);
-  if (!has_a_subfolder_) events::add_columns(hparams, detail::flat_parameters(run()), tags_->scalars());
+  // TensorBoard takes the first list of columns for all runs, so a run that may lack some keys writes none.
+  const std::vector<std::string> scalars = tags_->scalars();
+  if (!has_a_subfolder_ && status == RunStatus::finished && !scalars.empty()) {
+    events::add_columns(hparams, detail::flat_parameters(run()), scalars);
+  }
   const std::string ending = events::summary_event(last_time_, last_step_, text) +
                              events::summary_event(last_time_, events::closing_step, hparams);
   detail::append_whole(file_.path, ending, file_.whole_size);

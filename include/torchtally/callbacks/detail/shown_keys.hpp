@@ -39,6 +39,7 @@ class ShownKeys {
   void see(RecordKind kind, const Logs& logs) {
     if (!are_chosen_) adopt_own_keys(kind, logs);
     for (Shown& shown : keys_) {
+      if (!are_chosen_ && shown.kind != kind) continue;
       const Value* value = logs.find(shown.key);
       if (value == nullptr || !LogsAccess::is_on_host(*value)) continue;
       if (auto text = text_of(*value)) shown.value = std::move(text);
@@ -51,7 +52,9 @@ class ShownKeys {
   [[nodiscard]] std::vector<std::string> fields() const {
     std::vector<std::string> texts;
     for (const Shown& shown : keys_) {
-      if (shown.value) texts.push_back(fitted_text(shown.key, key_columns) + ' ' + *shown.value);
+      const bool has_a_twin = shown.kind == RecordKind::eval && has_from(RecordKind::train, shown.key);
+      const std::string name = has_a_twin ? "eval/" + shown.key : shown.key;
+      if (shown.value) texts.push_back(fitted_text(name, key_columns) + ' ' + *shown.value);
     }
     return texts;
   }
@@ -100,13 +103,17 @@ class ShownKeys {
     return number ? std::optional{format_number(*number)} : std::nullopt;
   }
 
+  [[nodiscard]] bool has_from(RecordKind kind, std::string_view key) const {
+    return std::ranges::any_of(keys_, [&](const Shown& shown) { return shown.kind == kind && shown.key == key; });
+  }
+
   /// Keys of train records stand first.
   void adopt_own_keys(RecordKind kind, const Logs& logs) {
     const bool is_train = kind == RecordKind::train;
     auto count = std::ranges::count(keys_, kind, &Shown::kind);
     for (const auto& [key, value] : logs) {
       if (count >= (is_train ? 4 : 2)) return;
-      if (value.text() || key == "loss" || key == "eval_loss" || is_library_key(key) || has(key)) continue;
+      if (value.text() || key == "loss" || key == "eval_loss" || is_library_key(key) || has_from(kind, key)) continue;
       keys_.insert(is_train ? keys_.begin() + count : keys_.end(), {key, kind});
       ++count;
     }

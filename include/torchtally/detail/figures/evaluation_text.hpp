@@ -30,19 +30,6 @@ inline std::string summary_row(std::string_view name, std::string_view figure, s
   return fmt::format("{}{}{}{}{}\n", name, gap, figure, note.empty() ? "" : "   ", note);
 }
 
-/// The eval records of the last step that has any, as one. A loop may log a record for each of its data sets.
-inline std::optional<Record> last_evaluation(const std::vector<Record>& history) {
-  const auto is_eval = [](const Record& record) { return record.kind == RecordKind::eval; };
-  const auto last = std::find_if(history.rbegin(), history.rend(), is_eval);
-  if (last == history.rend()) return std::nullopt;
-  Record all{.kind = RecordKind::eval, .step = last->step};
-  for (const Record& record : history) {
-    if (!is_eval(record) || record.step != all.step) continue;
-    for (const auto& [key, value] : record.logs) all.logs[key] = value;
-  }
-  return all;
-}
-
 /// Rows for the keys that `logs` has, the first with `note`. Those past the first few are only counted.
 inline std::string metric_rows(const Logs& logs, std::vector<std::string> keys, std::string note) {
   constexpr std::size_t most_rows = 8;
@@ -72,10 +59,27 @@ inline std::vector<std::string> metric_keys(const Logs& evaluation, const std::s
   return keys;
 }
 
+/// The eval records of the last step that has any metric, as one. A loop may log a record for each of its data sets,
+/// and others that hold only images.
+inline std::optional<Record> last_evaluation(const std::vector<Record>& history, const std::string& deciding) {
+  const auto has_metrics = [&](const Record& record) {
+    const auto is_there = [&](const std::string& key) { return record.logs.contains(key); };
+    return record.kind == RecordKind::eval && std::ranges::any_of(metric_keys(record.logs, deciding), is_there);
+  };
+  const auto last = std::find_if(history.rbegin(), history.rend(), has_metrics);
+  if (last == history.rend()) return std::nullopt;
+  Record all{.kind = RecordKind::eval, .step = last->step};
+  for (const Record& record : history) {
+    if (record.step != all.step || !has_metrics(record)) continue;
+    for (const auto& [key, value] : record.logs) all.logs[key] = value;
+  }
+  return all;
+}
+
 inline std::string evaluation_text(const TrainOutput& output) {
   const Logs& summary = output.metrics;
   const std::string deciding = summary.text("best_metric_name").value_or("");
-  const Record last = last_evaluation(output.log_history).value_or(Record{.step = -1});
+  const Record last = last_evaluation(output.log_history, deciding).value_or(Record{.step = -1});
   const std::vector<std::string> keys = metric_keys(last.logs, deciding);
   std::string text = metric_rows(last.logs, keys, "at step " + format_whole(last.step));
 

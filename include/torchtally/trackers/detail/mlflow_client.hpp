@@ -112,10 +112,18 @@ class Client {
     }
   }
 
-  /// Empty where the server refuses to tell, as some do for a key that they lack.
+  /// Empty where the server refuses to tell, as some do for a key that they lack, or where it keeps failing to.
   History history_if_given(const std::string& run, const std::string& key) {
+    constexpr int most_waits = 3;
     try {
-      return history(run, key);
+      History points = history(run, key);
+      waits_for_history_ = 0;
+      return points;
+    } catch (const InternalServerError&) {
+      if (waits_for_history_ == most_waits) return {};
+      check_run(run);  // A server that is down altogether may tell later.
+      ++waits_for_history_;
+      throw;
     } catch (const TrackerUnavailable&) {
       throw;
     } catch (const IoError&) {
@@ -183,6 +191,7 @@ class Client {
   }
 
   Http http_;
+  int waits_for_history_ = 0;
 };
 
 }  // namespace torchtally::detail::mlflow

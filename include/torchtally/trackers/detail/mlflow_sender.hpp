@@ -16,6 +16,7 @@
 
 #include "torchtally/core/tracker.hpp"
 #include "torchtally/trackers/detail/mlflow_client.hpp"
+#include "torchtally/trackers/detail/mlflow_doomed_keys.hpp"
 #include "torchtally/trackers/detail/mlflow_names.hpp"
 
 namespace torchtally::detail::mlflow {
@@ -51,21 +52,20 @@ class Sender {
 
   /// Sends what was added. After TrackerUnavailable, the next call goes on where this one stopped.
   void send() {
-    std::size_t count = most_items(field_);
-    int failures_alone = 0;
-    for (set_doomed_items_apart(); !waiting_.empty(); set_doomed_items_apart()) {
+    std::size_t count = batch_.failures_alone > 0 ? 1 : most_items(field_);
+    while (true) {
+      if (batch_.in_doubt == 0) doomed_.take_from(waiting_);
+      if (waiting_.empty()) break;
       count = std::min(count, waiting_.size());
       const std::optional<Refusal> refusal = offer(count);
       if (!refusal) {
         count = std::min(2 * count, most_items(field_));
-        failures_alone = 0;
       } else if (!batch_.has_arrivals || batch_.refusals_in_a_row > most_refusals_in_a_row) {
         if (!takes_a_sample()) give_up_or_wait(*refusal);
       } else if (count > 1) {
         count /= 2;
-      } else if (++failures_alone >= tries_alone || !refusal->may_pass) {
-        if (!takes_it_renamed()) lose_the_first(*refusal);
-        failures_alone = 0;
+      } else {
+        retry_or_lose_the_first(*refusal);
       }
     }
     try_doomed_items();
@@ -74,7 +74,7 @@ class Sender {
   /// Forgets the batch, sent or not.
   Losses end_batch() {
     waiting_.clear();
-    doomed_.clear();
+    doomed_.drop_items();
     return std::exchange(batch_, {}).losses;
   }
 
@@ -82,7 +82,9 @@ class Sender {
   /// Finding one item among a thousand takes about ten refusals.
   static constexpr int most_refusals_in_a_row = 24;
   static constexpr int tries_alone = 3;
-  static constexpr int losses_that_doom_a_key = 3;
+  /// A server may fail at random, or for a moment. So the first item that a batch loses gets more tries, and pauses.
+  static constexpr int tries_before_pauses = 10;
+  static constexpr int most_tries = 16;
   static constexpr std::size_t most_samples = 8;
   /// With the pauses between them, these take over ten seconds.
   static constexpr int most_waits = 8;
@@ -93,6 +95,7 @@ class Sender {
     std::size_t in_doubt = 0;
     bool has_arrivals = false;
     int refusals_in_a_row = 0;
+    int failures_alone = 0;
     int waits = 0;
   };
 
@@ -127,7 +130,7 @@ class Sender {
 
   void note_arrival(std::size_t count) {
     for (const Item& item : std::span{waiting_}.first(count)) {
-      losses_in_a_row_.erase(item.key);
+      doomed_.note_arrival(item.key);
       if (!keys_.add(item.name) || item.name == item.key) continue;
       keeps_files_ = true;
       warn_(fmt::format("[mlflow] the server cannot hold both '{0}' and '{1}', so '{0}' is stored as '{2}'", item.key,
@@ -136,6 +139,7 @@ class Sender {
     waiting_.erase(waiting_.begin(), waiting_.begin() + static_cast<std::ptrdiff_t>(count));
     batch_.has_arrivals = true;
     batch_.refusals_in_a_row = 0;
+    batch_.failures_alone = 0;
     refuses_all_ = false;
     turn_ = 0;
   }
@@ -158,6 +162,7 @@ class Sender {
   bool takes_alone(std::size_t index) {
     const auto chosen = waiting_.begin() + static_cast<std::ptrdiff_t>(index);
     std::rotate(waiting_.begin(), chosen, chosen + 1);
+    batch_.failures_alone = 0;
     return !offer(1) || takes_it_renamed();
   }
 
@@ -175,17 +180,30 @@ class Sender {
     const bool gives_up = field_ == Field::metrics ? may_be_at_fault && has_waited : refuses_all_ || has_waited;
     if (refusal.may_pass && !gives_up) {
       ++batch_.waits;
-      throw TrackerUnavailable{client_->told("answered with HTTP 500", refusal)};
+      ask_for_a_pause(refusal);
     }
     lose(waiting_, waiting_.size() == 1 ? waiting_.front().name : fmt::format("all {}", to_string(field_)), refusal);
     waiting_.clear();
     refuses_all_ = true;
   }
 
-  void lose_the_first(const Refusal& refusal) {
+  /// For a first item that was refused by itself, by a server that took others.
+  void retry_or_lose_the_first(const Refusal& refusal) {
+    const int failures = ++batch_.failures_alone;
+    if ((refusal.may_pass && failures < tries_alone) || takes_it_renamed()) return;
+    if (refusal.may_pass && failures < most_tries && batch_.losses.reason.empty()) {
+      --batch_.refusals_in_a_row;  // More tries of one item tell nothing of the others.
+      if (failures >= tries_before_pauses) ask_for_a_pause(refusal);
+      return;
+    }
     lose(std::span{waiting_}.first(1), waiting_.front().name, refusal);
-    ++losses_in_a_row_[waiting_.front().key];
+    doomed_.note_loss(waiting_.front().key);
     waiting_.erase(waiting_.begin());
+    batch_.failures_alone = 0;
+  }
+
+  [[noreturn]] void ask_for_a_pause(const Refusal& refusal) const {
+    throw TrackerUnavailable{client_->told("answered with HTTP 500", refusal)};
   }
 
   void lose(std::span<const Item> items, const std::string& what, const Refusal& refusal) {
@@ -193,24 +211,13 @@ class Sender {
     batch_.losses.reason = client_->told("refused " + what, refusal);
   }
 
-  /// A key that is refused again and again would spoil every request that it is in.
-  void set_doomed_items_apart() {
-    if (losses_in_a_row_.empty() || batch_.in_doubt > 0) return;
-    std::erase_if(waiting_, [this](const Item& item) {
-      const auto losses = losses_in_a_row_.find(item.key);
-      const bool is_doomed = losses != losses_in_a_row_.end() && losses->second >= losses_that_doom_a_key;
-      if (is_doomed) doomed_[item.key].push_back(item);
-      return is_doomed;
-    });
-  }
-
-  /// Each such key gets one request a batch, with its newest item. If that arrives, the key is as any other again.
+  /// Each doomed key gets one request a batch, with its newest item. If that arrives, the key is as any other again.
   void try_doomed_items() {
-    while (!doomed_.empty()) {
-      std::vector<Item> items = doomed_.begin()->second;
+    while (doomed_.has_items()) {
+      std::vector<Item> items = doomed_.items_of_first_key();
       items.back().name = keys_.name_for(items.back().key, keeps_files_);
       const std::optional<Refusal> refusal = client_->log_items(run_, field_, std::span{items}.last(1));
-      doomed_.erase(doomed_.begin());
+      doomed_.drop_items_of_first_key();
       if (refusal) {
         lose(items, items.back().name, *refusal);
         continue;
@@ -229,9 +236,8 @@ class Sender {
   Warn warn_;
 
   std::vector<Item> waiting_;
-  std::map<std::string, std::vector<Item>> doomed_;
+  DoomedKeys doomed_;
   Batch batch_;
-  std::map<std::string, int> losses_in_a_row_;
   bool keeps_files_ = false;
   bool refuses_all_ = false;
   std::size_t turn_ = 0;
