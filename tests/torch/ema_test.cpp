@@ -142,16 +142,18 @@ TEST_CASE("Ema evaluates a model from Python, and a TorchScript module, with the
   const auto check = [](auto& model, const auto& step) {
     tt::Trainer trainer{model, optim::SGD{tt::detail::parameters_of(model), 0.1}, std::vector{0}, step};
     trainer.set_evaluation(std::vector{0}, step);
-    trainer.train();
-    const double before = figure(trainer.evaluate(), "eval_loss");
-    // The average stays at the weights of the first step, which changes none.
     tt::Trainer averaged{
         model, optim::SGD{tt::detail::parameters_of(model), 0.1}, std::vector{0, 0, 0}, step, {.warmup_steps = 1}};
     averaged.set_evaluation(std::vector{0}, step);
     averaged.add_callback(tt::Ema{{.decay = 1, .evaluate = true}});
+    // The average stays at the weights after the first step, which changes none.
+    std::vector<Tensor> first = tt::detail::parameters_of(model);
+    for (Tensor& weight : first) weight = weight.detach().clone();
     averaged.train();
-    CHECK(figure(averaged.evaluate(), "eval_loss") == before);
-    CHECK(figure(trainer.evaluate(), "eval_loss") < before);
+    const double with_the_average = figure(averaged.evaluate(), "eval_loss");
+    CHECK(figure(trainer.evaluate(), "eval_loss") < with_the_average);
+    for (std::size_t i = 0; i < first.size(); ++i) tt::detail::parameters_of(model)[i].data().copy_(first[i]);
+    CHECK(figure(trainer.evaluate(), "eval_loss") == with_the_average);
   };
   const fs::path stored = support::source_dir() / "tests/data/exported";
   tt::Exported exported{stored / "tiny.pt2", {.eval_file = stored / "tiny_eval.pt2"}};

@@ -6,16 +6,7 @@
 
 namespace torchtally {
 namespace detail {
-
 class Timeline;
-
-/// All that a TimeScope needs of the timeline.
-class ScopeStack {
- public:
-  virtual ~ScopeStack() = default;
-  virtual void leave(std::uint64_t scope) = 0;
-};
-
 }  // namespace detail
 
 /// Books the time until it is destroyed. Run::time() and Context::time() make one. Scopes nest, and the innermost gets
@@ -25,14 +16,17 @@ class [[nodiscard]] TimeScope {
   TimeScope(TimeScope&&) noexcept = default;
   TimeScope& operator=(TimeScope&&) = delete;
   ~TimeScope() {
-    if (stack_) stack_->leave(id_);
+    if (timeline_) leave_(*timeline_, id_);
   }
 
  private:
   friend class detail::Timeline;
-  TimeScope(std::shared_ptr<detail::ScopeStack> stack, std::uint64_t id) : stack_(std::move(stack)), id_(id) {}
+  using Leave = void (*)(detail::Timeline&, std::uint64_t);  // So that this header needs nothing of the timeline.
+  TimeScope(std::shared_ptr<detail::Timeline> timeline, Leave leave, std::uint64_t id)
+      : timeline_(std::move(timeline)), leave_(leave), id_(id) {}
 
-  std::shared_ptr<detail::ScopeStack> stack_;
+  std::shared_ptr<detail::Timeline> timeline_;
+  Leave leave_;
   std::uint64_t id_;
 };
 

@@ -16,7 +16,7 @@
 namespace torchtally::detail {
 
 /// Books every instant of a run to one account: that of the innermost open scope.
-class Timeline final : public ScopeStack {
+class Timeline final {
  public:
   using ScopeId = std::uint64_t;
 
@@ -63,7 +63,7 @@ class Timeline final : public ScopeStack {
     std::vector<Scope>& scopes = timeline->scopes_;
     const bool is_sealed = !scopes.empty() && scopes.back().is_sealed;
     scopes.push_back({is_sealed ? scopes.back().account : account, ++timeline->last_id_, is_sealed});
-    TimeScope scope{timeline, timeline->last_id_};
+    TimeScope scope{timeline, [](Timeline& owner, ScopeId id) { owner.leave(id); }, timeline->last_id_};
     timeline->follow_scopes();
     return scope;
   }
@@ -81,7 +81,7 @@ class Timeline final : public ScopeStack {
     follow_scopes();
   }
 
-  void leave(ScopeId scope) override {
+  void leave(ScopeId scope) {
     remove(scope);
     follow_scopes();
   }
