@@ -7,7 +7,6 @@ namespace tt = torchtally;
 namespace {
 
 constexpr std::int64_t classes = 4;
-constexpr std::size_t batch_size = 64;
 
 /// Noisy 16 x 16 images, each with a bright square in one of its corners.
 class Corners : public torch::data::Dataset<Corners> {
@@ -30,12 +29,6 @@ class Corners : public torch::data::Dataset<Corners> {
   torch::Tensor labels_;
 };
 
-/// This rank's share of the images.
-auto batches_of(const Corners& images, const tt::Job& job) {
-  const tt::SeededSampler sampler{*images.size(), /*seed=*/1, *job.group};
-  return torch::data::make_data_loader(Corners{images}.map(torch::data::transforms::Stack<>{}), sampler, batch_size);
-}
-
 }  // namespace
 
 int main(int argc, char** argv) {
@@ -46,6 +39,10 @@ int main(int argc, char** argv) {
                        nn::Conv2d{16, 32, 3}, nn::ReLU{},          nn::Flatten{}, nn::Linear{32 * 5 * 5, classes}};
   model->to(job.device);
 
+  const auto loader_of = [&](std::int64_t count) {  // This rank's share of the images, in batches of 64.
+    return torch::data::make_data_loader(Corners{count}.map(torch::data::transforms::Stack<>{}),
+                                         tt::SeededSampler(count, /*seed=*/1, *job.group), 64);
+  };
   const auto step = [&](const torch::data::Example<>& batch, tt::Context& ctx) {
     const torch::Tensor logits = model->forward(batch.data);
     ctx.gather("logits", logits);
@@ -54,7 +51,7 @@ int main(int argc, char** argv) {
   };
   tt::Trainer trainer{model,
                       tt::AdamW{model->parameters()},
-                      batches_of(Corners{8192}, job),
+                      loader_of(8192),
                       step,
                       {.output_dir = argc > 1 ? argv[1] : "runs/image_classifier",
                        .overwrite_output_dir = true,
@@ -67,7 +64,7 @@ int main(int argc, char** argv) {
                        .load_best_model_at_end = true,
                        .move_batches_to_device = true},
                       job.environment()};
-  trainer.set_evaluation(batches_of(Corners{512}, job), step);
+  trainer.set_evaluation(loader_of(512), step);
   trainer.set_metrics(tt::ClassificationMetrics{});
   trainer.add_callback(tt::Mfu{});
   trainer.add_callback(tt::CpuMemory{});
