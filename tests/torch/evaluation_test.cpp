@@ -267,8 +267,7 @@ TEST_CASE("a classification figure that has no value is absent, and only NaN log
     const Tensor logits = torch::zeros({2, columns});
     logits[0].fill_(-INFINITY);
     logits[1][-1] = INFINITY;
-    CHECK(figure(classified(logits, torch::tensor({0, std::max<std::int64_t>(1, columns - 1)})), "eval_roc_auc") >=
-          0.5);
+    CHECK(figure(classified(logits, torch::tensor({0, columns == 3 ? 2 : 1})), "eval_roc_auc") == 1);
     logits[1][0] = std::nan("");
     CHECK(std::isnan(figure(classified(logits, torch::tensor({0, 1})), "eval_accuracy")));
   }
