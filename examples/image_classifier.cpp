@@ -41,7 +41,8 @@ int main(int argc, char** argv) {
 
   const auto loader_of = [&](std::int64_t count) {  // This rank's share of the images, in batches of 64.
     return torch::data::make_data_loader(Corners{count}.map(torch::data::transforms::Stack<>{}),
-                                         tt::SeededSampler(count, /*seed=*/1, *job.group), 64);
+                                         tt::SeededSampler{static_cast<std::size_t>(count), /*seed=*/1, *job.group},
+                                         64);
   };
   const auto step = [&](const torch::data::Example<>& batch, tt::Context& ctx) {
     const torch::Tensor logits = model->forward(batch.data);

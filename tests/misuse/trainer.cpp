@@ -40,8 +40,9 @@ namespace {
   // Expect: last arguments must be a torchtally::TrainingArguments
   tt::Trainer{model, optimizer, batches, step, "out"};
 #else
-  tt::Trainer{model, optimizer, batches, step, {.max_steps = 3, .eval_strategy = tt::IntervalStrategy::epoch}};
-  tt::Trainer{model, optimizer, batches, step, {.warmup_ratio = 0.1}, {}};
+  const tt::Trainer first{
+      model, optimizer, batches, step, {.max_steps = 3, .eval_strategy = tt::IntervalStrategy::epoch}};
+  const tt::Trainer second{model, optimizer, batches, step, {.warmup_ratio = 0.1}, {}};
 #endif
 }
 

@@ -78,7 +78,7 @@ Lines rendered(const std::string& bytes, std::size_t columns) {
 
 /// Steps of 1 s; evaluations of 5 s and saves of 3 s. The first step of each attempt takes 20 s more.
 struct Training {
-  explicit Training(tt::ProgressBarOptions options, const nlohmann::json& state = nullptr) {
+  explicit Training(const tt::ProgressBarOptions& options, const nlohmann::json& state = nullptr) {
     run.add_callback(tt::Mfu{{.flops_per_token = 1, .peak_flops = 4000}});
     run.add_callback(tt::ProgressBar{options});
     if (!state.is_null()) run.load_state(state);

@@ -19,6 +19,8 @@ struct Climber {
         trainer{model, optimizer, batches, step, args, script.environment()} {
     trainer.set_evaluation(std::vector{-1.0}, step);  // So eval_loss is the weight.
   }
+  Climber(const Climber&) = delete;
+  Climber& operator=(const Climber&) = delete;
 
   double average(const tt::Ema& ema) const {
     const auto in_use = ema.use();

@@ -119,7 +119,8 @@ TEST_CASE("a resume on fewer ranks with a larger batch gives no sample twice") {
   const support::TempDir folder;
   const auto train_on = [&](int ranks, std::size_t batch_size, const tt::TrainingArguments& args) {
     return support::on_ranks(ranks, [&](const auto& group) {
-      const samplers::DistributedSequentialSampler sampler(14, ranks, group->rank(), /*allow_duplicates=*/false);
+      const samplers::DistributedSequentialSampler sampler(
+          14, static_cast<std::size_t>(ranks), static_cast<std::size_t>(group->rank()), /*allow_duplicates=*/false);
       const auto options = data::DataLoaderOptions{batch_size}.drop_last(true);
       return run_to_zero(data::make_data_loader(EightSamples{}, sampler, options), args, group);
     });
@@ -150,8 +151,8 @@ TEST_CASE("a loader that resumes with another batch size or other ranks still en
       GENERATE(table<std::size_t, int, std::int64_t>({{1, 1, 8 + 14}, {4, 1, 2 + 4}, {2, 3, 2 + 3}, {1, 2, 4 + 7}}));
   const support::TempDir folder;
   run_to_zero(seeded(14, 2), {.output_dir = folder / "first", .num_train_epochs = 2, .save_steps = 3});
-  const auto outputs = support::on_ranks(ranks, [&](const auto& group) {
-    return run_to_zero(seeded(14, batch_size, *group),
+  const auto outputs = support::on_ranks(ranks, [&, size = batch_size](const auto& group) {
+    return run_to_zero(seeded(14, size, *group),
                        {.num_train_epochs = 2, .resume_from_checkpoint = folder / "first/checkpoint-3"}, group);
   });
   CHECK(outputs[0].global_step == 3 + steps_left);

@@ -35,7 +35,9 @@ class LabelledLogits {
     labels_ = checked(labels.detach().cpu().flatten().to(at::kDouble));
   }
 
-  [[nodiscard]] std::size_t classes() const { return std::max<std::size_t>(2, logits_.size(1)); }
+  [[nodiscard]] std::size_t classes() const {
+    return static_cast<std::size_t>(std::max<std::int64_t>(2, logits_.size(1)));
+  }
 
   /// Calls `visit` with a ScoredSample for each sample that has a label. The scores are made a part at a time.
   template <class Visitor>

@@ -69,6 +69,7 @@ class LayerSample {
     }
     for (const Alike& kind : sort_by_kind(copies_)) {
       std::vector<at::Tensor> updated;
+      updated.reserve(kind.places.size());
       for (const std::size_t place : kind.places) updated.push_back(trained_[place]);
       at::_foreach_sub_(kind.tensors, updated);
     }
