@@ -2,7 +2,6 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <cstdint>
 #include <torchtally/torchtally.hpp>
 #include <vector>
@@ -14,7 +13,9 @@ namespace tt = torchtally;
 
 namespace {
 
-constexpr std::int64_t steps = 100;
+// Many short runs, as the machine's speed drifts within seconds.
+constexpr int rounds = 81;
+constexpr std::int64_t steps = 10;
 constexpr std::int64_t interval = 10;
 
 tt::TrainOutput train(bool with_stats) {
@@ -31,8 +32,8 @@ tt::TrainOutput train(bool with_stats) {
 }
 
 void print(const char* what, const std::vector<double>& ratios) {
-  const auto [least, most] = std::ranges::minmax(ratios);
-  fmt::print("{:<62}{:.4f} ({:.4f} to {:.4f})\n", what, tt::detail::quantile_of(ratios, 0.5), least, most);
+  const auto at = [&](double share) { return tt::detail::quantile_of(ratios, share); };
+  fmt::print("{:<62}{:.4f} (quartiles {:.4f} to {:.4f})\n", what, at(0.5), at(0.25), at(0.75));
 }
 
 }  // namespace
@@ -41,7 +42,7 @@ int main() {
   tt::keep_freed_memory();
   std::vector<double> booked;
   std::vector<double> paired;
-  for (int round = 0; round < 5; ++round) {
+  for (int round = 0; round < rounds; ++round) {
     const bool goes_first = round % 2 == 0;
     const tt::TrainOutput first = train(goes_first);
     const tt::TrainOutput second = train(!goes_first);
