@@ -44,6 +44,13 @@ int cuDeviceGetUuid_v2(void* uuid, int device) {
   return 0;
 }
 
+int cuDeviceGetAttribute(int* value, int attribute, int device) {
+  constexpr int compute_capability_major = 75;
+  if (attribute != compute_capability_major) return invalid_value;
+  *value = std::array{9, 8, 7}.at(static_cast<std::size_t>(device - first_handle));
+  return 0;
+}
+
 int hipInit(unsigned flags) { return cuInit(flags); }
 int hipDeviceGet(int* device, int ordinal) { return cuDeviceGet(device, ordinal); }
 int hipDeviceGetName(char* name, int size, int /*device*/) { return copy_name(name, size, "AMD Instinct MI300X OAM"); }

@@ -57,6 +57,9 @@ TEST_CASE("CUDA's driver gives a device's name, and its UUID as NVML spells it")
   CHECK(detail::cuda_identity(2).value().uuid.empty());
   CHECK_FALSE(detail::cuda_identity(3));
   CHECK_FALSE(detail::cuda_identity(-1));
+  CHECK(detail::cuda_generation(0) == 9);
+  CHECK(detail::cuda_generation(2) == 7);
+  CHECK_FALSE(detail::cuda_generation(3));
 }
 
 TEST_CASE("HIP gives a device's name") {

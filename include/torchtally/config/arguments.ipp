@@ -32,21 +32,28 @@ inline void read_former_eval_strategy(const Config& config, TrainingArguments& a
   read_argument(config, former, args.eval_strategy);
 }
 
+/// As for Hugging Face's other keys, "none" and whatever is empty ask for nothing.
+inline void read_tf32(const Config& config, TrainingArguments& args) {
+  const ConfigTree value = config.json("tf32");
+  if (value.is_null() || flag_from(value) || !is_off(value)) config.read("tf32", args.tf32);
+}
+
 inline void read_fields(const Config& config, TrainingArguments& args) {
   const SchedulerType programs_schedule = args.lr_scheduler_type;
   read_steps(config, "warmup_steps", args.warmup_steps, "warmup_ratio", args.warmup_ratio);
   read_steps(config, "logging_steps", args.logging_steps, "logging_steps_ratio", args.logging_steps_ratio);
   read_steps(config, "eval_steps", args.eval_steps, "eval_steps_ratio", args.eval_steps_ratio);
   read_steps(config, "save_steps", args.save_steps, "save_steps_ratio", args.save_steps_ratio);
-  constexpr auto read_apart = std::to_array<std::string_view>({"warmup_steps", "warmup_ratio", "logging_steps",
-                                                               "logging_steps_ratio", "eval_steps", "eval_steps_ratio",
-                                                               "save_steps", "save_steps_ratio", "max_grad_norm"});
+  constexpr auto read_apart = std::to_array<std::string_view>(
+      {"warmup_steps", "warmup_ratio", "logging_steps", "logging_steps_ratio", "eval_steps", "eval_steps_ratio",
+       "save_steps", "save_steps_ratio", "max_grad_norm", "tf32"});
   for_each_argument(args, [&]<class Field>(std::string_view key, Field& field) {
     if constexpr (!std::is_same_v<Field, SchedulerOptions>) {
       if (std::ranges::count(read_apart, key) == 0) read_argument(config, key, field);
     }
   });
   read_former_eval_strategy(config, args);
+  read_tf32(config, args);
   args.max_grad_norm = config.get("max_grad_norm", std::optional{args.max_grad_norm}).value_or(0);
   read_scheduler_options(config, programs_schedule, args);
 }

@@ -56,9 +56,8 @@ class ResumeFrom {
   /// Whether a resume was asked for, in either way.
   explicit operator bool() const { return newest || !path.empty(); }
 
-  /// Whether `true` was given.
+  /// Whether `true` was given; and the folder that was given, or else an empty path.
   bool newest = false;
-  /// The folder that was given, or else empty.
   std::filesystem::path path{};
 };
 
@@ -84,7 +83,7 @@ struct SchedulerOptions {
 };
 
 /// The settings of a run, under Hugging Face's names. No default changes training or writes a file. A step is one
-/// optimizer update. A Run only keeps the schedule: clipping, rates, seeds and precision are applied by the Trainer.
+/// optimizer update. A Run keeps the schedule and tf32. The Trainer also applies clipping, rates, seeds and autocast.
 struct TrainingArguments {
   /// The folder for metrics.jsonl, train_output.json and checkpoints. If it is empty, nothing is written.
   std::filesystem::path output_dir{};
@@ -141,9 +140,8 @@ struct TrainingArguments {
   /// Seeds LibTorch's generators when training begins. Each rank adds its own number.
   std::optional<std::uint64_t> seed{};
 
-  /// Runs the step function under autocast to bfloat16.
+  /// Runs the step function under autocast to bfloat16, or to float16 with a scaled loss. Set at most one of them.
   bool bf16 = false;
-  /// Runs the step function under autocast to float16, and scales the loss. It excludes bf16.
   bool fp16 = false;
   /// What happens to an update whose loss or gradient is NaN or infinite.
   NonFinitePolicy on_nonfinite = NonFinitePolicy::proceed;
@@ -177,6 +175,8 @@ struct TrainingArguments {
   std::optional<double> save_steps_ratio{};
   /// Also makes a train record of the first step.
   bool logging_first_step = false;
+  /// Whether cuBLAS and cuDNN may compute float32 in TF32 during a Run. If unset, LibTorch's switches are left alone.
+  std::optional<bool> tf32{};
 };
 
 /// Throws an InputError that names the first impossible argument. Run and Trainer call it when they are made.

@@ -151,7 +151,6 @@ inline constexpr auto keys_of_what_we_lack = std::to_array<LimitedKey>({
     {"skip_memory_metrics", "for memory figures, add callbacks.cpu_memory or callbacks.gpu_memory", "true"},
     {"sortish_sampler", by_length},
     {"split_batches", own_batches},
-    {"tf32", "the program does not read this key; it can call at::globalContext().setAllowTF32CuBLAS(true)"},
     {"torch_compile", no_compiler},
     {"torch_compile_backend", no_compiler},
     {"torch_compile_mode", no_compiler},

@@ -3,6 +3,7 @@
 #include <exception>
 #include <filesystem>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <stdexcept>
 #include <string>
@@ -16,6 +17,7 @@
 #include "torchtally/detail/run/parts.hpp"
 #include "torchtally/detail/run/resume.hpp"
 #include "torchtally/detail/run/stage.hpp"
+#include "torchtally/detail/run/tf32.hpp"
 
 namespace torchtally::detail {
 
@@ -41,6 +43,7 @@ class Engine {
     require(Stage::unbegun, "begin");
     advance([this] {
       parts.check_the_plan();
+      tf32_ = apply_tf32(parts.context);
       parts.hooks.load_states(*parts.warnings);
       parts.tell(&RunCompanion::before_begin);
       parts.folder.lock();
@@ -219,11 +222,13 @@ class Engine {
       parts.feed->publisher().publish({RecordKind::summary, step(), summary.train_runtime, summary.metrics});
       stop_if_failed();
       stage_ = Stage::over;
+      tf32_.reset();
       outcome.close(std::move(summary), parts.requests.is_killed() ? RunStatus::killed : RunStatus::finished);
     });
   }
 
   void fail(const std::exception_ptr& error) noexcept {
+    tf32_.reset();
     if (stage_ == Stage::over) return;
     if (stage_ == Stage::unbegun) {
       parts.folder.release();
@@ -368,6 +373,7 @@ class Engine {
   }
 
   Stage stage_ = Stage::unbegun;
+  std::shared_ptr<void> tf32_;
   bool is_advancing_ = false;
   bool warned_of_empty_step_ = false;
 };

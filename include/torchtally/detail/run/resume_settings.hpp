@@ -34,7 +34,7 @@ inline void compare_arguments(const nlohmann::json& saved, const TrainingArgumen
     if (is_the_length && (decays_to_the_end(args) || warms_up_by_ratio(args))) warn(inexact_resume(key, was, is));
     if (key == "warmup_ratio" && warms_up_by_ratio(args) && saved.contains(key)) warn(inexact_resume(key, was, is));
     for (const std::string_view weighty : {"max_grad_norm", "lr_scheduler_type", "lr_scheduler_kwargs", "warmup_steps",
-                                           "seed", "bf16", "fp16", "on_nonfinite"}) {
+                                           "seed", "bf16", "fp16", "tf32", "on_nonfinite"}) {
       if (key == weighty) warn(inexact_resume(key, was, is));
     }
   });

@@ -54,6 +54,7 @@ void for_each_argument(Arguments& args, const Visitor& visit) {
   visit("eval_steps_ratio", args.eval_steps_ratio);
   visit("save_steps_ratio", args.save_steps_ratio);
   visit("logging_first_step", args.logging_first_step);
+  visit("tf32", args.tf32);
 }
 
 inline bool warms_up_by_ratio(const TrainingArguments& args) { return args.warmup_ratio.value_or(0) > 0; }

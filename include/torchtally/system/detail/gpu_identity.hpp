@@ -72,7 +72,20 @@ inline std::optional<GpuIdentity> cuda_identity(int ordinal) {
   return GpuIdentity{.name = device->name, .uuid = known ? gpu_driver::spell(slice ? "MIG" : "GPU", uuid) : ""};
 }
 
-/// The same for AMD's devices. They have no UUID here, since NVML does not know them.
+/// The major number of that device's compute capability, such as 8 for Ampere.
+inline std::optional<int> cuda_generation(int ordinal) {
+  const auto driver = platform::SharedLibrary::open({"libcuda.so.1"});
+  if (!driver) return std::nullopt;
+  const auto device = gpu_driver::find_device(*driver, "cu", ordinal);
+  auto* get_attribute = driver->find<int(int*, int, int)>("cuDeviceGetAttribute");
+  if (!device || get_attribute == nullptr) return std::nullopt;
+  constexpr int compute_capability_major = 75;
+  int major = 0;
+  if (get_attribute(&major, compute_capability_major, device->handle) != 0 || major <= 0) return std::nullopt;
+  return major;
+}
+
+/// As cuda_identity(), for AMD's devices. They have no UUID here, since NVML does not know them.
 inline std::optional<GpuIdentity> hip_identity(int ordinal) {
   const auto driver =
       platform::SharedLibrary::open({"libamdhip64.so", "libamdhip64.so.7", "libamdhip64.so.6", "libamdhip64.so.5"});

@@ -79,6 +79,7 @@ struct MistakenArguments {
   TORCHTALLY_PLAIN_FIELD(eval_steps_ratio);
   TORCHTALLY_PLAIN_FIELD(save_steps_ratio);
   TORCHTALLY_PLAIN_FIELD(logging_first_step);
+  TORCHTALLY_PLAIN_FIELD(tf32);
   TORCHTALLY_NO_FIELD(learning_rate, "give it to the optimizer");
   TORCHTALLY_NO_FIELD(weight_decay, "give it to the optimizer");
   TORCHTALLY_NO_FIELD(optim, "make the optimizer yourself");

@@ -24,6 +24,7 @@
 #include "torchtally/core/error.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/torch/detail/device/tf32.hpp"
 #include "torchtally/torch/detail/flops/compiled_code.hpp"
 #include "torchtally/torch/detail/flops/flop_sinks.hpp"
 #include "torchtally/torch/detail/flops/formulas.hpp"
@@ -108,7 +109,7 @@ inline Precision precision_of(at::ScalarType type, c10::Device device, at::Float
       family == at::Float32Op::MATMUL
           ? at::globalContext().float32Precision(at::Float32Backend::CUDA, family) == at::Float32Precision::TF32
           : at::globalContext().allowTF32CuDNN(family);
-  return tf32 ? Precision::tf32 : Precision::fp32;
+  return tf32 && has_tf32_units(device) ? Precision::tf32 : Precision::fp32;
 }
 
 class FlopTap::Kernel final : public c10::OperatorKernel {

@@ -18,6 +18,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/ranks/launch.hpp"
 #include "torchtally/detail/run/epoch_plan.hpp"
+#include "torchtally/detail/run/tf32.hpp"
 #include "torchtally/detail/support/arguments.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/torch/detail/checkpoint/part_names.hpp"
@@ -114,6 +115,7 @@ class TrainerEngine {
       if (is_training()) return action(*run_);
       const std::unique_ptr<Run> run = make_run(args);
       run->add_all(setup);
+      const std::shared_ptr<void> tf32 = apply_tf32(run->context());
       share_weights(group(), trainee_->model(), trainee_->optimizer());
       return action(*run);
     } catch (...) {
