@@ -1,7 +1,8 @@
-#include <array>
 #include <optional>
 #include <stdexcept>
+#include <string>
 #include <torchtally/torchtally.hpp>
+#include <utility>
 #include <vector>
 
 #include "support/files.hpp"
@@ -10,26 +11,29 @@
 namespace {
 
 /// Through the older getters, which also throw if LibTorch's two sets of switches disagree.
-std::array<bool, 2> cublas_and_cudnn() {
+std::pair<bool, bool> cublas_and_cudnn() {
   return {at::globalContext().allowTF32CuBLAS(), at::globalContext().allowTF32CuDNN()};
 }
 
-constexpr std::array libtorchs_tf32{false, true};
+constexpr std::pair libtorchs_tf32{false, true};
 
 struct Tf32Toy {
   torch::nn::Linear model{2, 1};
   std::vector<torch::Tensor> data{2, torch::ones({1, 2})};
-  std::vector<std::array<bool, 2>> seen{};
+  std::vector<std::pair<bool, bool>> seen{};
 
-  auto trainer(const torchtally::TrainingArguments& args) {
-    const auto step = [this](const torch::Tensor& batch) {
+  auto step() {
+    return [this](const torch::Tensor& batch) {
       seen.push_back(cublas_and_cudnn());
       return model(batch).sum();
     };
+  }
+
+  auto trainer(const torchtally::TrainingArguments& args) {
     torchtally::Trainer made{model, torch::optim::SGD{model->parameters(), 0.1},
-                             data,  step,
+                             data,  step(),
                              args,  torchtally::Environment{.warn = [](const std::string&) {}}};
-    made.set_evaluation(data, step);
+    made.set_evaluation(data, step());
     return made;
   }
 };
@@ -45,7 +49,7 @@ TEST_CASE("tf32 sets both switches for training and evaluation, and puts them ba
   CHECK(cublas_and_cudnn() == libtorchs_tf32);
   trainer.evaluate();
   CHECK(cublas_and_cudnn() == libtorchs_tf32);
-  CHECK(toy.seen == std::vector(4, tf32 ? std::array{*tf32, *tf32} : libtorchs_tf32));
+  CHECK(toy.seen == std::vector(4, tf32 ? std::pair{*tf32, *tf32} : libtorchs_tf32));
   const std::vector<std::string> no_units{"[Run] tf32 has no effect on 'cpu', which has no TF32 units"};
   CHECK(output.warnings == (tf32 == true ? no_units : std::vector<std::string>{}));
 }
@@ -57,7 +61,7 @@ TEST_CASE("tf32 puts back the program's own setting, also after a failure") {
   trainer.on_step_end([](torchtally::Context&) { throw std::runtime_error{"planted"}; });
   CHECK_THROWS_WITH(trainer.train(), "planted");
   CHECK(at::globalContext().float32MatmulPrecision() == at::Float32MatmulPrecision::MEDIUM);
-  CHECK(cublas_and_cudnn() == std::array{true, true});
+  CHECK(cublas_and_cudnn() == std::pair{true, true});
   at::globalContext().setFloat32MatmulPrecision("highest");
 }
 
@@ -65,10 +69,10 @@ TEST_CASE("Runs of your own loops follow tf32, in whichever order they end") {
   torchtally::Run first{{.tf32 = true}};
   std::optional<torchtally::Run> second{std::in_place, torchtally::TrainingArguments{.tf32 = false}};
   first.begin();
-  CHECK(cublas_and_cudnn() == std::array{true, true});
+  CHECK(cublas_and_cudnn() == std::pair{true, true});
   second->begin();
   CHECK(first.end().warnings.empty());
-  CHECK(cublas_and_cudnn() == std::array{false, false});
+  CHECK(cublas_and_cudnn() == std::pair{false, false});
   second.reset();
   CHECK(cublas_and_cudnn() == libtorchs_tf32);
 }
