@@ -93,8 +93,8 @@ TEST_CASE("Every problem of a config comes in one message") {
           return tt::read_arguments(parsed_config(R"({"max_steps": 0, "warmup_steps": -1,
       "stage": "sft", "learning_rate": 1, "loging_steps": 1, "fsdp": "full_shard", "do_eval": true})"));
         }) == Keys{"fsdp", "loging_steps", "max_steps", "warmup_steps"});
-  CHECK(refused_keys([&] { launch(parsed_config(R"({"packing": true, "tf32": "fast", "callbacks": ["mfo"]})")); }) ==
-        Keys{"callbacks.mfo", "packing", "tf32"});
+  CHECK(refused_keys([&] { launch(parsed_config(R"({"packing": true, "debug": true, "callbacks": ["mfo"]})")); }) ==
+        Keys{"callbacks.mfo", "debug", "packing"});
 }
 
 TEST_CASE("tf32 is true, false or unset, in each spelling") {
@@ -102,6 +102,7 @@ TEST_CASE("tf32 is true, false or unset, in each spelling") {
   for (const char* on : {"true", "1", R"("True")"}) CHECK(read(on) == std::optional{true});
   for (const char* off : {"false", "0", R"("no")"}) CHECK(read(off) == std::optional{false});
   for (const char* unset : {"null", R"("None")", R"("")", "[]", "{}"}) CHECK(read(unset) == std::nullopt);
+  CHECK(refused_keys([&] { return read(R"("fast")"); }) == Keys{"tf32"});
 }
 
 TEST_CASE("A required key that is wrong or missing hides no other problem") {
