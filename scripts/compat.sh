@@ -57,7 +57,7 @@ with_wheel() {
   local venv torch
   venv=$(pypi_environment 3.12 "$clone/tests/consumers/$1")
   torch=$(echo "$venv"/lib/python*/site-packages/torch)
-  pack_for_gpu_check "$work" >/dev/null
+  carry_headers "$work/carried"
   CXX=$2 CMAKE_PREFIX_PATH=$torch:$work/carried consume "$(basename "$torch"-*.dist-info .dist-info), $("$2" --version | head -1)" \
     -DROUTE=subdirectory "-DSOURCE=$clone" -DWITH_TORCH=ON -DWITH_EVERYTHING=ON "-DCMAKE_IGNORE_PREFIX_PATH=$CONDA_PREFIX" \
     -DCMAKE_DISABLE_FIND_PACKAGE_{yaml-cpp,CURL,MPI}=ON "${@:3}"

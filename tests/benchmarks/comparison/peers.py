@@ -99,7 +99,8 @@ def train_with_hugging_face(model, batches, config, turns):
         report_to="none",
         disable_tqdm=True,
         average_tokens_across_devices=False,
-        use_cpu=True,
+        use_cpu=config["device"] == "cpu",
+        bf16=config.get("bf16", False),
     )
     optimizers = (fused_adamw(model, config), None)
     trainer = Trainer(model, arguments, train_dataset=batches, optimizers=optimizers, callbacks=[TakeTurns()])
