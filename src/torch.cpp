@@ -29,6 +29,7 @@
 #include "torchtally/torch/operator_counter.ipp"
 #include "torchtally/torch/prefetch.ipp"
 #include "torchtally/torch/profile.ipp"
+#include "torchtally/torch/recompute.ipp"
 #include "torchtally/torch/reduce_on_plateau.ipp"
 #include "torchtally/torch/safetensors.ipp"
 #include "torchtally/torch/seeded_sampler.ipp"

@@ -33,13 +33,14 @@ struct LowRankUpdate {
 
 class ExportedModel : public LanguageModel {
  public:
-  explicit ExportedModel(ExportNotes notes) : notes_(std::move(notes)) {}
+  ExportedModel(ExportNotes notes, bool recomputes) : notes_(std::move(notes)), recomputes_(recomputes) {}
 
   [[nodiscard]] ModelSizes sizes() const override { return {notes_.vocab_size, notes_.positions, notes_.width}; }
 
   std::shared_ptr<torch::nn::Module> load(torch::Device device) override {
     device_ = device;
-    model_ = std::make_shared<tt::Exported>(notes_.graph_file, tt::ExportedOptions{notes_.eval_graph_file});
+    model_ =
+        std::make_shared<tt::Exported>(notes_.graph_file, tt::ExportedOptions{notes_.eval_graph_file, recomputes_});
     model_->to(device);
     weights_ = model_->named_parameters();
     weights_.update(model_->named_buffers());
@@ -115,6 +116,7 @@ class ExportedModel : public LanguageModel {
   }
 
   ExportNotes notes_;
+  bool recomputes_;
   torch::Device device_ = torch::kCPU;
   std::shared_ptr<tt::Exported> model_;
   torch::OrderedDict<std::string, Tensor> weights_;
@@ -133,7 +135,7 @@ std::unique_ptr<LanguageModel> open_exported(const Options& options) {
     options.config.refuse("lora", "this model has none of the linear modules that LoRA adapts, such as q_proj");
   }
   if (options.validation_file.empty()) notes.eval_graph_file.clear();  // It would only add to the load time.
-  return std::make_unique<ExportedModel>(std::move(notes));
+  return std::make_unique<ExportedModel>(std::move(notes), options.gradient_checkpointing);
 }
 
 }  // namespace finetune

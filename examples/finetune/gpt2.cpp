@@ -7,6 +7,7 @@
 #include <string>
 #include <torchtally/torch/dropout.hpp>
 #include <torchtally/torch/linear_cross_entropy.hpp>
+#include <torchtally/torch/recompute.hpp>
 
 #include "gpt2_kernels.hpp"
 #include "packing.hpp"
@@ -182,7 +183,10 @@ std::pair<Tensor, Tensor> Gpt2::states_and_head(const Tensor& input_ids, const P
   auto [x, head] = config_.tie_word_embeddings ? tied_lookup(token_embedding_, ids)
                                                : std::pair{torch::embedding(token_embedding_, ids), head_};
   x = tt::dropout(x + torch::embedding(position_embedding_, places), config_.embd_pdrop, is_training());
-  for (const auto& block : blocks_) x = block->forward(x, packing);
+  for (const auto& block : blocks_) {
+    const auto layer = [block, packing](const Tensor& states) { return block->forward(states, packing); };
+    x = recomputes_blocks_ ? tt::recompute(layer, x) : layer(x);
+  }
   return {final_norm_->forward(x), head};
 }
 

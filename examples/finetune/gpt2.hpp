@@ -35,6 +35,9 @@ class Gpt2 : public torch::nn::Module {
   /// Freezes every weight, and adds a trainable low-rank update to each block's query, key and value projection.
   void add_lora(std::int64_t rank, double alpha);
 
+  /// If set, each block keeps only its input, and runs again in the backward pass.
+  void recompute_blocks(bool is_on) { recomputes_blocks_ = is_on; }
+
   /// The weights of a plain GPT-2 that computes what this one does: low-rank updates are merged in.
   [[nodiscard]] torch::OrderedDict<std::string, torch::Tensor> merged_weights() const;
 
@@ -52,6 +55,7 @@ class Gpt2 : public torch::nn::Module {
   std::vector<std::shared_ptr<Block>> blocks_;
   std::shared_ptr<LayerNorm> final_norm_;
   torch::Tensor head_;
+  bool recomputes_blocks_ = false;
 };
 
 }  // namespace finetune

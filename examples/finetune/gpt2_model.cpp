@@ -46,6 +46,7 @@ class Gpt2Model : public LanguageModel {
   explicit Gpt2Model(const Options& options)
       : folder_(options.model_name_or_path),
         from_scratch_(options.from_scratch),
+        recomputes_(options.gradient_checkpointing),
         config_(read_gpt2_config(folder_ / "config.json")) {}
 
   [[nodiscard]] ModelSizes sizes() const override { return {config_.vocab_size, config_.n_positions, config_.n_embd}; }
@@ -53,6 +54,7 @@ class Gpt2Model : public LanguageModel {
   std::shared_ptr<torch::nn::Module> load(torch::Device device) override {
     model_ = std::make_shared<Gpt2>(config_, device, from_scratch_ ? Gpt2::Weights::random : Gpt2::Weights::unset);
     if (!from_scratch_) load_weights(*model_, config_, folder_);
+    model_->recompute_blocks(recomputes_);
     return model_;
   }
 
@@ -73,6 +75,7 @@ class Gpt2Model : public LanguageModel {
  private:
   std::filesystem::path folder_;
   bool from_scratch_;
+  bool recomputes_;
   Gpt2Config config_;
   std::shared_ptr<Gpt2> model_;
 };

@@ -25,6 +25,7 @@
 #include "torchtally/torch/operator_counter.hpp"
 #include "torchtally/torch/prefetch.hpp"
 #include "torchtally/torch/profile.hpp"
+#include "torchtally/torch/recompute.hpp"
 #include "torchtally/torch/reduce_on_plateau.hpp"
 #include "torchtally/torch/safetensors.hpp"
 #include "torchtally/torch/seeded_sampler.hpp"

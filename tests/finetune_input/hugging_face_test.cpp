@@ -50,7 +50,7 @@ TEST_CASE("finetune tells of every problem of a config at once") {
   const std::string message = support::check_refused(
       [] {
         options_in(R"({"stage": "sft", "learning_rate": -1, "adam_beta1": "high", "max_steps": 0, "eval_steps": 0.1,
-            "gradient_checkpointing": true, "lora": {"r": 8}, "report_to": "trackio", "callbacks": ["progres"]})");
+            "gradient_checkpointing": "often", "lora": {"r": 8}, "report_to": "trackio", "callbacks": ["progres"]})");
       },
       {"stage: ", "learning_rate: ", "adam_beta1: ", "max_steps: ", "gradient_checkpointing: ", "lora.r: ",
        "report_to: ", "callbacks.progres: ", "train_file: ", "validation_file: "});

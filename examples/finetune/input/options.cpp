@@ -46,6 +46,7 @@ void read_other_spellings(const tt::Config& config, Options& options) {
   config.read("data_seed", options.data_seed);
   options.do_train = config.get<std::optional<bool>>("do_train", {}).value_or(true);
   options.do_eval = flag("do_eval");
+  options.gradient_checkpointing = flag("gradient_checkpointing");
   // finetune saves on a signal and measures memory whatever these say.
   flag("enable_jit_checkpoint");
   flag("skip_memory_metrics");

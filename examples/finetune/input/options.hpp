@@ -69,6 +69,9 @@ struct Options {
   bool do_train = true;
   /// Evaluate the last step, even if nothing else asks for evaluation.
   bool do_eval = false;
+
+  /// Keep only each layer's input, and run the layer again in the backward pass.
+  bool gradient_checkpointing = false;
 };
 
 /// Reads the command line and its config file. Throws an InputError for anything wrong in either. Empty after --help,

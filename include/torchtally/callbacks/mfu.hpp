@@ -21,7 +21,8 @@ class MfuMeter;
 /// fraction. Each process's first step is left out, as it pays for warm-up. docs/mfu.md lists the keys.
 ///
 /// The FLOPs come from Counts::flops, or else from a formula in the options, or else from counting operators. If any
-/// work goes uncounted, MFU is absent and one warning says why. With several ranks, add an Mfu on each.
+/// work goes uncounted, MFU is absent and one warning says why. A forward pass that is run again, as by recompute(),
+/// counts only towards `hfu`. With several ranks, add an Mfu on each.
 class Mfu : public Callback {
  public:
   /// Counts operators, and finds the device's peak by itself.

@@ -25,6 +25,10 @@ struct ExportedOptions {
   /// Without it, eval mode is refused for a graph that shows it was exported in training mode, as by its dropout.
   /// A graph that shows neither mode runs with a warning.
   std::filesystem::path eval_file{};
+  /// Runs each layer in training mode through recompute(), to save memory. A layer is the outermost module that has a
+  /// number for its name, such as "model.layers.3". A model without any is refused.
+  /// Forward hooks inside a layer then run twice.
+  bool recompute_layers = false;
 };
 
 /// A model that Python wrote with `torch.export.save`, as a module that autograd trains. See docs/exported.md.

@@ -12,7 +12,9 @@
 namespace torchtally {
 
 TORCHTALLY_INLINE Exported::Exported(const std::filesystem::path& file, const ExportedOptions& options)
-    : model_(std::make_shared<detail::exported::Model>(*this, file, options.eval_file)) {}
+    : model_(std::make_shared<detail::exported::Model>(*this, file, options.eval_file)) {
+  if (options.recompute_layers) model_->recompute_layers();
+}
 
 TORCHTALLY_INLINE std::vector<at::Tensor> Exported::outputs(const std::vector<at::Tensor>& inputs) {
   return model_->run(inputs, *this);

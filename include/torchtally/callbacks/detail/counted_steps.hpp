@@ -15,6 +15,9 @@ class CountedSteps {
   /// Before the first step.
   static void begin(OperatorCounter& counter) { survey_of(counter); }
 
+  /// All that the counter has seen. Ask between steps, after any add().
+  static double recomputed_flops(OperatorCounter& counter) { return survey_of(counter).recomputed_flops; }
+
   /// After each step. `flops` is what was counted in it.
   void add(const Context& ctx, OperatorCounter& counter, double flops) {
     const StepSurvey survey = survey_of(counter);

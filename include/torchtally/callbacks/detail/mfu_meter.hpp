@@ -19,6 +19,7 @@
 #include "torchtally/core/context.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/face/services.hpp"
+#include "torchtally/detail/face/thread_notes.hpp"
 #include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/detail/ranks/job_flops.hpp"
 #include "torchtally/system/peaks.hpp"
@@ -46,13 +47,8 @@ class MfuMeter {
           "[Mfu] attention is left out: it needs all of num_layers, num_attention_heads, attention_head_size and "
           "sequence_length");
     }
-    if (has_formula(options_) && (options_.dtype || options_.peak_flops)) return;
-    try {
-      run_.counter = ctx.count_operators();
-      if (counts_operators()) CountedSteps::begin(*run_.counter);
-    } catch (const std::exception& error) {
-      ctx.warn(fmt::format("[Mfu] operators cannot be counted: {}", error.what()));
-    }
+    ThreadNotes::of_this_thread().recomputes = false;
+    if (!has_formula(options_) || (!options_.dtype && !options_.peak_flops)) start_counting(ctx);
   }
 
   void add_micro_batch(const Context& ctx) {
@@ -84,6 +80,7 @@ class MfuMeter {
     std::optional<double> flops = std::exchange(run_.step, std::nullopt);
     if (counts_operators()) run_.counted.add(ctx, *run_.counter, flops.value_or(0));
     give_up_if_in_doubt(ctx, Doubt::Level::certain);
+    add_recomputed();
     if (run_.job) flops = flops.value_or(0);  // A rank may have had no batch.
     if (!flops) give_up(ctx, what_is_lacking());
     if (!flops || run_.incomplete) return;
@@ -98,9 +95,8 @@ class MfuMeter {
       peak_for(run_.products, ctx);  // Any measuring happens now, before the steady times begin.
       run_.peaks.slow_precision(precisions_used(), ctx);
     }
+    if (has_formula(options_)) count_only_for_hfu(ctx);
     run_.past_first_step = true;
-    // With a formula, the counter was there only to see the precision.
-    if (has_formula(options_) && sum(run_.products) > 0) run_.counter.reset();
   }
 
   /// A doubt that is not certain has not gone with the sums of a step.
@@ -118,7 +114,7 @@ class MfuMeter {
       if (!run_.logged) ctx.logs["first_step_time"] = times->first_step;
       run_.logged = true;
       if (!is_in_doubt(Doubt::Level::possible)) write_rates(ctx, *times, run_.at_last_record);
-      run_.at_last_record = {run_.steady, times->working, run_.products};
+      run_.at_last_record = {run_.steady, times->working, run_.products, run_.steady_recomputed};
     }
   }
 
@@ -147,6 +143,7 @@ class MfuMeter {
     double flops = 0;
     double working = 0;
     FlopsByPrecision products{};
+    double recomputed = 0;
   };
 
   struct ThisRun {
@@ -156,6 +153,8 @@ class MfuMeter {
     std::optional<double> total{};  // With several ranks, that of earlier attempts alone.
     std::shared_ptr<JobFlops> job{};
     double steady = 0;
+    double recomputed = 0;  // The counter's last reading.
+    double steady_recomputed = 0;
     Mark at_last_record{};
     CountedSteps counted{};
     DevicePeaks peaks{};
@@ -177,10 +176,36 @@ class MfuMeter {
     return run_.total && !is_nan(of_the_job) ? std::optional{*run_.total + of_the_job} : std::nullopt;
   }
 
+  void start_counting(const Context& ctx) {
+    try {
+      run_.counter = ctx.count_operators();
+      if (counts_operators()) CountedSteps::begin(*run_.counter);
+    } catch (const std::exception& error) {
+      ctx.warn(fmt::format("[Mfu] operators cannot be counted: {}", error.what()));
+    }
+  }
+
+  /// A formula needs a counter only to see the precision, and for the work that is recomputed.
+  void count_only_for_hfu(const Context& ctx) {
+    const bool recomputes = run_.recomputed > 0 || ThreadNotes::of_this_thread().recomputes;
+    if (recomputes && !run_.counter && !run_.past_first_step) start_counting(ctx);
+    if (!recomputes && sum(run_.products) > 0) run_.counter.reset();
+  }
+
+  void add_recomputed() {
+    if (!run_.counter) return;
+    const double before = run_.recomputed;
+    run_.recomputed = CountedSteps::recomputed_flops(*run_.counter);
+    const double of_the_step = run_.counter->uncounted().empty() ? run_.recomputed - before : not_a_number();
+    if (run_.job) run_.job->step_recomputed = of_the_step;
+    if (run_.past_first_step) run_.steady_recomputed += of_the_step;
+  }
+
   void follow_the_job(const Context& ctx) {
     if (!run_.job) return;
     if (is_nan(run_.job->total)) give_up(ctx, "another rank has no Mfu, or could not count its work");
     run_.steady = run_.job->total - run_.job->first_step.value_or(0);
+    run_.steady_recomputed = run_.job->steady_recomputed;
   }
 
   void add(double flops, std::string_view source) {
@@ -253,6 +278,11 @@ class MfuMeter {
     if (window_flops > 0) {
       ctx.logs["flops_per_second"] = per_second(std::optional{window_flops}, times.working - window.working);
       write("mfu", window_flops, times.working - window.working, window);
+      const double recomputed = run_.steady_recomputed - window.recomputed;
+      // That option has put an estimate of this work into the formula.
+      if (is_above(recomputed, 0) && !options_.add_rematerialization) {
+        write("hfu", window_flops + recomputed, times.working - window.working, window);
+      }
     }
     write("train_step_mfu", run_.steady, times.step, {});
     write("train_mfu", run_.steady, times.wall, {});

@@ -65,6 +65,8 @@ struct Graph {
     /// The slots that it is the last to read, and those that it fills for nobody.
     std::vector<std::size_t> last_reads{};
     std::vector<std::size_t> unread_results{};
+    /// Above 0 in the first node of a layer that is to be recomputed: the number of its nodes.
+    std::size_t layer_length = 0;
   };
 
   /// An input that was a constant in Python has no slot.
@@ -94,6 +96,12 @@ void for_each_slot(const Argument::List& arguments, const Visit& visit) {
     if (const auto* slot = argument.get_if<Slot>()) visit(slot->index);
     if (const auto* list = argument.get_if<Argument::List>()) for_each_slot(*list, visit);
   }
+}
+
+inline bool makes_a_tensor(const Graph& graph, const Node& node) {
+  bool found = false;
+  for_each_slot(node.outputs, [&](std::size_t slot) { found = found || graph.slots[slot] != SlotKind::number; });
+  return found;
 }
 
 /// Also those of subgraphs.

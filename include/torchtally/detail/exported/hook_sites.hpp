@@ -46,12 +46,6 @@ class HookSiteFinder {
     return found != calls.end() ? &*found : nullptr;
   }
 
-  static bool makes_a_tensor(const Graph& graph, const Node& node) {
-    bool found = false;
-    for_each_slot(node.outputs, [&](std::size_t slot) { found = found || graph.slots[slot] != SlotKind::number; });
-    return found;
-  }
-
   /// The nodes inside torch.cond and its kin do not say their module, so only its weights show that it runs there.
   void refuse_unseen_calls() const {
     std::set<std::size_t> weights;

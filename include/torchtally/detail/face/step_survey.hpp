@@ -27,6 +27,8 @@ struct StepSurvey {
   std::int64_t products = 0;
   /// About the whole run so far.
   Doubt doubt{};
+  /// The forward work that was run again in the whole run so far, which OperatorCounter::flops() leaves out.
+  double recomputed_flops = 0;
 };
 
 }  // namespace torchtally::detail

@@ -23,6 +23,8 @@ struct ThreadNotes {
   DataPath data{};
   /// The thread is a Prefetch's.
   bool reads_ahead = false;
+  /// It has called recompute() with gradients, since an Mfu began on it.
+  bool recomputes = false;
   /// Some part of the Run that began on this thread.
   std::weak_ptr<const void> run{};
 };

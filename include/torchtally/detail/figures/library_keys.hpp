@@ -21,6 +21,7 @@ inline bool is_library_key(std::string_view key) {
                                                                  "first_step_time",
                                                                  "flops_per_second",
                                                                  "grad_norm",
+                                                                 "hfu",
                                                                  "layer_stats_step",
                                                                  "learning_rate",
                                                                  "loss_scale",

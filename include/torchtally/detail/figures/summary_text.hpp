@@ -106,6 +106,7 @@ inline std::string figures_text(const TrainOutput& output) {
   const std::string source = logs.text("peak_flops_source").value_or("");
   logged("mfu", format_percent,
          fmt::format("of {} ({})", peak_text(logs), source == "table" ? "listed" : printable(source)));
+  logged("hfu", format_percent, "with the recomputed work");
   const auto precision = logs.text("flops_precision");
   logged("flops_per_second", format_flop_rate, precision ? "in " + printable(*precision) : "");
   logged("total_flops", format_flops, printable(logs.text("flops_source").value_or("")));

@@ -23,6 +23,7 @@ inline constexpr std::array waterfall_words{
     WaterfallWords{"products_below_peak", "products below peak", "what products lose to the peak", true},
     WaterfallWords{"products", "products", "of matrices, and convolutions", true},
     WaterfallWords{"memory_bound_operators", "memory-bound operators", "all that is not a product", true},
+    WaterfallWords{"recomputation", "recomputation", "forward passes that are run again"},
     WaterfallWords{"optimizer", "optimizer"},
     WaterfallWords{"page_faults", "page faults", "getting fresh memory"},
     WaterfallWords{"framework", "framework", "the time between operators"},

@@ -78,7 +78,7 @@ class EventLog {
   [[nodiscard]] bool can_join(const Call& shared, const Call& call) const {
     const int beyond = size_of(events.calls) - exact_entries;
     if (shared.count > beyond || shared.stage != call.stage || shared.thread != call.thread) return false;
-    if (shared.within != call.within) return false;
+    if (shared.within != call.within || shared.is_recomputed != call.is_recomputed) return false;
     return beyond > exact_entries || (shared.weight == none && call.weight == none && shared.module == call.module);
   }
 

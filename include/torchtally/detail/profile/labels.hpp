@@ -44,7 +44,7 @@ using CallsByThread = std::map<std::uint64_t, std::vector<int>>;
 
 /// With create_graph, the operators of LibTorch's own nodes make nodes in turn.
 inline bool is_part_of_a_derivative(const StepEvents& events, const Call& call) {
-  return call.within != none && !is_a_function(events.name(events.call(call.within).name));
+  return call.within != none && !call.is_recomputed && !is_a_function(events.name(events.call(call.within).name));
 }
 
 inline void label_forward(StepEvents& events, const ModelTree& model) {

@@ -18,6 +18,7 @@ namespace torchtally::detail::profile {
 struct Losses {
   double products = 0;
   double memory_bound = 0;
+  double recomputation = 0;
   double optimizer = 0;
   double page_faults = 0;
   double framework = 0;
@@ -35,6 +36,8 @@ inline Losses losses_of(const FittedStep& step, const Pace& pace) {
     losses.page_faults += kernel.fault_seconds;
     if (kernel.site.stage == Stage::optimizer) {
       losses.optimizer += kernel.work.seconds;
+    } else if (kernel.site.is_recomputed) {
+      losses.recomputation += kernel.work.seconds;
     } else if (kernel.work.flops > 0) {
       losses.products += kernel.work.seconds;
     } else {
@@ -67,6 +70,7 @@ inline std::vector<StepProfile::Share> waterfall_of(const FittedStep& step, cons
     add("products", losses.products);
   }
   add("memory_bound_operators", losses.memory_bound);
+  if (losses.recomputation > 0) add("recomputation", losses.recomputation);
   add("optimizer", losses.optimizer);
   if (roofline.page_fault) add("page_faults", losses.page_faults);
   add("framework", losses.framework);

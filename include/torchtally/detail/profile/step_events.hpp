@@ -26,6 +26,8 @@ struct Call {
   int count = 1;
   /// The backward call whose node made this call. Its seconds leave this call's out.
   int within = none;
+  /// Whether it is part of a forward pass that is run again there.
+  bool is_recomputed = false;
 
   /// Autograd numbers its nodes in each thread. A forward call made the nodes from `first_node` up to `end_node`. A
   /// backward call ran the node `first_node`, or, if the two are equal, a node that only stores a gradient.

@@ -25,6 +25,7 @@ struct Site {
   bool is_overhead = false;
   /// In Python.
   std::string line{};
+  bool is_recomputed = false;
 
   auto operator<=>(const Site&) const = default;
 };
@@ -104,9 +105,9 @@ class StepSums {
   [[nodiscard]] WorkBySite by_site() const {
     WorkBySite sites;
     for (const auto& [key, sum] : sums_) {
-      const auto& [name, module, use, stage, mark, precision, is_overhead, line] = key;
+      const auto& [name, module, use, stage, mark, precision, is_overhead, line, is_recomputed] = key;
       sites[{readable_name(events_->name(name), stage), module_name(*events_, *model_, sum.call), stage, mark,
-             precision, is_overhead, line_of(*events_, sum.call)}] += sum.work;
+             precision, is_overhead, line_of(*events_, sum.call), is_recomputed}] += sum.work;
     }
     return sites;
   }
@@ -119,7 +120,8 @@ class StepSums {
 
   void add(int name, int call, Mark mark, Precision precision, bool is_overhead, const Work& work) {
     const Call& made = events_->call(call);
-    Sum& sum = sums_[{name, made.module, made.use, made.stage, mark, precision, is_overhead, made.line}];
+    Sum& sum =
+        sums_[{name, made.module, made.use, made.stage, mark, precision, is_overhead, made.line, made.is_recomputed}];
     sum.call = call;
     sum.work += work;
   }
@@ -173,7 +175,7 @@ class StepSums {
   const StepEvents* events_;
   const ModelTree* model_;
   std::vector<Mark> marks_;
-  std::map<std::tuple<int, int, int, Stage, Mark, Precision, bool, int>, Sum> sums_;
+  std::map<std::tuple<int, int, int, Stage, Mark, Precision, bool, int, bool>, Sum> sums_;
 };
 
 }  // namespace torchtally::detail::profile

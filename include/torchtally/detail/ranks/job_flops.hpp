@@ -11,6 +11,9 @@ struct JobFlops {
   /// All ranks', since this process began.
   double total = 0;
   std::optional<double> first_step{};
+  /// Forward work that was run again: this rank's in the step that is ending, and all ranks' after the first step.
+  double step_recomputed = 0;
+  double steady_recomputed = 0;
 };
 
 }  // namespace torchtally::detail

@@ -38,6 +38,7 @@ class StepSums {
     weight,
     loss_weight,
     model_flops,
+    recomputed_flops,
     first_count  // Each of the five counts takes two: whether it was given, and the count.
   };
 

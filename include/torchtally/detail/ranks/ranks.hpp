@@ -132,6 +132,7 @@ class Ranks {
     if (!has_step_) return sums;
     sums.set_step(*tallies_);
     sums[StepSums::model_flops] = flops_->step.value_or(not_a_number());
+    sums[StepSums::recomputed_flops] = flops_->step_recomputed;
     return sums;
   }
 
@@ -146,6 +147,8 @@ class Ranks {
     tallies_->add_to_step(sums.beyond(tallies_->step()));
     flops_->step.reset();
     flops_->total += sums[StepSums::model_flops];
+    flops_->step_recomputed = 0;
+    if (flops_->first_step) flops_->steady_recomputed += sums[StepSums::recomputed_flops];
     if (!flops_->first_step) flops_->first_step = flops_->total;
     return sums[StepSums::loss_weight] > 0;
   }

@@ -854,7 +854,7 @@ function duration(seconds, digits = 4) {
 
 // A function of a value and its digits, in the unit that the key's name tells.
 function formatterFor(key) {
-  if (/(^|_)(mfu|fraction|goodput)$/.test(key)) {
+  if (/(^|_)(mfu|hfu|fraction|goodput)$/.test(key)) {
     return (value, digits) => (Math.abs(value) < 1e9 ? `${compact(value * 100, digits)}%` : compact(value, digits));
   }
   if (key === 'flops_per_second') return (value, digits) => compact(value, digits).replace('B', 'G');
@@ -1243,7 +1243,7 @@ const sections = [
     fromZero: true,
     keys: [
       /^tokens_per_second$/,
-      /^(train_|train_step_)?mfu$/,
+      /^(train_|train_step_)?[mh]fu$/,
       /^[cg]pu_memory_.*gib$/,
       /^samples_per_second$/,
       /^padding_fraction$/,
@@ -1267,7 +1267,7 @@ const sections = [
 // In the report of one run, related keys share a chart.
 function chartTitleOf(key) {
   if (key === 'eval_loss') return 'loss';
-  if (/^train_(step_)?mfu$/.test(key)) return 'mfu';
+  if (/^(train_(step_)?mfu|hfu)$/.test(key)) return 'mfu';
   return key.replace(/^([cg]pu_memory)_(allocated_|reserved_|peak_)?gib$/, '$1_gib').replace(/^gpu_\d+_/, 'gpu_*_');
 }
 

@@ -37,6 +37,7 @@ inline constexpr std::array main_figures{
     MainFigure{"flops_per_second", format_flop_rate},
     MainFigure{"peak_flops", format_flop_rate},
     MainFigure{"mfu", format_percent},
+    MainFigure{"hfu", format_percent},
     MainFigure{"cpu_contention", format_percent, MainFigure::Kind::circumstance},
     MainFigure{"cpu_slowdown", format_percent, MainFigure::Kind::circumstance},
     MainFigure{"model_load_time", format_duration},

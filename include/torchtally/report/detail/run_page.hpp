@@ -90,6 +90,7 @@ inline TextRows headline_figures(const StoredRun& run) {
       add("Arithmetic", number("flops_per_second"), format_flop_rate,
           output.metrics.text("flops_precision").value_or(""));
     }
+    add("HFU", number("hfu"), format_percent, "with the recomputed work");
     const auto lost = number("lost_time");
     add("Goodput", number("goodput"), format_percent,
         lost > 0 ? detail("", lost, format_duration, " lost to restarts") : "of the time in steps");

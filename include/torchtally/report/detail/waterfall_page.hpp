@@ -29,11 +29,12 @@ struct RowCaption {
 
 /// A row of an unknown kind goes by its own name.
 inline RowCaption caption_of(const StepProfile::Share& row) {
-  static constexpr std::array<RowCaption, 11> known{{
+  static constexpr std::array<RowCaption, 12> known{{
       {"products_at_peak", "This run's MFU", "the model's FLOPs, at the peak"},
       {"products", "Products", "matrix products, convolutions, attention"},
       {"products_below_peak", "Products below the peak", "matrix products, convolutions, attention"},
       {"memory_bound_operators", "Memory-bound operators", "activations, norms, sums, copies"},
+      {"recomputation", "Recomputation", "forward passes that are run again"},
       {"optimizer", "Optimizer", "updating the weights"},
       {"page_faults", "Page faults", "getting fresh memory from the system"},
       {"framework", "Framework", "between operators: autograd, your code"},

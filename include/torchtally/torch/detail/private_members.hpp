@@ -1,10 +1,11 @@
 #pragma once
 
 // LibTorch gives no way to save a scheduler, to read an archive without pickling it, to read an operator's inputs
-// without NDEBUG, to look at a generator without copying it, or to ask a sampler for its size. An explicit
-// instantiation may name a private member, which is how these are reached.
+// without NDEBUG, to look at a generator without copying it, to ask a sampler for its size, or to ask a backward pass
+// whether it creates a graph. An explicit instantiation may name a private member, which is how these are reached.
 
 #include <ATen/CPUGeneratorImpl.h>
+#include <ATen/ThreadLocalState.h>
 #include <ATen/record_function.h>
 #include <torch/data/samplers.h>
 #include <torch/optim/schedulers/lr_scheduler.h>
@@ -35,6 +36,7 @@ TORCHTALLY_EXPOSE(BadEpochs, torch::optim::ReduceLROnPlateauScheduler, int, num_
 TORCHTALLY_EXPOSE(CooldownLeft, torch::optim::ReduceLROnPlateauScheduler, int, cooldown_counter);
 TORCHTALLY_EXPOSE(LastEpoch, torch::optim::ReduceLROnPlateauScheduler, int, last_epoch);
 TORCHTALLY_EXPOSE(RecordedInputs, at::RecordFunction, c10::ArrayRef<const c10::IValue>, inputs_);
+TORCHTALLY_EXPOSE(AutogradModes, at::ThreadLocalState, c10::AutogradState, autograd_tls_);
 TORCHTALLY_EXPOSE(Engine, at::CPUGeneratorImpl, at::mt19937, engine_);
 TORCHTALLY_EXPOSE(EngineData, at::mt19937, at::mt19937_data_pod, data_);
 TORCHTALLY_EXPOSE(RandomIndices, torch::data::samplers::RandomSampler, at::Tensor, indices_);

@@ -41,7 +41,7 @@ export function duration(seconds, digits = 4) {
 
 // A function of a value and its digits, in the unit that the key's name tells.
 export function formatterFor(key) {
-  if (/(^|_)(mfu|fraction|goodput)$/.test(key)) {
+  if (/(^|_)(mfu|hfu|fraction|goodput)$/.test(key)) {
     return (value, digits) => (Math.abs(value) < 1e9 ? `${compact(value * 100, digits)}%` : compact(value, digits));
   }
   if (key === 'flops_per_second') return (value, digits) => compact(value, digits).replace('B', 'G');

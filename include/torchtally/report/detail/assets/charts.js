@@ -15,7 +15,7 @@ const sections = [
     fromZero: true,
     keys: [
       /^tokens_per_second$/,
-      /^(train_|train_step_)?mfu$/,
+      /^(train_|train_step_)?[mh]fu$/,
       /^[cg]pu_memory_.*gib$/,
       /^samples_per_second$/,
       /^padding_fraction$/,
@@ -39,7 +39,7 @@ const sections = [
 // In the report of one run, related keys share a chart.
 function chartTitleOf(key) {
   if (key === 'eval_loss') return 'loss';
-  if (/^train_(step_)?mfu$/.test(key)) return 'mfu';
+  if (/^(train_(step_)?mfu|hfu)$/.test(key)) return 'mfu';
   return key.replace(/^([cg]pu_memory)_(allocated_|reserved_|peak_)?gib$/, '$1_gib').replace(/^gpu_\d+_/, 'gpu_*_');
 }
 

@@ -80,7 +80,7 @@ class TrialRun final : private SaveWatcher {
  private:
   /// The library's figures of time, memory and speed, which no two runs share.
   static bool is_a_measurement(std::string_view key) {
-    for (const std::string_view part : {"_per_second", "runtime", "_time", "memory", "mfu", "flops", "_gib"}) {
+    for (const std::string_view part : {"_per_second", "runtime", "_time", "memory", "mfu", "hfu", "flops", "_gib"}) {
       if (key.find(part) != std::string_view::npos) return true;
     }
     return false;

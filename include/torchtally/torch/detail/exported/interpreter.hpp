@@ -6,8 +6,12 @@
 #include <c10/util/ScopeExit.h>
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <cstddef>
+#include <map>
 #include <memory>
+#include <set>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -15,6 +19,7 @@
 #include "torchtally/detail/exported/program.hpp"
 #include "torchtally/torch/detail/exported/resolver.hpp"
 #include "torchtally/torch/detail/face/python_module.hpp"
+#include "torchtally/torch/recompute.hpp"
 
 namespace torchtally::detail::exported {
 
@@ -40,8 +45,8 @@ struct Code {
 /// Runs graphs for one call of a model. Autograd records the operators as it would Python's.
 class Interpreter {
  public:
-  Interpreter(const Code& code, const torch::nn::Module& model, c10::Device device)
-      : code_(&code), model_(&model), move_{code.program.home, device} {}
+  Interpreter(std::shared_ptr<const Code> code, const torch::nn::Module& model, c10::Device device)
+      : code_(std::move(code)), model_(&model), move_{code_->program.home, device} {}
 
   [[nodiscard]] Values run(const Graph& graph, Values inputs) const {
     if (inputs.size() != graph.inputs.size()) {
@@ -50,7 +55,15 @@ class Interpreter {
     Values slots(graph.slots.size());
     store(graph.inputs, inputs, slots);
     Values stack = std::move(inputs);
-    for (const Node& node : graph.nodes) step(node, slots, stack);
+    for (std::span<const Node> rest = graph.nodes; !rest.empty();) {
+      const std::size_t layer_length = c10::GradMode::is_enabled() ? rest.front().layer_length : 0;
+      if (layer_length > 0) {
+        run_layer(graph, graph.nodes.size() - rest.size(), slots);
+      } else {
+        step(rest.front(), slots, stack);
+      }
+      rest = rest.subspan(std::max<std::size_t>(layer_length, 1));
+    }
     Values outputs;
     for (const Argument& output : graph.outputs)
       outputs.push_back(value_of(output, *c10::AnyType::get(), slots, move_));
@@ -58,6 +71,43 @@ class Interpreter {
   }
 
  private:
+  static std::span<const Node> layer_at(const Graph& graph, std::size_t first) {
+    return std::span{graph.nodes}.subspan(first, graph.nodes[first].layer_length);
+  }
+
+  /// The layer works on slots of its own. The activations that it reads are its inputs, and it captures the rest.
+  void run_layer(const Graph& graph, std::size_t first, Values& slots) const {
+    std::set<std::size_t> made;
+    std::map<std::size_t, c10::IValue> captured;
+    std::vector<std::size_t> input_slots;
+    std::vector<at::Tensor> inputs;
+    for (const Node& node : layer_at(graph, first)) {
+      for_each_slot(node.inputs, [&](std::size_t slot) {
+        if (made.contains(slot) || std::ranges::count(input_slots, slot) > 0) return;
+        if (graph.slots[slot] == SlotKind::tensor && slots[slot].isTensor()) {
+          input_slots.push_back(slot);
+          inputs.push_back(slots[slot].toTensor());
+        } else {
+          captured.try_emplace(slot, slots[slot]);
+        }
+      });
+      for_each_slot(node.outputs, [&](std::size_t slot) { made.insert(slot); });
+    }
+    const auto layer = [*this, &graph, first, captured, input_slots](const std::vector<at::Tensor>& tensors) {
+      Values own(graph.slots.size());
+      for (const auto& [slot, value] : captured) own[slot] = value;
+      for (std::size_t index = 0; index < tensors.size(); ++index) own[input_slots[index]] = tensors[index];
+      Values stack;
+      for (const Node& node : layer_at(graph, first)) step(node, own, stack);
+      return own;
+    };
+    Values after = recompute(layer, inputs);
+    for (const Node& node : layer_at(graph, first)) {
+      for (const std::size_t slot : node.last_reads) slots[slot] = {};
+    }
+    for (const std::size_t slot : made) slots[slot] = std::move(after[slot]);
+  }
+
   void step(const Node& node, Values& slots, Values& stack) const {
     const Call& call = code_->calls[node.number];
     stack.clear();
@@ -112,7 +162,7 @@ class Interpreter {
     store(places, items, slots);
   }
 
-  const Code* code_;
+  std::shared_ptr<const Code> code_;
   const torch::nn::Module* model_;
   Move move_;
 };

@@ -51,6 +51,13 @@ class Model {
     return (root.is_training() ? routines_.front() : routines_.back()).run(inputs, root, device_for(inputs));
   }
 
+  void recompute_layers() {
+    if (routines_.front().recompute_layers() > 0) return;
+    fail(component,
+         "{}: there is no layer to recompute: expected modules of several operators in a ModuleList or a Sequential",
+         name_);
+  }
+
   void add_hook(const torch::nn::Module& root, const std::string& module, const Routine::Hook& hook) {
     if (!hook) fail(component, "the hook for '{}' is empty", excerpt(module));
     const auto modules = root.named_modules("", /*include_self=*/false);

@@ -1,11 +1,7 @@
 #pragma once
 
-#include <ATen/core/dispatch/Dispatcher.h>
 #include <c10/core/impl/LocalDispatchKeySet.h>
-#include <fmt/format.h>
-#include <torch/library.h>
 
-#include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
@@ -13,7 +9,7 @@
 #include <vector>
 
 #include "torchtally/core/device.hpp"
-#include "torchtally/detail/support/os/libraries.hpp"
+#include "torchtally/torch/detail/election.hpp"
 #include "torchtally/torch/detail/flops/flop_sinks.hpp"
 #include "torchtally/torch/detail/flops/flop_tap.hpp"
 #include "torchtally/torch/detail/flops/step_surveyor.hpp"
@@ -53,6 +49,7 @@ class TorchOperatorCounter final : public OperatorCounter {
   void survey_step(StepSurvey& survey) override {
     if (!surveyor_) surveyor_.emplace(*sink_);
     survey = surveyor_->end_step();
+    survey.recomputed_flops = sink_->recomputed_flops();
   }
 
   std::shared_ptr<FlopSink> sink_;
@@ -63,7 +60,7 @@ class TorchOperatorCounter final : public OperatorCounter {
 struct FlopCounting {
   /// Copies of other versions call through this struct too. Raise the number when the struct or OperatorCounter
   /// changes.
-  static constexpr const char* published_as = "torchtally::flop_counting_4";
+  static constexpr const char* published_as = "torchtally::flop_counting_5";
 
   std::unique_ptr<OperatorCounter> (*make_counter)(c10::Device device);
   void (*set_count)(const std::string& name, FlopCount count);
@@ -78,31 +75,10 @@ inline constexpr FlopCounting own_flop_counting{
                     FlopCount count) { FlopTap::instance().set_count(name, std::move(count)); },
     .users_count = [](const std::string& name) { return FlopTap::instance().users_count(name); }};
 
-/// Offers this copy to the process, and gives the copy that was offered first.
-///
-/// All copies share LibTorch's dispatcher, so the address is published there, in the schema of an operator that is
-/// never called. The dispatcher accepts only the first definition of a name, under its own lock.
-inline const FlopCounting& elect_flop_counting() {
-  // The dispatcher keeps the first copy's kernels, and the first copy keeps the counts that the others register.
-  platform::keep_loaded(&own_flop_counting);
-  c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  const auto own = reinterpret_cast<std::intptr_t>(&own_flop_counting);
-  try {
-    const std::string schema = fmt::format("{}(int address={}) -> ()", FlopCounting::published_as, own);
-    static const c10::RegistrationHandleRAII definition =
-        dispatcher.registerDef(torch::schema(schema.c_str()), "torchtally");
-    return own_flop_counting;
-  } catch (const c10::Error&) {
-    const c10::OperatorHandle published = dispatcher.findSchemaOrThrow(FlopCounting::published_as, "");
-    const std::int64_t first = published.schema().arguments().front().default_value()->toInt();
-    return *reinterpret_cast<const FlopCounting*>(first);  // NOLINT(performance-no-int-to-ptr)
-  }
-}
-
 /// The counting code of the whole process. Each shared library may have a copy of torchtally, but the dispatch key has
 /// room for only one set of kernels.
 inline const FlopCounting& flop_counting() {
-  static const FlopCounting& elected = elect_flop_counting();
+  static const FlopCounting& elected = elect(own_flop_counting);
   return elected;
 }
 

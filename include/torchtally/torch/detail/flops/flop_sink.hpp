@@ -21,6 +21,7 @@
 #include "torchtally/callbacks/detail/other_threads.hpp"
 #include "torchtally/core/device.hpp"
 #include "torchtally/torch/detail/flops/function_forwards.hpp"
+#include "torchtally/torch/detail/flops/recomputed_work.hpp"
 
 namespace torchtally::detail {
 
@@ -47,6 +48,10 @@ class FlopSink : public std::enable_shared_from_this<FlopSink> {
   }
 
   void add(Precision precision, double flops) {
+    if (is_recomputing()) {
+      recomputed_flops_.fetch_add(flops, std::memory_order_relaxed);
+      return;
+    }
     flops_.at(static_cast<std::size_t>(precision)).fetch_add(flops, std::memory_order_relaxed);
     products_.fetch_add(1, std::memory_order_relaxed);
     forwards.add_product();
@@ -72,6 +77,7 @@ class FlopSink : public std::enable_shared_from_this<FlopSink> {
     return {uncounted_.begin(), uncounted_.end()};
   }
   [[nodiscard]] double total_flops() const { return std::accumulate(flops_.begin(), flops_.end(), 0.0); }
+  [[nodiscard]] double recomputed_flops() const { return recomputed_flops_.load(std::memory_order_relaxed); }
   [[nodiscard]] std::int64_t products() const { return products_.load(std::memory_order_relaxed); }
   [[nodiscard]] Doubt bypass() const {
     const char* why = bypass_;
@@ -104,6 +110,7 @@ class FlopSink : public std::enable_shared_from_this<FlopSink> {
   static inline thread_local FlopSink* only_one_ = nullptr;
   c10::Device device_;
   std::array<std::atomic<double>, precision_names.size()> flops_{};
+  std::atomic<double> recomputed_flops_ = 0;
   std::atomic<std::int64_t> products_ = 0;
   std::atomic<const char*> bypass_ = nullptr;
   mutable std::mutex mutex_;

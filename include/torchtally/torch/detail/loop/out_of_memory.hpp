@@ -44,6 +44,7 @@ inline std::exception_ptr explain_current_exception(const Context& ctx, std::int
     figures += fmt::format("; on the device {:.3g} GiB allocated, at most {:.3g}, and {:.3g} reserved", *allocated,
                            to_gib(memory->peak), *reserved);
   }
+  if (open_step) figures += "; tt::recompute, or finetune's gradient_checkpointing, keeps fewer activations";
   std::string ending = *cause;
   if (const auto& explain = services_of(ctx).insight().explain_memory; open_step && explain) {
     const std::string advice = explain(ctx, *cause, open_step->samples);

@@ -85,7 +85,7 @@ class ProfileSummary {
     FlopsByPrecision flops{};
     double all = 0;
     for (const auto& [site, work] : typical_->work()) {
-      if (site.stage != Stage::forward && site.stage != Stage::backward) continue;
+      if (site.is_recomputed || (site.stage != Stage::forward && site.stage != Stage::backward)) continue;
       flops.at(static_cast<std::size_t>(site.precision)) += work.flops;
       all += work.flops;
     }

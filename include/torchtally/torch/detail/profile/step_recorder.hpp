@@ -16,6 +16,7 @@
 #include "torchtally/detail/profile/event_log.hpp"
 #include "torchtally/detail/profile/kernel_timer.hpp"
 #include "torchtally/detail/support/clock.hpp"
+#include "torchtally/torch/detail/flops/recomputed_work.hpp"
 #include "torchtally/torch/detail/profile/call_reader.hpp"
 #include "torchtally/torch/detail/profile/kernel_probe.hpp"
 #include "torchtally/torch/detail/profile/operator_feed.hpp"
@@ -162,7 +163,7 @@ class StepRecorder final : private OperatorListener {
   static bool is_a_pass_in_a_node(const Thread& thread, const OperatorKind& kind) {
     const Frame& outer = thread.frames.back();
     if (outer.observed.kind->role != Role::node || outer.observed.is_inside_a_kernel) return false;
-    return kind.role == Role::backward || c10::GradMode::is_enabled();
+    return kind.role == Role::backward || c10::GradMode::is_enabled() || is_recomputing();
   }
 
   void start_call(const Thread& thread, Frame& frame, Values inputs) {
@@ -173,6 +174,7 @@ class StepRecorder final : private OperatorListener {
     const OperatorKind& kind = *frame.observed.kind;
     Call call{.name = kind.name, .stage = *stage_, .thread = thread.index, .micro_batch = micro_batch_};
     call.within = within;
+    call.is_recomputed = within != none && is_recomputing();
     call.start = frame.start;
     reader_.read_place(call, log_);
     reader_.read_start(call, kind, inputs, frame.is_in_a_script_graph);
