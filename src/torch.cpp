@@ -26,6 +26,7 @@
 #include "torchtally/torch/linear_cross_entropy.ipp"
 #include "torchtally/torch/mixed_precision.ipp"
 #include "torchtally/torch/nan_trace.ipp"
+#include "torchtally/torch/onednn_products.ipp"
 #include "torchtally/torch/operator_counter.ipp"
 #include "torchtally/torch/prefetch.ipp"
 #include "torchtally/torch/profile.ipp"

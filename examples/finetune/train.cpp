@@ -93,6 +93,7 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
   }
   const tt::Job job = tt::join_job({.device = choose_device(options), .timeout = options.ddp_timeout});
   const torch::Device device = job.device;
+  if (device.is_cpu()) tt::use_onednn_products();
 
   const DataLimits limits = data_limits(options, sizes.vocab_size, sizes.positions);
   Batches batches = training_batches(options, limits, shuffle_seed(options, *job.group));

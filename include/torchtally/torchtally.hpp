@@ -22,6 +22,7 @@
 #include "torchtally/torch/linear_cross_entropy.hpp"
 #include "torchtally/torch/mixed_precision.hpp"
 #include "torchtally/torch/nan_trace.hpp"
+#include "torchtally/torch/onednn_products.hpp"
 #include "torchtally/torch/operator_counter.hpp"
 #include "torchtally/torch/prefetch.hpp"
 #include "torchtally/torch/profile.hpp"

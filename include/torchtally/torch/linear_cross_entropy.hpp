@@ -21,8 +21,11 @@ struct LinearCrossEntropyOptions {
 /// row has a target.
 ///
 /// With targets on the host, only the rows that have a target are multiplied, whichever device the rest is on. Targets
-/// on an accelerator are not read, as that would wait for the accelerator. In float32 on a CPU, one copy of the logits
-/// is kept in place of three, and asking for a second derivative throws a std::logic_error.
+/// on an accelerator are not read, as that would wait for the accelerator.
+///
+/// It works in chunks of 2,048 rows or more, and keeps the logits of one chunk. So with several chunks, it computes
+/// the gradients in the forward pass: evaluate under a NoGradGuard. In float16 it keeps one copy of all logits instead.
+/// On an accelerator, it pads the classes to a size that has fast kernels. The padding is not counted as FLOPs.
 ///
 /// Throws an InputError for shapes that do not fit, for targets of another type, and for a target on the host that is
 /// neither a class nor `ignore_index`.

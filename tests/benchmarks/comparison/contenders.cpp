@@ -110,6 +110,7 @@ void by_hand(const Workload& workload) {
 
 void by_trainer(const Workload& workload, bool tuned) {
   if (tuned) tt::keep_freed_memory();
+  if (tuned) tt::use_onednn_products();
   const auto groups = tt::decay_groups(*workload.model, workload.settings);
   const auto optimizer = tuned ? std::make_shared<tt::AdamW>(groups) : std::make_shared<torch::optim::AdamW>(groups);
   const auto step = [&](const Batch& batch) {

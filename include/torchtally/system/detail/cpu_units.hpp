@@ -94,8 +94,14 @@ inline std::optional<CpuUnits> read_cpu_units() {
                   .amx_fp16 = amx && has(newest.eax, 21)};
 }
 
+inline bool is_amd_with_avx512() {
+  constexpr std::uint32_t start_of_authentic_amd = 0x68747541;
+  return ask_cpuid(0).ebx == start_of_authentic_amd && read_cpu_units().value_or(CpuUnits{}).avx512;
+}
+
 #else
 
+inline bool is_amd_with_avx512() { return false; }
 inline std::optional<CpuUnits> read_cpu_units() { return std::nullopt; }
 
 #endif

@@ -63,12 +63,20 @@ class TorchOperatorCounter final : public OperatorCounter {
 struct FlopCounting {
   /// Copies of other versions call through this struct too. Raise the number when the struct or OperatorCounter
   /// changes.
-  static constexpr const char* published_as = "torchtally::flop_counting_4";
+  static constexpr const char* published_as = "torchtally::flop_counting_5";
 
   std::unique_ptr<OperatorCounter> (*make_counter)(c10::Device device);
   void (*set_count)(const std::string& name, FlopCount count);
   std::shared_ptr<const FlopCount> (*users_count)(const std::string& name);
+  /// Takes back some of what was just counted for a matrix product, which is not the model's work.
+  void (*leave_out)(const at::Tensor& product, double flops);
 };
+
+inline void leave_out_flops(const at::Tensor& product, double flops) {
+  if (!c10::impl::tls_is_dispatch_key_included(counting_key)) return;
+  const Precision precision = precision_of(product.scalar_type(), product.device(), at::Float32Op::MATMUL);
+  FlopSinks::instance().for_each_served(product.device(), [&](FlopSink& sink) { sink.add(precision, -flops); });
+}
 
 inline constexpr FlopCounting own_flop_counting{
     .make_counter = [](c10::Device device) -> std::unique_ptr<OperatorCounter> {
@@ -76,7 +84,8 @@ inline constexpr FlopCounting own_flop_counting{
     },
     .set_count = [](const std::string& name,
                     FlopCount count) { FlopTap::instance().set_count(name, std::move(count)); },
-    .users_count = [](const std::string& name) { return FlopTap::instance().users_count(name); }};
+    .users_count = [](const std::string& name) { return FlopTap::instance().users_count(name); },
+    .leave_out = leave_out_flops};
 
 /// Offers this copy to the process, and gives the copy that was offered first.
 ///
