@@ -34,3 +34,4 @@
 #include "torchtally/torch/safetensors.ipp"
 #include "torchtally/torch/seeded_sampler.ipp"
 #include "torchtally/torch/shard.ipp"
+#include "torchtally/torch/tensor_heap.ipp"

@@ -6,13 +6,13 @@
 #include <string>
 #include <torchtally/torch/exported.hpp>
 #include <torchtally/torch/linear_cross_entropy.hpp>
+#include <torchtally/torch/tensor_heap.hpp>
 #include <utility>
 
 #include "input/export_notes.hpp"
 #include "input/text.hpp"
 #include "language_model.hpp"
 #include "packing.hpp"
-#include "tensor_heap.hpp"
 
 namespace finetune {
 namespace {
@@ -47,7 +47,7 @@ class ExportedModel : public LanguageModel {
     for (const std::string& name : notes_.lora_targets) expect_weight(name + ".weight");
     if (!notes_.head_weight.empty()) expect_weight(notes_.head_weight);
     if (!notes_.head_bias.empty()) expect_weight(notes_.head_bias);
-    if (device.is_cpu()) use_tensor_heap();
+    if (device.is_cpu()) tt::use_tensor_heap();  // Only now, or it would keep what loading has freed.
     return model_;
   }
 

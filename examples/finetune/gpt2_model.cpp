@@ -5,6 +5,7 @@
 #include <string>
 #include <torchtally/formats/text_file.hpp>
 #include <torchtally/torch/safetensors.hpp>
+#include <torchtally/torch/tensor_heap.hpp>
 
 #include "gpt2.hpp"
 #include "gpt2_padding.hpp"
@@ -51,6 +52,7 @@ class Gpt2Model : public LanguageModel {
   [[nodiscard]] ModelSizes sizes() const override { return {config_.vocab_size, config_.n_positions, config_.n_embd}; }
 
   std::shared_ptr<torch::nn::Module> load(torch::Device device) override {
+    if (device.is_cpu()) tt::use_tensor_heap();
     model_ = std::make_shared<Gpt2>(config_, device, from_scratch_ ? Gpt2::Weights::random : Gpt2::Weights::unset);
     if (!from_scratch_) load_weights(*model_, config_, folder_);
     return model_;

@@ -32,4 +32,5 @@
 #include "torchtally/torch/shard.hpp"
 #include "torchtally/torch/step.hpp"
 #include "torchtally/torch/tensor_callback.hpp"
+#include "torchtally/torch/tensor_heap.hpp"
 #include "torchtally/torch/trainer.hpp"

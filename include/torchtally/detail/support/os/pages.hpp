@@ -21,6 +21,18 @@ inline std::int64_t page_faults() {
   return ::getrusage(whose, &usage) == 0 ? usage.ru_minflt : 0;
 }
 
+/// Memory that the kernel supplies as it is touched, in huge pages if it can. Null if it refuses.
+inline void* map_huge_pages(std::size_t bytes) {
+  void* const start = ::mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (start == MAP_FAILED) return nullptr;
+#ifdef MADV_HUGEPAGE
+  ::madvise(start, bytes, MADV_HUGEPAGE);
+#endif
+  return start;
+}
+
+inline void unmap_pages(void* start, std::size_t bytes) { ::munmap(start, bytes); }
+
 /// Memory that has never been touched, whatever malloc keeps in store. It goes back to the kernel at the end.
 class FreshPages {
  public:

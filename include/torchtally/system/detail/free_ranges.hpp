@@ -7,7 +7,7 @@
 #include <span>
 #include <utility>
 
-namespace finetune {
+namespace torchtally::detail {
 
 /// The unused parts of some memory. Neighbours are joined, so that blocks of one size can later serve another.
 class FreeRanges {
@@ -52,4 +52,4 @@ class FreeRanges {
   std::set<std::pair<std::size_t, std::byte*>> by_size_;
 };
 
-}  // namespace finetune
+}  // namespace torchtally::detail

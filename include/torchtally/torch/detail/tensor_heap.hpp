@@ -1,8 +1,7 @@
-#include "tensor_heap.hpp"
+#pragma once
 
 #include <c10/core/CPUAllocator.h>
 #include <c10/core/alignment.h>
-#include <sys/mman.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -10,13 +9,15 @@
 #include <unordered_map>
 #include <vector>
 
-#include "free_ranges.hpp"
+#include "torchtally/detail/support/os/pages.hpp"
+#include "torchtally/system/detail/free_ranges.hpp"
 
-namespace finetune {
-namespace {
+namespace torchtally::detail {
 
 class TensorHeap final : public c10::Allocator {
  public:
+  static constexpr std::size_t smallest_block = std::size_t{32} << 10U;
+
   /// It is never destroyed, because a tensor may outlive any static object.
   static TensorHeap& instance() {
     static auto* const heap = new TensorHeap;
@@ -38,7 +39,6 @@ class TensorHeap final : public c10::Allocator {
   }
 
  private:
-  static constexpr std::size_t smallest_block = std::size_t{32} << 10U;
   static constexpr std::size_t largest_block = std::size_t{1} << 40U;
   /// A page that nothing has touched takes no memory.
   static constexpr std::size_t smallest_segment = std::size_t{512} << 20U;
@@ -66,8 +66,8 @@ class TensorHeap final : public c10::Allocator {
 
   bool add_segment(std::size_t size) {
     unmap_unused_segments();
-    void* const start = mmap(nullptr, size + gap, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-    if (start == MAP_FAILED) return false;
+    void* const start = platform::map_huge_pages(size + gap);
+    if (start == nullptr) return false;
     segments_.emplace_back(static_cast<std::byte*>(start), size);
     free_.add(segments_.back());
     return true;
@@ -78,7 +78,7 @@ class TensorHeap final : public c10::Allocator {
     std::vector<FreeRanges::Range> in_use;
     for (const FreeRanges::Range segment : segments_) {
       if (free_.remove(segment)) {
-        munmap(segment.data(), segment.size() + gap);
+        platform::unmap_pages(segment.data(), segment.size() + gap);
       } else {
         in_use.push_back(segment);
       }
@@ -95,8 +95,4 @@ class TensorHeap final : public c10::Allocator {
   std::unordered_map<std::byte*, std::size_t> taken_;
 };
 
-}  // namespace
-
-void use_tensor_heap() { c10::SetCPUAllocator(&TensorHeap::instance()); }
-
-}  // namespace finetune
+}  // namespace torchtally::detail

@@ -3,12 +3,12 @@
 #include <array>
 #include <cstddef>
 
-#include "free_ranges.hpp"
+#include "torchtally/system/detail/free_ranges.hpp"
 
 TEST_CASE("Freed neighbours serve a larger block, and the smallest range that fits is taken") {
   std::array<std::byte, 100> memory{};
   std::byte* const start = memory.data();
-  finetune::FreeRanges ranges;
+  torchtally::detail::FreeRanges ranges;
   ranges.add(memory);
   for (std::size_t place = 0; place < memory.size(); place += 20) CHECK(ranges.take(20) == start + place);
   CHECK(ranges.take(1) == nullptr);
