@@ -1,5 +1,7 @@
 #include <cmath>
+#include <cstddef>
 #include <limits>
+#include <vector>
 
 #include "support/torch_test.hpp"
 #include "torchtally/callbacks/mfu.hpp"
@@ -16,7 +18,6 @@ using torch::Tensor;
 
 namespace {
 
-/// Two whole blocks of classes and a short one, with targets at their edges.
 struct Head {
   Head() { torch::manual_seed(0); }
   static constexpr std::int64_t classes = 4100;
@@ -34,11 +35,13 @@ struct Head {
     const Tensor expected = torch::cross_entropy_loss(logits.flatten(0, 1), targets.flatten());
     const Tensor loss = ours();
     CHECK(loss.item<double>() == Approx(expected.item<double>()).epsilon(tolerance));
-    for (const Tensor& leaf : {input, weight, bias}) {
-      if (!leaf.defined() || !leaf.requires_grad()) continue;
-      const auto gradient = [&](const Tensor& of) { return torch::autograd::grad({3 * of}, {leaf}, {}, true)[0]; };
-      const Tensor wanted = gradient(expected);
-      CHECK(((gradient(loss) - wanted).norm() / wanted.norm()).item<double>() < tolerance);
+    std::vector leaves{input, weight, bias};
+    std::erase_if(leaves, [](const Tensor& leaf) { return !leaf.defined() || !leaf.requires_grad(); });
+    const auto gradients = [&](const Tensor& of) { return torch::autograd::grad({3 * of}, leaves, {}, true); };
+    const std::vector<Tensor> wanted = gradients(expected);
+    const std::vector<Tensor> found = gradients(loss);
+    for (std::size_t leaf = 0; leaf < leaves.size(); ++leaf) {
+      CHECK(((found[leaf] - wanted[leaf]).norm() / wanted[leaf].norm()).item<double>() < tolerance);
     }
   }
 };
@@ -51,7 +54,7 @@ TEST_CASE_METHOD(Head, "linear_cross_entropy gives LibTorch's loss and gradients
   SECTION("with a frozen weight") { weight.set_requires_grad(false); }
   SECTION("with a frozen input") { input.set_requires_grad(false); }
   SECTION("with logits that exp cannot take") { input = (input * 30).detach().requires_grad_(); }
-  SECTION("with a whole block ruled out") {
+  SECTION("with half of the classes ruled out") {
     bias.detach().slice(0, 0, 2048).fill_(-std::numeric_limits<float>::infinity());
     targets = torch::where(targets.lt(0), targets, targets.clamp_min(2048));
   }
@@ -102,8 +105,46 @@ TEST_CASE_METHOD(Head, "linear_cross_entropy refuses what does not fit") {
   support::check_refused([&] { tt::linear_cross_entropy(input, weight, targets.to(torch::kInt)); }, {"Long", "Int"});
   support::check_refused([&] { tt::linear_cross_entropy(input, weight, targets + 101); }, {"0 to 4099", "got 4200"});
   support::check_refused([&] { tt::linear_cross_entropy(input, weight, targets, {.bias = weight}); }, {"bias [4100]"});
-  CHECK_THROWS_WITH(torch::autograd::grad({ours()}, {input}, {}, true, /*create_graph=*/true),
-                    Catch::Matchers::ContainsSubstring("no second derivative"));
+}
+
+TEST_CASE_METHOD(Head, "linear_cross_entropy gives the same over several chunks, in each type") {
+  constexpr std::int64_t rows = 2200;
+  constexpr std::int64_t many_classes = 16400;
+  input = torch::randn({2, rows / 2, 6}, torch::requires_grad());
+  weight = torch::randn({many_classes, 6}, torch::requires_grad());
+  bias = torch::randn({many_classes}, torch::requires_grad());
+  targets = torch::randint(many_classes, {2, rows / 2}, torch::kLong);
+  targets.slice(1, 0, 20).fill_(-100);
+  SECTION("float32") { check_against_libtorch(); }
+  SECTION("bfloat16") {
+    const tt::Autocast autocast{torch::kCPU, torch::kBFloat16};
+    check_against_libtorch(0.05);
+  }
+  SECTION("float16") {
+    const tt::Autocast autocast{torch::kCPU, torch::kHalf};
+    check_against_libtorch(0.01);
+  }
+  SECTION("when the graph is not kept") {
+    const Tensor expected = torch::autograd::grad({3 * ours()}, {weight}, {}, /*retain_graph=*/true)[0];
+    const Tensor loss = 3 * ours();
+    loss.backward();
+    CHECK(weight.grad().equal(expected));
+    CHECK_THROWS_WITH(loss.backward(), Catch::Matchers::ContainsSubstring("a second time"));
+  }
+}
+
+TEST_CASE_METHOD(Head, "linear_cross_entropy has a second derivative, also where the weight is tied") {
+  const auto penalty_gradient = [&](const auto& loss_of) {
+    const Tensor states = torch::embedding(weight, targets.clamp_min(0)).tanh();
+    const Tensor slope = torch::autograd::grad({loss_of(states)}, {weight}, {}, true, /*create_graph=*/true)[0];
+    return torch::autograd::grad({slope.square().sum()}, {weight})[0];
+  };
+  const Tensor expected = penalty_gradient([&](const Tensor& states) {
+    return torch::cross_entropy_loss(torch::linear(states, weight, bias).flatten(0, 1), targets.flatten());
+  });
+  const Tensor found = penalty_gradient(
+      [&](const Tensor& states) { return tt::linear_cross_entropy(states, weight, targets, {.bias = bias}); });
+  CHECK(((found - expected).norm() / expected.norm()).item<double>() < 1e-5);
 }
 
 TEST_CASE("dropout drops each element by itself, and backward drops the same") {

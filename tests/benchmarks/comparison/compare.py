@@ -24,9 +24,10 @@ TITLES = {
     "tuned": "Trainer, tuned",
     "hugging-face": "Hugging Face Trainer",
     "lightning": "Lightning",
-    "peak": "Matrix-product peak",
+    "compiled": "A loop with torch.compile",
+    "peak": "The hardware's peak",
 }
-PEERS = ("hugging-face", "lightning")
+PEERS = ("hugging-face", "lightning", "compiled")
 WARM_UP_TURNS = 2
 # OpenMP's threads spin for 0.2 s after their last work, on the cores that the next contender needs.
 PAUSE_SECONDS = 0.22
@@ -96,17 +97,17 @@ def print_table(workload: Workload, results: dict[str, list[dict]]):
     if peaks and "tuned" in timed:
         flops = timed["tuned"][-1]["flops_per_sample"] * workload.samples_in_a_turn
         seconds["peak"] = [flops / peak for peak in peaks]
-    faster_peer = min((name for name in PEERS if name in seconds), key=lambda name: median(seconds[name]), default=None)
+    fastest_peer = min((name for name in PEERS if name in seconds), key=lambda name: median(seconds[name]), default=None)
 
     def speed_over(other, name):
         return (
             spread([a / b for a, b in zip(seconds[other], seconds[name], strict=True)], 2) if other in seconds else ""
         )
 
-    rows = [["", f"{workload.unit}/s", "Over the plain loop", "Over the faster peer", "Peak GiB", "Over HF's", "Loss"]]
+    rows = [["", f"{workload.unit}/s", "Over the plain loop", "Over the fastest peer", "Peak GiB", "Over HF's", "Loss"]]
     for name, times in seconds.items():
         row = [TITLES[name], spread([workload.units_in_a_turn / each for each in times], 0)]
-        row += [speed_over("plain", name), speed_over(faster_peer, name), "", "", ""]
+        row += [speed_over("plain", name), speed_over(fastest_peer, name), "", "", ""]
         if name != "peak":
             last = timed[name][-1]
             share = f"{last['peak_gib'] / timed['hugging-face'][-1]['peak_gib']:.2f}" if "hugging-face" in timed else ""

@@ -13,7 +13,6 @@
 #include "train.hpp"
 
 #include "torchtally/detail/support/clock.hpp"
-#include "torchtally/torch/detail/flops/peak_measurement.hpp"
 
 namespace tt = torchtally;
 namespace fs = std::filesystem;
@@ -109,8 +108,11 @@ void by_hand(const Workload& workload) {
 }
 
 void by_trainer(const Workload& workload, bool tuned) {
-  if (tuned) tt::keep_freed_memory();
-  if (tuned) tt::use_onednn_products();
+  if (tuned) {
+    tt::keep_freed_memory();
+    tt::use_onednn_products();
+    tt::use_tensor_heap();
+  }
   const auto groups = tt::decay_groups(*workload.model, workload.settings);
   const auto optimizer = tuned ? std::make_shared<tt::AdamW>(groups) : std::make_shared<torch::optim::AdamW>(groups);
   const auto step = [&](const Batch& batch) {
@@ -134,13 +136,10 @@ void by_finetune(const fs::path& folder) {
   finetune::train(finetune::parse_command_line(static_cast<int>(command.size()), command.data()).value(), extras);
 }
 
-[[noreturn]] void multiply() {
+[[noreturn]] void report_peak() {
   const tt::Environment environment = tt::environment(torch::kCPU);
   end_turn({});
-  while (true) {
-    const auto peak = tt::detail::measure_product_peak(*environment.device, torch::kCPU, tt::Precision::fp32);
-    end_turn({{"flops_per_second", peak.value()}});
-  }
+  while (true) end_turn({{"flops_per_second", environment.device->measure_peak_flops(tt::Precision::fp32).value()}});
 }
 
 }  // namespace
@@ -149,7 +148,7 @@ int main(int argc, char** argv) {
   if (argc != 3) return 2;
   const std::string name = argv[1];
   const fs::path folder = argv[2];
-  if (name == "peak") multiply();
+  if (name == "peak") report_peak();
   if (name == "plain") {
     by_hand(Workload{folder});
   } else if (name == "tuned" && fs::exists(folder / "model/config.json")) {

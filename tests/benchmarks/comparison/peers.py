@@ -137,13 +137,29 @@ def train_with_lightning(model, batches, config, turns):
     trainer.fit(Module(), iter(batches))
 
 
+def train_compiled(model, batches, config, turns):
+    """A loop by hand, so that no trainer stands between torch.compile and its speed. The warm-up turns compile."""
+    optimizer = fused_adamw(model, config)
+    compiled = torch.compile(model)
+    turns.end()
+    for step, batch in enumerate(batches, 1):
+        loss = compiled(**batch)[0]
+        loss.backward()
+        if config["max_grad_norm"]:
+            torch.nn.utils.clip_grad_norm_(model.parameters(), config["max_grad_norm"])
+        optimizer.step()
+        optimizer.zero_grad()
+        if step % config["logging_steps"] == 0:
+            turns.end(loss)
+
+
 def main():
     warnings.simplefilter("ignore")
     name, folder = sys.argv[1], Path(sys.argv[2])
     turns = Turns()
     config = json.loads((folder / "config.json").read_text())
-    train = {"hugging-face": train_with_hugging_face, "lightning": train_with_lightning}[name]
-    train(*load_workload(folder, config["max_steps"]), config, turns)
+    trainers = {"hugging-face": train_with_hugging_face, "lightning": train_with_lightning, "compiled": train_compiled}
+    trainers[name](*load_workload(folder, config["max_steps"]), config, turns)
 
 
 if __name__ == "__main__":
