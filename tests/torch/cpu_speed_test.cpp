@@ -54,7 +54,7 @@ TEST_CASE("oneDNN's products are right in each layout, at sizes that are padded 
 
 TEST_CASE("oneDNN's products of batches are right") {
   need_onednn_products();
-  const std::int64_t positions = GENERATE(127, 128);
+  const std::int64_t positions = GENERATE(120, 127, 128);
   const Tensor queries = torch::randn({6, positions, 64});
   const Tensor keys = torch::randn({6, positions, 64}).mT();
   const Tensor mask = torch::randn({positions, positions});

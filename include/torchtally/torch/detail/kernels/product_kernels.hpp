@@ -65,9 +65,10 @@ inline bool suits(const at::Tensor& left, const at::Tensor& right, std::int64_t 
   const std::array sizes{left.size(-2), left.size(-1), right.size(-1)};
   if (std::ranges::min(sizes) < least_size || !is_dense(left) || !is_dense(right)) return false;
   if (dimensions == 2) return true;
-  // Attention varies in two sizes at once, and its products are too small to repay padding.
+  // Attention varies in two sizes at once, and its products are too small to repay padding. One less than a round
+  // size is as common, since a row's last token predicts nothing.
   return left.size(0) == right.size(0) &&
-         std::ranges::all_of(sizes, [](std::int64_t size) { return size == rounded_size(size); });
+         std::ranges::all_of(sizes, [](std::int64_t size) { return size + 1 >= rounded_size(size); });
 }
 
 inline at::DimVector sizes_of_product(const at::Tensor& left, const at::Tensor& right) {
