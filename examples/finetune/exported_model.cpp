@@ -8,6 +8,7 @@
 #include <torchtally/torch/linear_cross_entropy.hpp>
 #include <utility>
 
+#include "indices_on.hpp"
 #include "input/export_notes.hpp"
 #include "input/text.hpp"
 #include "language_model.hpp"
@@ -97,9 +98,7 @@ class ExportedModel : public LanguageModel {
          printable(notes_.graph_file.string()), excerpt(name));
   }
 
-  [[nodiscard]] Tensor on_device(const Tensor& host) const {
-    return host.to(device_, torch::kLong, /*non_blocking=*/true);
-  }
+  [[nodiscard]] Tensor on_device(const Tensor& host) const { return indices_on(device_, host); }
 
   /// The graph's attention alone needs rows. `grid` has the token for each of their places, and `slots` the reverse.
   Tensor packed_states(const Tensor& input_ids, const Packing& packing) {

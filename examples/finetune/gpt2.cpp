@@ -9,6 +9,7 @@
 #include <torchtally/torch/linear_cross_entropy.hpp>
 
 #include "gpt2_kernels.hpp"
+#include "indices_on.hpp"
 #include "packing.hpp"
 
 namespace finetune {
@@ -177,7 +178,7 @@ Gpt2::Gpt2(const Gpt2Config& config, const torch::TensorOptions& options, Weight
 }
 
 std::pair<Tensor, Tensor> Gpt2::states_and_head(const Tensor& input_ids, const Packing& packing) const {
-  const auto ids = packing.pack(input_ids.to(head_.device(), torch::kLong, /*non_blocking=*/true));
+  const auto ids = packing.pack(indices_on(head_.device(), input_ids));
   const auto places = packing.pack(torch::arange(input_ids.size(1), ids.options()).expand_as(input_ids));
   auto [x, head] = config_.tie_word_embeddings ? tied_lookup(token_embedding_, ids)
                                                : std::pair{torch::embedding(token_embedding_, ids), head_};

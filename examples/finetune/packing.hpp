@@ -4,6 +4,8 @@
 
 #include <cstdint>
 
+#include "indices_on.hpp"
+
 namespace finetune {
 
 /// Which positions of a [rows, positions] batch are computed: a first part of each row. They lie end to end, as tokens,
@@ -24,7 +26,7 @@ class Packing {
     packing.positions_ = longest;
     if (const torch::Tensor kept = needed.narrow(1, 0, longest); !kept.all().item<bool>()) {
       packing.host_slots_ = kept.flatten().nonzero().squeeze(1);
-      packing.slots_ = packing.host_slots_.to(model_device, torch::kLong, /*non_blocking=*/true);
+      packing.slots_ = indices_on(model_device, packing.host_slots_);
     }
     return packing;
   }

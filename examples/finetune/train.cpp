@@ -15,6 +15,7 @@
 #include <utility>
 #include <vector>
 
+#include "attention_choice.hpp"
 #include "input/batches.hpp"
 #include "input/export_notes.hpp"
 #include "input/model_folder.hpp"
@@ -109,7 +110,11 @@ tt::TrainOutput train(const Options& options, const tt::RunSetup& extras) try {
   tt::AdamW optimizer = make_optimizer(*module, options);
   if (device.is_cpu()) tt::keep_freed_memory();
 
-  const auto step = [&](const Batch& batch) { return tt::StepResult{model->loss(batch), batch.counts}; };
+  const AttentionChoice attention{batches, validation};
+  const auto step = [&](const Batch& batch) {
+    attention.choose_for(batch, module->is_training());
+    return tt::StepResult{model->loss(batch), batch.counts};
+  };
   tt::Trainer trainer{module, optimizer, tt::Shard{batches, *job.group}, step, options.training, job.environment()};
   if (validation) trainer.set_evaluation(tt::Shard{*validation, *job.group}, step);
   trainer.add_all(setup);

@@ -6,9 +6,32 @@
 #include <span>
 
 namespace finetune {
+namespace {
+
+template <class Label>
+std::int64_t up_to_the_last_target(std::span<const Label> targets) {
+  return targets.rend() -
+         std::find_if(targets.rbegin(), targets.rend(), [](Label each) { return each != ignored_label; });
+}
+
+BatchShape shape_of_one(const Row& row) {
+  return {1, std::ssize(row.input_ids), up_to_the_last_target(row.labels.subspan(1))};
+}
+
+}  // namespace
+
+BatchShape shape_of(const Batch& batch) {
+  BatchShape shape{batch.rows, batch.positions};
+  const auto positions = static_cast<std::size_t>(batch.positions);
+  for (std::size_t start = 0; start < batch.targets.size(); start += positions) {
+    const std::int64_t needed = up_to_the_last_target(std::span{batch.targets}.subspan(start, positions));
+    shape.needed_positions = std::max(shape.needed_positions, needed);
+  }
+  return shape;
+}
 
 Batches::Batches(Dataset dataset, std::int64_t batch_size, std::optional<std::uint64_t> shuffle_seed)
-    : dataset_(std::move(dataset)), shuffle_seed_(shuffle_seed), order_(dataset_.size()) {
+    : dataset_(std::move(dataset)), batch_size_(batch_size), shuffle_seed_(shuffle_seed), order_(dataset_.size()) {
   for (std::size_t start = 0; start < order_.size(); start += static_cast<std::size_t>(batch_size)) {
     starts_.push_back(start);
   }
@@ -21,7 +44,22 @@ Batches Batches::by_length(Dataset dataset, std::int64_t max_tokens, std::option
   Batches batches{std::move(dataset), 1};
   batches.by_length_ = torchtally::LengthBatches{lengths, {.max_tokens = max_tokens, .seed = shuffle_seed}};
   batches.starts_.resize(batches.by_length_->size() + 1);
+  if (!lengths.empty()) batches.batch_size_ = max_tokens / std::ranges::max(lengths);
   return batches;
+}
+
+std::optional<BatchShape> Batches::usual_shape(double least_share) const {
+  BatchShape longest;
+  double count = 0;
+  for (std::size_t row = 0; row < dataset_.size(); ++row) {
+    const BatchShape shape = shape_of_one(dataset_[row]);
+    if (shape > longest) count = 0;
+    longest = std::max(longest, shape);
+    if (shape == longest) ++count;
+  }
+  if (count < least_share * static_cast<double>(dataset_.size())) return std::nullopt;
+  longest.rows = std::min(batch_size_, static_cast<std::int64_t>(dataset_.size()));
+  return longest;
 }
 
 Batches::Iterator Batches::begin() {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <compare>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -23,6 +24,18 @@ struct Batch {
   /// Of each row, without its padding.
   std::vector<std::int64_t> lengths{};
 };
+
+/// What decides the shapes that a model computes for a batch.
+struct BatchShape {
+  std::int64_t rows = 0;
+  std::int64_t positions = 0;
+  /// Up to the last target of any row.
+  std::int64_t needed_positions = 0;
+
+  auto operator<=>(const BatchShape&) const = default;
+};
+
+BatchShape shape_of(const Batch& batch);
 
 /// A data set as a range of micro-batches, the last of which may be short. Each begin() starts the next epoch.
 class Batches {
@@ -52,6 +65,8 @@ class Batches {
 
   [[nodiscard]] std::size_t size() const { return starts_.size() - 1; }
   [[nodiscard]] const Dataset& dataset() const { return dataset_; }
+  /// That of a full batch of the longest rows, if at least this share of all rows is like them.
+  [[nodiscard]] std::optional<BatchShape> usual_shape(double least_share) const;
   Iterator begin();
   [[nodiscard]] Iterator end() const { return {*this, size()}; }
 
@@ -59,6 +74,7 @@ class Batches {
   [[nodiscard]] Batch collate(std::size_t index) const;
 
   Dataset dataset_;
+  std::int64_t batch_size_;  // By length: of the longest rows.
   std::optional<torchtally::LengthBatches> by_length_;
   std::optional<std::uint64_t> shuffle_seed_;
   std::uint64_t epoch_ = 0;

@@ -8,6 +8,7 @@
 #include "torchtally/core/footprint.hpp"
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/boxed.hpp"
+#include "torchtally/detail/face/device_use.hpp"
 
 namespace torchtally {
 
@@ -22,7 +23,7 @@ class MemoryMeter;
 /// The peak is the kernel's own high-water mark, so no spike is missed. Each record restarts the mark, and with it
 /// what getrusage() reports as ru_maxrss. Where the system forbids that, a record has a peak only if it is the highest
 /// so far. Where the system does not tell the resident memory, there is a warning and no figure.
-class CpuMemory : public Callback {
+class CpuMemory : public Callback, public detail::HostOnly {
  public:
   /// There are no options.
   CpuMemory();

@@ -8,6 +8,7 @@
 #include "torchtally/core/footprint.hpp"
 #include "torchtally/core/json.hpp"
 #include "torchtally/detail/face/boxed.hpp"
+#include "torchtally/detail/face/device_use.hpp"
 
 namespace torchtally {
 
@@ -21,7 +22,7 @@ class MemoryMeter;
 ///
 /// Each record restarts LibTorch's peak statistics. The callback never waits for the device, and writes nothing on a
 /// CPU.
-class GpuMemory : public Callback {
+class GpuMemory : public Callback, public detail::HostOnly {
  public:
   /// There are no options.
   GpuMemory();

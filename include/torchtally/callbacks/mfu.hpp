@@ -7,6 +7,7 @@
 #include "torchtally/callbacks/mfu_options.hpp"
 #include "torchtally/core/callback.hpp"
 #include "torchtally/detail/face/boxed.hpp"
+#include "torchtally/detail/face/device_use.hpp"
 #include "torchtally/system/peaks.hpp"
 
 namespace torchtally {
@@ -22,7 +23,7 @@ class MfuMeter;
 ///
 /// The FLOPs come from Counts::flops, or else from a formula in the options, or else from counting operators. If any
 /// work goes uncounted, MFU is absent and one warning says why. With several ranks, add an Mfu on each.
-class Mfu : public Callback {
+class Mfu : public Callback, public detail::HostOnly {
  public:
   /// Counts operators, and finds the device's peak by itself.
   Mfu();

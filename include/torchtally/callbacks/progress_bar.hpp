@@ -8,6 +8,7 @@
 
 #include "torchtally/core/callback.hpp"
 #include "torchtally/detail/face/boxed.hpp"
+#include "torchtally/detail/face/device_use.hpp"
 
 namespace torchtally {
 
@@ -35,7 +36,7 @@ struct ProgressBarOptions {
 /// a pipe, under Slurm or with TERM=dumb it prints plain lines.
 ///
 /// It never waits for the device, nor for the stream's reader: a line that cannot be written at once is dropped.
-class ProgressBar : public Callback {
+class ProgressBar : public Callback, public detail::HostOnly {
  public:
   /// Throws an InputError if `plain_interval` is negative or NaN, if `stream` is null, or if a key is one that no
   /// logs can hold.

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "torchtally/core/callback.hpp"
+#include "torchtally/detail/face/device_use.hpp"
 
 namespace torchtally {
 
@@ -17,7 +18,7 @@ namespace torchtally {
 /// goes on. It asks for a save first, unless the step has one or there is no `output_dir`. A second SIGINT ends the
 /// process at once. A SIGHUP that is ignored, as under nohup, stays ignored. Without POSIX signals, the callback does
 /// nothing.
-class StopOnSignal : public Callback {
+class StopOnSignal : public Callback, public detail::HostOnly {
  public:
   /// No handler is installed until a run begins.
   StopOnSignal() = default;

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "torchtally/core/callback.hpp"
+#include "torchtally/detail/face/device_use.hpp"
 
 namespace torchtally {
 
@@ -24,7 +25,7 @@ struct TimeBudgetOptions {
 /// Interrupts a run once another step, an evaluation and a save, each as long as the longest so far, would not fit in
 /// the budget. The run ends as killed, so that a resume goes on, and its `stop_reason` is "time budget". It asks for a
 /// save first, unless the step has one or there is no `output_dir`. Every attempt does at least one step.
-class TimeBudget : public Callback {
+class TimeBudget : public Callback, public detail::HostOnly {
  public:
   /// Throws an InputError if neither `seconds` nor `deadline` is set, or if an option is out of range.
   explicit TimeBudget(TimeBudgetOptions options);

@@ -80,6 +80,8 @@ class Device {
 
   /// Returns once all queued work is done.
   virtual void synchronize() {}
+  /// Whether this thread's work is being captured in a graph. Nothing may then be waited for, asked for or timed.
+  [[nodiscard]] virtual bool is_capturing() const noexcept { return false; }
   /// A new event, or null if the device has no timed events.
   virtual std::unique_ptr<DeviceEvent> make_event() { return nullptr; }
 

@@ -20,7 +20,7 @@ TORCHTALLY_INLINE std::vector<Finding> diagnose(const TrainOutput& output) {
        {find::data_wait, find::padding, find::slow_callbacks, find::frequent_checkpoints, find::frequent_evaluation,
         find::full_precision, find::straggler, find::cpu_shortage, find::cpu_contention, find::slow_precision,
         find::throttled_gpus, find::memory_trouble, find::unsteady_loss, find::costly_patterns, find::device_waits,
-        find::low_mfu, find::no_gradient}) {
+        find::low_mfu, find::no_gradient, find::attention_plans}) {
     if (output.global_step > 0) look(output, findings);
   }
   find::nonfinite_origin(output, findings);  // Also of a run that failed in its first step.

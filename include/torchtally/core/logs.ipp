@@ -91,6 +91,7 @@ TORCHTALLY_INLINE void Logs::add(Kind kind, std::string_view key, detail::Scalar
 }
 
 TORCHTALLY_INLINE void Logs::add_media(std::shared_ptr<const detail::MediaItem> item) {
+  if (!item) return;  // Its tensor has no values yet.
   if (item->key.empty()) detail::fail("Logs", "a key must not be empty");
   const auto earlier = std::ranges::find(media_, item->key, [](const auto& each) -> auto& { return each->key; });
   const std::size_t freed = earlier != media_.end() ? detail::bytes_of(**earlier) : 0;

@@ -10,13 +10,13 @@ class Tensor;
 
 namespace torchtally {
 namespace detail {
-
 class DeferredNumber;
 
-/// A number, on the host or still on its device.
+/// A number, on the host or still on its device. A tensor has none while its work is only being captured in a graph.
 struct Scalar {
   double host = 0;
   std::shared_ptr<DeferredNumber> deferred{};
+  bool is_absent = false;
 };
 
 /// The torch layer specializes this for tensors, with `static Scalar convert(const T&, std::string_view what)`.

@@ -33,7 +33,9 @@ TORCHTALLY_INLINE std::optional<std::string_view> Value::text() const {
 TORCHTALLY_INLINE void Value::assign(std::int64_t whole) { content_ = whole; }
 
 TORCHTALLY_INLINE void Value::assign(detail::Scalar scalar) {
-  if (scalar.deferred) {
+  if (scalar.is_absent) {
+    content_ = detail::Aggregate{};  // An empty one has no result, so no record gets the key.
+  } else if (scalar.deferred) {
     content_ = std::move(scalar.deferred);
   } else {
     content_ = scalar.host;

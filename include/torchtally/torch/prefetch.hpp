@@ -24,6 +24,7 @@ struct PrefetchOptions {
   /// How many batches to keep ready; at least 0. With 0 there is no thread.
   std::int64_t batches = 2;
   /// Where each batch's tensors go, through pinned memory and without waiting. If unset, they stay where they are.
+  /// A GPU gets them ahead, on a stream of their own. They are ready for the stream on which the batch is first read.
   /// Tensors are found in examples, tuples, optionals and containers, and in a struct with a member tensors().
   std::optional<c10::Device> device{};
 };

@@ -94,7 +94,7 @@ class MfuMeter {
     }
     if (run_.past_first_step) {
       run_.steady += *flops;
-    } else if (*flops > 0) {
+    } else if (*flops > 0 && !ctx.device.is_capturing()) {
       peak_for(run_.products, ctx);  // Any measuring happens now, before the steady times begin.
       run_.peaks.slow_precision(precisions_used(), ctx);
     }

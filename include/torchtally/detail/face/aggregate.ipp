@@ -15,7 +15,7 @@ TORCHTALLY_INLINE Aggregate::Aggregate(Kind kind, double total, double weight)
     : kind_(kind), weight_(weight), total_(total) {}
 
 TORCHTALLY_INLINE void Aggregate::add(Scalar value, double weight) {
-  if (weight == 0) return;
+  if (weight == 0 || value.is_absent) return;
   weight_ += weight;
   if (!value.deferred) {
     fold(value.host, weight);

@@ -16,6 +16,7 @@
 #include "torchtally/core/system_feed.hpp"
 #include "torchtally/core/time_scope.hpp"
 #include "torchtally/detail/face/attachments.hpp"
+#include "torchtally/detail/face/device_use.hpp"
 #include "torchtally/detail/face/feed_target.hpp"
 
 namespace torchtally::detail {
@@ -71,6 +72,7 @@ class RunServices {
   virtual void filter_tracked_records(RecordFilter filter, const nlohmann::json& monitor) = 0;
   virtual void mute_trackers() = 0;
 
+  virtual TimeScope time_part(StepPart part, DeviceUse use) = 0;
   /// Books a scope to a named part of Phase::callbacks.
   virtual TimeScope time_callback(std::string_view name) = 0;
   /// As time_callback(), and the scopes that are opened inside it are booked there too.

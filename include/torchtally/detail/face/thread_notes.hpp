@@ -12,6 +12,12 @@ struct DataPath {
   bool by_length = false;
 };
 
+/// The calls of cuDNN's attention that had a shape for the first time, and the host's time in them.
+struct NewAttentionShapes {
+  std::int64_t count = 0;
+  double seconds = 0;
+};
+
 /// What the library's parts tell each other about a thread, where the user's code stands between them.
 struct ThreadNotes {
   static ThreadNotes& of_this_thread() {
@@ -21,6 +27,8 @@ struct ThreadNotes {
 
   /// Since a Run last looked.
   DataPath data{};
+  NewAttentionShapes attention{};
+  bool logged_in_a_capture = false;
   /// The thread is a Prefetch's.
   bool reads_ahead = false;
   /// Some part of the Run that began on this thread.

@@ -47,7 +47,6 @@ inline void throttled_gpus(const TrainOutput& output, Findings& found) {
   for_each_gpu(output.metrics, [&](const std::string& gpu) {
     const auto number = [&](const char* key) { return output.metrics.number(gpu + key); };
     const double share = number("throttled_mean").value_or(0);
-    // A healthy GPU meets its power limit too, but gives up little of its clock for it.
     const double slower = 1 - number("clock_mhz_mean").value_or(0) / number("clock_mhz_peak").value_or(1);
     if (share < 0.2 || !is_at_least(slower, 0.1)) return;
     const auto heat = number("temperature_celsius_peak");

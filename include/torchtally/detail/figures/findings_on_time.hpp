@@ -71,6 +71,23 @@ inline void padding(const TrainOutput& output, Findings& found) {
                        : "Batch rows of like length together, as tt::LengthBatches does, or pack them."});
 }
 
+inline void attention_plans(const TrainOutput& output, Findings& found) {
+  // Even rows meet new shapes too: in the first step, and in the first and the short last batches of each kind of data.
+  constexpr double most_steps_of_even_rows = 4;
+  const auto number = [&](const char* key) { return output.metrics.number(key).value_or(0); };
+  const double steps = number("cudnn_attention_planning_steps");
+  if (steps <= most_steps_of_even_rows) return;
+  const double seconds = number("cudnn_attention_planning_time");
+  found.push_back(
+      {"attention_plans", "cuDNN plans attention anew for each shape",
+       fmt::format("Attention met {:.0f} shapes, in {:.0f} steps. Their first calls took {}, and the backward pass "
+                   "makes plans of its own.",
+                   number("cudnn_attention_shapes"), steps, format_duration(seconds)),
+       seconds,
+       "Call at::globalContext().setSDPUseCuDNN(false) before training, so that flash attention runs, which needs no "
+       "plans; or pad all batches to one shape."});
+}
+
 inline void slow_callbacks(const TrainOutput& output, Findings& found) {
   for (const auto& [name, seconds] : output.callback_times) {
     if (name == peak_measurement_account || !is_worth_it(seconds, output)) continue;

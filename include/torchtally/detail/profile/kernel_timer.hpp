@@ -19,9 +19,10 @@ class KernelTimer {
   /// The step begins now. Events come from the pool, and return to it when they have been read.
   KernelTimer(Device& device, Pool& pool) : device_(&device), pool_(&pool) { mark(); }
 
-  /// Gives the mark's number, or `none` once there are too many.
+  /// Gives the mark's number, or `none` once there are too many, or once a capture has begun.
   int mark() {
-    if (marks_.size() >= most_marks) return none;
+    if (device_->is_capturing()) has_met_a_capture_ = true;
+    if (has_met_a_capture_ || marks_.size() >= most_marks) return none;
     if (pool_->empty()) pool_->push_back(device_->make_event());
     marks_.push_back(std::move(pool_->back()));
     pool_->pop_back();
@@ -36,13 +37,15 @@ class KernelTimer {
     if (last != none) timed_.push_back({entry, first, last});
   }
 
+  /// Then the step's kernels have not run where they were called, and read() must not be called.
+  [[nodiscard]] bool has_met_a_capture() const { return has_met_a_capture_; }
   /// Whether read() would return without waiting.
   [[nodiscard]] bool is_ready() const { return marks_.back()->reached(); }
 
   /// Puts the device's times in place of the host's. Kernels past the last mark keep the host's.
   void read(StepEvents& events) {
-    for (const auto& mark : marks_) {
-      if (!mark->reached()) mark->wait();
+    for (auto mark = marks_.rbegin(); mark != marks_.rend(); ++mark) {  // A later one answers for the earlier ones.
+      if (!(*mark)->reached()) (*mark)->wait();
     }
     for (const Timed& each : timed_) row(events.kernels, each.entry).seconds = 0;
     for (const Timed& each : timed_) {
@@ -68,6 +71,7 @@ class KernelTimer {
   Pool* pool_;
   Pool marks_;
   std::vector<Timed> timed_;
+  bool has_met_a_capture_ = false;
 };
 
 }  // namespace torchtally::detail::profile

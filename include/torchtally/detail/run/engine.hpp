@@ -51,6 +51,7 @@ class Engine {
     parts.registered->sealed = true;
     ThreadNotes::of_this_thread().run = parts.flops;
     DataPathWatch::pass_over();
+    AttentionShapes::pass_over();
     parts.hooks.start();
     parts.contention.start();
     parts.timeline->start(step());
@@ -96,7 +97,8 @@ class Engine {
     require(Stage::between_steps, "step_begin");
     stage_ = Stage::in_step;
     advance([this] {
-      parts.timeline->begin_step();
+      // The Trainer has a scope around all that it queues.
+      parts.timeline->begin_step(parts.step_insight.is_the_trainers ? DeviceUse::none : DeviceUse::any);
       parts.data_path.begin_step();
       parts.epochs.begin_step();
       parts.requests.begin_step();
@@ -129,6 +131,8 @@ class Engine {
       parts.watchers.end_step(parts.context);
       parts.timeline->end_step();
       stop_if_failed();
+      parts.attention_shapes.end_step();
+      warn_of_captured_tensors();
       parts.peers->end_step();
       parts.window.forget_records_of_step();
       parts.epochs.end_step();
@@ -306,6 +310,15 @@ class Engine {
     parts.watchers.end_micro_batch(parts.context);
   }
 
+  void warn_of_captured_tensors() {
+    bool& was_given_one = ThreadNotes::of_this_thread().logged_in_a_capture;
+    if (!was_given_one) return;
+    was_given_one = false;
+    parts.warn(
+        "[Run] a tensor that was logged during a graph's capture has no value, and is left out; log it after "
+        "each replay");
+  }
+
   /// After the totals have grown, by a step or by the other ranks' part in it.
   void note_totals() {
     const Tally& run = parts.window.tallies.run;
@@ -337,6 +350,10 @@ class Engine {
   }
 
   void log_window() {
+    if (parts.environment.device->is_capturing()) {  // A wait would ruin the capture, so the record comes later.
+      parts.requests.own().should_log = true;
+      return;
+    }
     const TimeScope scope = parts.time(Phase::callbacks);
     const Logs own = parts.window.aggregates();  // What on_gather adds is a state, and no part of the run's totals.
     gather(RecordKind::train);

@@ -27,6 +27,7 @@ inline TrainOutput totals_of(const RunParts& run) {
   result.metrics["cpu_threads"] = run.environment.device->threads();
   result.metrics["cpu_cores"] = run.environment.device->cores();
   run.data_path.write(result.metrics);
+  run.attention_shapes.write(result.metrics);
   add_all(result.metrics, run.step_insight.nonfinite_origin);
   if (result.checkpoints > 0 && !run.args.save_in_background) result.metrics["save_in_background"] = 0;
   return result;

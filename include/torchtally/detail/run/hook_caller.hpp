@@ -42,9 +42,10 @@ class HookCaller {
   void fire(Hook hook, Context& ctx) {
     const std::vector<Call>& calls = calls_of(hook);
     if (calls.empty()) return;
-    const TimeScope scope = Timeline::scope(timeline_, calls.front().account);
-    for (const auto& [listener, account] : calls) {
-      timeline_->change(scope, account);
+    const Activity& first = calls.front().activity;
+    const TimeScope scope = Timeline::scope(timeline_, first.account, first.use);
+    for (const auto& [listener, activity] : calls) {
+      timeline_->change(scope, activity);
       if (has_failed_) return;
       const bool was_stopping = ctx.control.should_stop;
       if (listener->callback) {
@@ -109,15 +110,17 @@ class HookCaller {
  private:
   struct Call {
     const Listener* listener;
-    Account account;
+    Activity activity;
   };
 
   [[nodiscard]] const std::vector<Call>& calls_of(Hook hook) const { return calls_.at(static_cast<std::size_t>(hook)); }
 
   void add_calls(const Listener& listener) {
+    const bool is_host_only = dynamic_cast<const HostOnly*>(listener.callback.get()) != nullptr;
+    const DeviceUse use = is_host_only ? DeviceUse::none : DeviceUse::any;
     for (std::size_t hook = 0; hook < calls_.size(); ++hook) {
       const bool listens = listener.callback ? listener.hooks[hook] : listener.hook == static_cast<Hook>(hook);
-      if (listens) calls_.at(hook).push_back({&listener, account_of(listener, hook)});
+      if (listens) calls_.at(hook).push_back({&listener, {account_of(listener, hook), use}});
     }
   }
 

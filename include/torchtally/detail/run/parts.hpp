@@ -16,6 +16,7 @@
 #include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/folder/run_folder.hpp"
 #include "torchtally/detail/ranks/job_flops.hpp"
+#include "torchtally/detail/run/attention_shapes.hpp"
 #include "torchtally/detail/run/checkpoint_paths.hpp"
 #include "torchtally/detail/run/data_path.hpp"
 #include "torchtally/detail/run/epochs.hpp"
@@ -65,6 +66,7 @@ struct RunParts final : RunServices {
   SteadyMeter steady{*timeline};
   ContentionWatch contention;
   DataPathWatch data_path;
+  AttentionShapes attention_shapes;
   std::shared_ptr<JobFlops> flops = std::make_shared<JobFlops>();
   std::unique_ptr<Peers> peers = make_peers();
   StepWatchers watchers;
@@ -110,6 +112,9 @@ struct RunParts final : RunServices {
   TimeScope time(Phase phase) override { return Timeline::scope(timeline, Accounts::of(phase)); }
   TimeScope time(StepPart part) override { return Timeline::scope(timeline, Accounts::of(part)); }
   TimeScope time(std::string_view work) override { return Timeline::scope(timeline, timeline->accounts().of(work)); }
+  TimeScope time_part(StepPart part, DeviceUse use) override {
+    return Timeline::scope(timeline, Accounts::of(part), use);
+  }
   TimeScope time_callback(std::string_view name) override {
     return Timeline::scope(timeline, timeline->accounts().of_callback(name));
   }

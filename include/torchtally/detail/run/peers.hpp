@@ -86,7 +86,7 @@ class RankPeers final : public Peers {
   /// A record that all ranks know of comes first. What its hooks request then needs no collective of its own.
   void agree_after_hooks(bool record_is_due, const std::function<void()>& log) override {
     if (record_is_due) log();
-    const TimeScope scope = Timeline::scope(timeline_, communication);
+    const TimeScope scope = Timeline::scope(timeline_, communication, DeviceUse::none);
     agree();
   }
 

@@ -26,6 +26,8 @@ class StepWatchers {
     for (const auto& watcher : all_) {
       if (watcher->next_step <= ctx.state.global_step + 1) watching_.push_back(watcher.get());
     }
+    // The kernels of a captured step do not run, so there is nothing to watch.
+    if (!watching_.empty() && ctx.device.is_capturing()) watching_.clear();
     tell_early(&StepWatcher::begin_step, ctx);
   }
 

@@ -43,12 +43,13 @@ class Timeline final {
 
   /// Waits for the device, after which the times are up to date.
   void settle() {
-    if (is_timing()) stopwatch_.settle({current_}, {Accounts::of(Phase::step)}, {Accounts::of(Phase::other)});
+    if (is_timing()) stopwatch_.settle(current_, Accounts::of(Phase::step), Accounts::of(Phase::other));
   }
 
   /// The times stay as they are from here on.
   void stop() {
     settle();
+    if (is_timing()) stopwatch_.drop_events();  // A capture may have kept them from being read.
     abandon();
   }
 
@@ -59,10 +60,12 @@ class Timeline final {
     steer_counters();
   }
 
-  static TimeScope scope(const std::shared_ptr<Timeline>& timeline, Account account) {
+  static TimeScope scope(const std::shared_ptr<Timeline>& timeline, Account account, DeviceUse use = DeviceUse::any) {
     std::vector<Scope>& scopes = timeline->scopes_;
     const bool is_sealed = !scopes.empty() && scopes.back().is_sealed;
-    scopes.push_back({is_sealed ? scopes.back().account : account, ++timeline->last_id_, is_sealed});
+    // An observer shows each span, so none of them is to be an estimate.
+    if (use == DeviceUse::repeated && !timeline->observers_.empty()) use = DeviceUse::any;
+    scopes.push_back({is_sealed ? scopes.back().activity : Activity{account, use}, ++timeline->last_id_, is_sealed});
     TimeScope scope{timeline, [](Timeline& owner, ScopeId id) { owner.leave(id); }, timeline->last_id_};
     timeline->follow_scopes();
     return scope;
@@ -76,8 +79,8 @@ class Timeline final {
   }
 
   /// As ending the scope and opening another, but with one reading of the clock.
-  void change(const TimeScope& scope, Account next) {
-    if (const std::size_t depth = depth_of(scope.id_); depth > 0) scopes_[depth - 1].account = next;
+  void change(const TimeScope& scope, const Activity& next) {
+    if (const std::size_t depth = depth_of(scope.id_); depth > 0) scopes_[depth - 1].activity = next;
     follow_scopes();
   }
 
@@ -86,8 +89,9 @@ class Timeline final {
     follow_scopes();
   }
 
-  void begin_step() {
-    scopes_.push_back({Accounts::of(Phase::step), step_scope_ = ++last_id_});
+  /// `use` is that of the step's own code, outside any scope.
+  void begin_step(DeviceUse use = DeviceUse::any) {
+    scopes_.push_back({{Accounts::of(Phase::step), use}, step_scope_ = ++last_id_});
     follow_scopes(Moment::step_began);
   }
 
@@ -109,7 +113,7 @@ class Timeline final {
   void observe(std::shared_ptr<SpanObserver> observer) { observers_.push_back(std::move(observer)); }
 
   [[nodiscard]] std::shared_ptr<const Pulse> pulse() const { return accounts_.pulse(); }
-  [[nodiscard]] Span current_span() const { return accounts_.span(current_); }
+  [[nodiscard]] Span current_span() const { return accounts_.span(current_.account); }
   [[nodiscard]] TimeLedger ledger() const { return accounts_.ledger(); }
   [[nodiscard]] SecondsByName step_parts() const { return accounts_.parts_of(Phase::step); }
   [[nodiscard]] SecondsByName callback_times() const { return accounts_.parts_of(Phase::callbacks); }
@@ -133,17 +137,12 @@ class Timeline final {
   }
 
  private:
-  enum class Moment : std::uint8_t { none, step_began, step_ended };
-  struct Lap {
-    Account account = Accounts::gap;
-    Moment ends_at = Moment::none;
-  };
   struct Book {
     Timeline* timeline;
-    void operator()(const Lap& lap, double seconds) const { timeline->book(lap, seconds); }
+    void operator()(const Lap& lap) const { timeline->book(lap); }
   };
   struct Scope {
-    Account account;
+    Activity activity;
     ScopeId id;
     bool is_sealed = false;
   };
@@ -180,16 +179,17 @@ class Timeline final {
 
   /// Every change of scope comes through here. One shared copy of it stays in the cache, where inlined ones would not.
   [[gnu::noinline]] void follow_scopes(Moment moment = Moment::none) {
-    const Account last = std::exchange(current_, scopes_.empty() ? Accounts::gap : scopes_.back().account);
-    if (is_timing() && (current_ != last || moment != Moment::none)) stopwatch_.lap({last, moment});
-    accounts_.pulse()->beat(current_);
+    const Activity last = std::exchange(current_, scopes_.empty() ? Activity{} : scopes_.back().activity);
+    if (is_timing() && (current_ != last || moment != Moment::none)) stopwatch_.lap(last, moment, current_);
+    accounts_.pulse()->beat(current_.account);
     steer_counters();
   }
 
-  void book(const Lap& lap, double seconds) {
-    if (!observers_.empty()) tell_observers(lap.account, seconds);
-    accounts_.add(lap.account, seconds);
-    if (before_open_step_ && accounts_.is_work(lap.account)) work_in_steps_ += seconds;
+  void book(const Lap& lap) {
+    const Account account = lap.activity.account;
+    if (!observers_.empty()) tell_observers(account, lap.seconds);
+    accounts_.add(account, lap.seconds);
+    if (before_open_step_ && accounts_.is_work(account)) work_in_steps_ += lap.seconds;
     if (lap.ends_at == Moment::step_began) {
       accounts_.book_gap_as_data();
       before_open_step_ = sums();
@@ -222,9 +222,10 @@ class Timeline final {
   /// Products in a hook, an evaluation or an optimizer are not the model's FLOPs.
   void steer_counters() noexcept {
     if (counters_.empty()) return;
+    const Account account = current_.account;
     const bool model_work = running_ && step_scope_ != 0 &&
-                            (current_ == Accounts::of(Phase::step) || current_ == Accounts::of(StepPart::forward) ||
-                             current_ == Accounts::of(StepPart::backward) || accounts_.is_work(current_));
+                            (account == Accounts::of(Phase::step) || account == Accounts::of(StepPart::forward) ||
+                             account == Accounts::of(StepPart::backward) || accounts_.is_work(account));
     if (counting_ == model_work) return;
     counting_ = model_work;
     for (const auto& held : counters_) {
@@ -235,7 +236,7 @@ class Timeline final {
   Accounts accounts_;
   Account measuring_ = accounts_.of_callback(peak_measurement_account);
   std::vector<Scope> scopes_;
-  Account current_ = Accounts::gap;
+  Activity current_;
   ScopeId last_id_ = 0;
   ScopeId step_scope_ = 0;
   bool running_ = false;
@@ -252,7 +253,7 @@ class Timeline final {
   StepSeconds at_last_step_;
   double stepped_at_last_step_ = 0;
   std::vector<StepSeconds> untaken_steps_;
-  Stopwatch<Lap, Book> stopwatch_;
+  Stopwatch<Book> stopwatch_;
 };
 
 }  // namespace torchtally::detail

@@ -114,9 +114,18 @@ class GpuReader {
     if (status == Nvml::function_not_found) {
       status = nvml_->call("nvmlDeviceGetCurrentClocksThrottleReasons", board_, &reasons);
     }
-    if (answered(sample, "throttled", status)) {
-      sample.set(prefix_ + "throttled", (reasons & Nvml::throttle_reasons) != 0 ? 1 : 0);
-    }
+    if (!answered(sample, "throttled", status)) return;
+    // A healthy GPU under load sits at the power cap that it was made with.
+    const bool is_capped_low = (reasons & Nvml::power_cap_reason) != 0 && has_a_lowered_power_limit();
+    sample.set(prefix_ + "throttled", is_capped_low || (reasons & Nvml::throttle_reasons) != 0 ? 1 : 0);
+  }
+
+  [[nodiscard]] bool has_a_lowered_power_limit() const {
+    unsigned enforced = 0;
+    unsigned by_default = 0;
+    return nvml_->call("nvmlDeviceGetEnforcedPowerLimit", board_, &enforced) == Nvml::success &&
+           nvml_->call("nvmlDeviceGetPowerManagementDefaultLimit", board_, &by_default) == Nvml::success &&
+           enforced < by_default;
   }
 
   std::shared_ptr<const Nvml> nvml_;

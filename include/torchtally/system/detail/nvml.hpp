@@ -37,8 +37,9 @@ class Nvml {
   static constexpr int function_not_found = 13;
   static constexpr int gpu_sensor = 0;
   static constexpr int sm_clock = 1;
-  /// The power cap, a hardware slowdown, heat in software's or hardware's view, and the power brake. Not idleness.
-  static constexpr unsigned long long throttle_reasons = 0x4 | 0x8 | 0x20 | 0x40 | 0x80;
+  static constexpr unsigned long long power_cap_reason = 0x4;
+  /// A hardware slowdown, heat in software's or hardware's view, and the power brake. Not idleness.
+  static constexpr unsigned long long throttle_reasons = 0x8 | 0x20 | 0x40 | 0x80;
 
   /// Throws an IoError that gives only the reason, for use in a warning.
   explicit Nvml(const char* file = file_name) : library_(load(file)) {

@@ -15,6 +15,7 @@
 #include "torchtally/detail/formats/checkpoint_state.hpp"
 #include "torchtally/detail/support/units.hpp"
 #include "torchtally/system/detail/available_memory.hpp"
+#include "torchtally/torch/detail/checkpoint/host_copier.hpp"
 #include "torchtally/torch/detail/checkpoint/packed_tensor.hpp"
 #include "torchtally/torch/detail/checkpoint/safetensors_tensors.hpp"
 #include "torchtally/torch/safetensors.hpp"
@@ -71,15 +72,15 @@ struct CheckpointContent {
                          format_bytes(static_cast<double>(bytes)), format_bytes(static_cast<double>(*available)));
     }
 
+    HostCopier copier{bytes};
     std::size_t i = 0;
     for (auto& [file, tensors] : files) {
       for (auto& [name, tensor] : tensors) {
-        all[i].tensor = first[i] != i ? all[first[i]].tensor
-                                      : tensor.detach().to(at::TensorOptions{at::kCPU}, /*non_blocking=*/false,
-                                                           /*copy=*/true, at::MemoryFormat::Contiguous);
+        all[i].tensor = first[i] != i ? all[first[i]].tensor : copier.copy(tensor);
         tensor = all[i++].tensor;
       }
     }
+    copier.finish();
     return std::nullopt;
   }
 

@@ -109,7 +109,10 @@ void for_each_slice(const torch::Tensor& tensor, torch::ScalarType type, const V
   const auto rows = tensor.is_contiguous() ? tensor.view(-1) : tensor;
   auto shape = rows.sizes().vec();
   shape[0] = std::clamp<std::int64_t>(slice_elements / (rows.numel() / rows.size(0)), 1, rows.size(0));
-  const auto buffer = torch::empty(shape, torch::dtype(type).device(torch::kCPU));
+  // LibTorch keeps pinned memory for good, so a row that is larger than a slice gets none.
+  const bool is_pinned = tensor.is_cuda() && c10::multiply_integers(shape) <= slice_elements;
+  const c10::OptionalDeviceGuard guard{is_pinned ? std::optional{tensor.device()} : std::nullopt};
+  const auto buffer = torch::empty(shape, torch::dtype(type).device(torch::kCPU).pinned_memory(is_pinned));
   for (std::int64_t row = 0; row < rows.size(0); row += shape[0]) {
     const std::int64_t count = std::min(shape[0], rows.size(0) - row);
     visit(rows.narrow(0, row, count), buffer.narrow(0, 0, count));

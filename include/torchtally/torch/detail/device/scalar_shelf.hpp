@@ -12,6 +12,7 @@
 
 #include "torchtally/core/scalar.hpp"
 #include "torchtally/detail/face/deferred_number.hpp"
+#include "torchtally/torch/detail/device/capture.hpp"
 
 namespace torchtally::detail {
 
@@ -52,6 +53,8 @@ class ScalarShelf {
   }
 
   bool poll(std::int64_t place) {
+    if (place < on_host()) return true;
+    if (is_capturing_on(stream_.device())) return false;
     if (arrival_ && arrival_->query()) {
       land(in_transit_);
       in_transit_.reset();

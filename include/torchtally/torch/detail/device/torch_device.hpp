@@ -3,7 +3,6 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <c10/core/CachingDeviceAllocator.h>
-#include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/version.h>
 
@@ -19,34 +18,19 @@
 #include "torchtally/system/detail/cpu_peak.hpp"
 #include "torchtally/system/detail/gpu_identity.hpp"
 #include "torchtally/system/detail/host_limits.hpp"
+#include "torchtally/torch/detail/device/attention_watch.hpp"
+#include "torchtally/torch/detail/device/capture.hpp"
+#include "torchtally/torch/detail/device/torch_event.hpp"
 #include "torchtally/torch/detail/flops/flop_counting.hpp"
 #include "torchtally/torch/detail/flops/peak_measurement.hpp"
 
 namespace torchtally::detail {
 
-class TorchEvent final : public DeviceEvent {
- public:
-  explicit TorchEvent(c10::Device device) : device_(device), event_(device.type(), with_timing) {}
-
-  void record() override { event_.record(c10::impl::VirtualGuardImpl{device_.type()}.getStream(device_)); }
-  bool reached() override { return event_.query(); }
-  void wait() override { event_.synchronize(); }
-  double seconds_since(const DeviceEvent& earlier) override {
-    return dynamic_cast<const TorchEvent&>(earlier).event_.elapsedTime(event_) / 1000;
-  }
-
- private:
-  // By value, as LibTorch calls it BACKEND_DEFAULT in 2.14, and in 2.16 deprecates that for TIMING.
-  static constexpr c10::EventFlag with_timing{1};
-
-  c10::Device device_;
-  c10::Event event_;
-};
-
 /// A device through LibTorch's device-generic interfaces, so that no CUDA header is needed.
 class TorchDevice final : public Device {
  public:
   explicit TorchDevice(c10::Device device) : device_(device) {
+    attention_watch::start();  // On any device, so that it comes before the kernels that count operators.
     if (!device.is_cuda()) return;
     identity_ = at::Context::hasROCM() ? hip_identity(device.index()) : cuda_identity(device.index());
   }
@@ -84,6 +68,8 @@ class TorchDevice final : public Device {
   void synchronize() override {
     if (is_accelerator()) c10::impl::VirtualGuardImpl{device_.type()}.synchronizeDevice(device_.index());
   }
+
+  [[nodiscard]] bool is_capturing() const noexcept override { return is_capturing_on(device_); }
 
   std::unique_ptr<DeviceEvent> make_event() override {
     return is_accelerator() ? std::make_unique<TorchEvent>(device_) : nullptr;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
+#include <c10/core/Event.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -10,6 +11,7 @@
 #include <type_traits>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "torchtally/detail/face/read_ahead.hpp"
 #include "torchtally/torch/detail/face/batch_tensors.hpp"
@@ -23,6 +25,21 @@ std::optional<c10::Device> with_current_index(std::optional<c10::Device> device)
 void pin_for(c10::Device device, at::Tensor& tensor);
 /// Replaces the tensor by its copy on `device`. It waits only for a copy to the host.
 void send_to(c10::Device device, at::Tensor& tensor);
+
+/// One batch on its way to a GPU, on a stream that only copies, so that the GPU computes meanwhile.
+class Upload {
+ public:
+  /// Pins the tensor. If it can travel on that stream, replaces it by its copy, which may be used after receive().
+  void send(c10::Device device, at::Tensor& tensor);
+  /// After the last send().
+  void seal();
+  /// Has this thread's current stream wait for the copies. The host does not wait.
+  void receive();
+
+ private:
+  std::vector<at::Tensor> copies_;
+  std::optional<c10::Event> arrival_;
+};
 
 /// One pass of a Prefetch over its source. It reads nothing until the first batch is asked for.
 template <class Source, class Prepare>
@@ -52,6 +69,7 @@ class PrefetchWalk {
     Batch& batch = *current();
     if (device_ && !moved_) {
       moved_ = true;
+      upload_.receive();
       for_each_tensor(batch, [this](at::Tensor& tensor) { send_to(*device_, tensor); });
     }
     return batch;
@@ -72,12 +90,14 @@ class PrefetchWalk {
     ahead_.reset();
     walk_.reset();
     batch_.reset();
+    upload_ = {};
   }
 
  private:
   struct Item {
     Batch batch;
     Place place;
+    Upload upload;
   };
 
   void fetch() {
@@ -89,6 +109,7 @@ class PrefetchWalk {
     if (std::optional<Item> item = ahead_ ? ahead_->next() : read()) {
       batch_.emplace(std::move(item->batch));
       *place_ = std::move(item->place);
+      upload_ = std::move(item->upload);
     } else if (walk_) {
       stop();
       place_->reset();
@@ -100,8 +121,10 @@ class PrefetchWalk {
   std::optional<Item> read() {
     if (!walk_ || !walk_->advance()) return std::nullopt;
     Batch batch = std::invoke(*prepare_, walk_->batch());
-    if (device_) for_each_tensor(batch, [this](at::Tensor& tensor) { pin_for(*device_, tensor); });
-    return Item{std::move(batch), depth_ > 0 ? place_now() : std::nullopt};
+    Upload upload;
+    if (device_) for_each_tensor(batch, [&](at::Tensor& tensor) { upload.send(*device_, tensor); });
+    upload.seal();
+    return Item{std::move(batch), depth_ > 0 ? place_now() : std::nullopt, std::move(upload)};
   }
 
   Place place_now() {
@@ -118,6 +141,7 @@ class PrefetchWalk {
   std::optional<c10::Device> device_;
   Place* place_;
   std::optional<Batch> batch_;
+  Upload upload_;
   bool fetched_ = false;
   bool moved_ = false;
   std::optional<Walk<Source>> walk_;

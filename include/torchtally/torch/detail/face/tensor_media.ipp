@@ -14,6 +14,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/media/histogram.hpp"
 #include "torchtally/detail/media/image.hpp"
+#include "torchtally/torch/detail/device/capture.hpp"
 #include "torchtally/torch/detail/face/tensor_media.hpp"
 
 namespace torchtally::detail {
@@ -51,12 +52,14 @@ auto read_as_array(const at::Tensor& tensor, const Read& read) {
 TORCHTALLY_INLINE std::shared_ptr<const MediaItem> MediaTraits<at::Tensor>::histogram(std::string_view key,
                                                                                       const at::Tensor& tensor) {
   require_readable("histogram", key, tensor);
+  if (must_leave_out(tensor)) return nullptr;
   return std::make_shared<const MediaItem>(MediaItem{std::string{key}, read_as_array(tensor, histogram_of)});
 }
 
 TORCHTALLY_INLINE std::shared_ptr<const MediaItem> MediaTraits<at::Tensor>::image(std::string_view key,
                                                                                   const at::Tensor& tensor) {
   require_readable("image", key, tensor);
+  if (must_leave_out(tensor)) return nullptr;
   const auto draw = [&](const NumberArray& array) { return image_of(key, array); };
   return std::make_shared<const MediaItem>(MediaItem{std::string{key}, read_as_array(tensor, draw)});
 }

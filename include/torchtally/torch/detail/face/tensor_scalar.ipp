@@ -9,6 +9,7 @@
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/torch/detail/device/capture.hpp"
 #include "torchtally/torch/detail/device/scalar_shelf.hpp"
 #include "torchtally/torch/detail/face/tensor_scalar.hpp"
 #include "torchtally/torch/detail/profile/on_the_host.hpp"
@@ -33,6 +34,8 @@ TORCHTALLY_INLINE Scalar ScalarTraits<at::Tensor>::convert(const at::Tensor& ten
         tensor.scalar_type() == at::kFloat && tensor.has_storage() && !tensor.is_neg() && !tensor._is_zerotensor();
     return {.host = plain ? *tensor.const_data_ptr<float>() : on_the_host([&] { return tensor.item<double>(); })};
   }
+  // A copy would also become part of the graph, and each replay would write to a shelf that is long gone.
+  if (must_leave_out(tensor)) return {.is_absent = true};
   const c10::InferenceMode shelves_outlive_it{false};
   const at::NoGradGuard no_grad;
   return {.deferred = std::make_shared<ShelvedNumber>(tensor)};

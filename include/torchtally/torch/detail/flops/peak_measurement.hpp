@@ -30,7 +30,7 @@ inline std::optional<at::ScalarType> measurable_type(Precision precision) {
   }
 }
 
-/// The best FLOP/s of square products, in a quarter of a second and without the random generator.
+/// The best FLOP/s of square products, in about a quarter of a second and without the random generator.
 inline std::optional<double> measure_product_peak(Device& device, c10::Device place, Precision precision) {
   const std::optional<at::ScalarType> type = measurable_type(precision);
   if (!type) return std::nullopt;
@@ -50,8 +50,7 @@ inline std::optional<double> measure_product_peak(Device& device, c10::Device pl
     if (switch_tf32_on) at::globalContext().setAllowTF32CuBLAS(false);
   });
 
-  device.synchronize();
-  const double deadline = steady_seconds() + budget;
+  double seconds_left = budget;
   double best = 0;
   for (std::int64_t size = 64;; size *= 2) {
     // Varied values: a GPU multiplies zeros with less power, and so faster than it can train.
@@ -61,16 +60,19 @@ inline std::optional<double> measure_product_peak(Device& device, c10::Device pl
     const auto flops = static_cast<double>(2 * size * size * size);
     // Enough at once that waiting for an accelerator is a small part.
     const int repeats = place.is_cpu() || size < largest ? 1 : std::clamp(static_cast<int>(0.01 * best / flops), 1, 64);
+    // Each size may have a kernel of its own, which is loaded or compiled at its first use. That takes no budget.
+    at::mm_out(product, matrix, matrix);
     for (int round = 1;; ++round) {
       device.synchronize();
       const double start = steady_seconds();
       for (int repeat = 0; repeat < repeats; ++repeat) at::mm_out(product, matrix, matrix);
       device.synchronize();
-      const double now = steady_seconds();
-      best = std::max(best, repeats * flops / (now - start));
-      if (now + (now - start) > deadline) return best;
+      const double seconds = steady_seconds() - start;
+      best = std::max(best, repeats * flops / seconds);
+      seconds_left -= seconds;
+      if (seconds > seconds_left) return best;
       // Twice the size is eight times the work, and should run a few times.
-      if (round >= 2 && size < largest && now + (3 * 8 * flops / best) < deadline) break;
+      if (round >= 2 && size < largest && 4 * 8 * flops / best < seconds_left) break;
     }
   }
 }

@@ -8,9 +8,11 @@
 #include <cstddef>
 #include <exception>
 #include <memory>
+#include <stdexcept>
 #include <utility>
 #include <vector>
 
+#include "torchtally/torch/detail/device/capture.hpp"
 #include "torchtally/torch/detail/layers/layer_sample.hpp"
 #include "torchtally/torch/detail/update/loss_scale_note.hpp"
 
@@ -92,6 +94,7 @@ class GradientTaps {
       const at::NoGradGuard no_grad;
       try {
         if (!weight.grad().defined()) return;
+        if (is_capturing_on(weight.device())) throw std::runtime_error{"the backward pass is captured in a graph"};
         at::Tensor now = norms_of({weight.grad()}).front();
         if (scale.defined()) now = now / scale.to(now.device());
         norm = norm.defined() && can_be_compared(copy, weight) ? at::where(weight.eq(copy).all(), now, norm) : now;

@@ -12,6 +12,7 @@
 
 #include "torchtally/core/run.hpp"
 #include "torchtally/detail/face/fail.hpp"
+#include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/torch/detail/face/batches.hpp"
 #include "torchtally/torch/detail/loop/batch_windows.hpp"
 
@@ -183,7 +184,7 @@ class JobWindows {
   }
 
   bool any_rank(bool has_batch) {
-    const TimeScope scope = run_->time(StepPart::communication);
+    const TimeScope scope = services_of(*run_).time_part(StepPart::communication, DeviceUse::none);
     std::array with_batches{has_batch ? 1.0 : 0.0};
     group_->sum(with_batches);
     return with_batches[0] > 0;

@@ -176,14 +176,18 @@ class TrainingLoop {
 
   StepResult run_micro_batch(std::size_t position) {
     if (failure_) std::rethrow_exception(failure_);
-    const TimeScope forward = run_.time(StepPart::forward);
-    open_step_ = OpenStep{data_.batch_size()};
-    if (nan_watch_) nan_watch_->before_forward(position);
-    StepResult result = run_forward(data_, position, run_.context(), device_);
+    StepResult result = forward(position);
     if (result.counts.samples) open_step_ = OpenStep{result.counts.samples};
     updater_.backward(result, position + 1 == windows_.size());
     if (nan_watch_) nan_watch_->after_backward(result);
     return result;
+  }
+
+  StepResult forward(std::size_t position) {
+    const TimeScope scope = updater_.time_pass(StepPart::forward);
+    open_step_ = OpenStep{data_.batch_size()};
+    if (nan_watch_) nan_watch_->before_forward(position);
+    return run_forward(data_, position, run_.context(), device_);
   }
 
   void update() {

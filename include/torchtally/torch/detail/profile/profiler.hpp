@@ -166,7 +166,7 @@ class Profiler final : public StepWatcher {
     cost_ += sample->events.recorder_seconds + (static_cast<double>(sample->events.observed) * seconds_to_tell);
     if (sample->met_another_profiler) {
       stand_back(ctx);
-    } else {
+    } else if (!sample->was_captured()) {
       waiting_.push_back(std::move(sample));
       take_in_samples(ctx, /*may_wait=*/false);
     }
@@ -180,6 +180,7 @@ class Profiler final : public StepWatcher {
   }
 
   void take_in_samples(const Context& ctx, bool may_wait) {
+    if (ctx.device.is_capturing()) return;
     for (; !waiting_.empty() && (may_wait || waiting_.front()->is_ready()); waiting_.pop_front()) {
       StepSample& sample = *waiting_.front();
       sample.complete();

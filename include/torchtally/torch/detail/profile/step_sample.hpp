@@ -62,6 +62,7 @@ struct StepSample {
     if (!timer_) booked = Booked::now(ctx).since(at_start_).step;
   }
 
+  [[nodiscard]] bool was_captured() const { return timer_ && timer_->has_met_a_capture(); }
   /// Whether complete() would return without waiting for the device.
   [[nodiscard]] bool is_ready() const { return !timer_ || timer_->is_ready(); }
 

@@ -15,6 +15,7 @@
 #include "torchtally/core/schedule.hpp"
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/detail/face/run_access.hpp"
 #include "torchtally/torch/adamw.hpp"
 #include "torchtally/torch/detail/face/tensor_scalar.hpp"
 #include "torchtally/torch/detail/ranks/gradient_reducer.hpp"
@@ -61,8 +62,13 @@ class Updater {
   /// Of this window's gradients. Undefined unless something has needed it.
   [[nodiscard]] const at::Tensor& norm() const { return norm_; }
 
+  /// For the forward or the backward pass of the next micro-batch.
+  TimeScope time_pass(StepPart pass) {
+    return services_of(*run_).time_part(pass, has_weight() ? DeviceUse::repeated : DeviceUse::any);
+  }
+
   void begin_window(std::size_t micro_batches) {
-    const TimeScope scope = run_->time(StepPart::optimizer);
+    const TimeScope scope = services_of(*run_).time_part(StepPart::optimizer, DeviceUse::none);
     drop_gradients();
     rates_.set_factor(schedule_.factor(run_->state().global_step));
     check_.begin_window();
@@ -79,7 +85,7 @@ class Updater {
     if (!result.loss.requires_grad()) {
       fail("Trainer", "the loss has no gradient: it was detached, made under NoGradGuard, or every weight is frozen");
     }
-    const TimeScope scope = run_->time(StepPart::backward);
+    const TimeScope scope = time_pass(StepPart::backward);
     if (weight > reference_) {
       const double reference = weight * micro_batches_;
       if (weight_ > 0) Gradients{*optimizer_}.scale(reference_ / reference);
