@@ -17,10 +17,10 @@ static_assert(sizeof(Nvml::MemoryV2) == sizeof(nvmlMemory_v2_t) && Nvml::MemoryV
 static_assert(sizeof(Nvml::Temperature) == sizeof(nvmlTemperature_t) &&
               Nvml::Temperature{}.version == nvmlTemperature_v1);
 static_assert(Nvml::success == NVML_SUCCESS && Nvml::function_not_found == NVML_ERROR_FUNCTION_NOT_FOUND);
+static_assert(Nvml::power_cap_reason == nvmlClocksEventReasonSwPowerCap);
 static_assert(Nvml::throttle_reasons ==
-              (nvmlClocksEventReasonSwPowerCap | nvmlClocksThrottleReasonHwSlowdown |
-               nvmlClocksEventReasonSwThermalSlowdown | nvmlClocksThrottleReasonHwThermalSlowdown |
-               nvmlClocksThrottleReasonHwPowerBrakeSlowdown));
+              (nvmlClocksThrottleReasonHwSlowdown | nvmlClocksEventReasonSwThermalSlowdown |
+               nvmlClocksThrottleReasonHwThermalSlowdown | nvmlClocksThrottleReasonHwPowerBrakeSlowdown));
 
 struct nvmlDevice_st {
   std::string_view uuid;
@@ -45,6 +45,7 @@ constexpr unsigned long long gib = 1ULL << 30;
 std::atomic<int> users = 0;
 std::atomic<bool> driver_loaded = true;
 std::atomic<bool> power_supported = true;
+std::atomic<unsigned> default_watts = 700;
 std::atomic<unsigned long long> millijoules = 9'000'000'000;
 
 /// Answers for a whole GPU only.
@@ -62,6 +63,10 @@ extern "C" {
 
 int stand_in_users() { return users; }
 void stand_in_load_driver(bool loaded) { driver_loaded = loaded; }
+void stand_in_set_limits(unsigned watts_by_default, bool is_hot) {
+  default_watts = watts_by_default;
+  devices[1].clock_events = nvmlClocksEventReasonSwPowerCap | (is_hot ? nvmlClocksEventReasonSwThermalSlowdown : 0);
+}
 void stand_in_support_power(bool supported) { power_supported = supported; }
 void stand_in_use_joules(unsigned joules) { millijoules += joules * 1000ULL; }
 
@@ -110,6 +115,10 @@ nvmlReturn_t nvmlDeviceGetPowerUsage(nvmlDevice_t device, unsigned* power) {
 
 nvmlReturn_t nvmlDeviceGetEnforcedPowerLimit(nvmlDevice_t device, unsigned* limit) {
   return answer(device, limit, 700'000U);
+}
+
+nvmlReturn_t nvmlDeviceGetPowerManagementDefaultLimit(nvmlDevice_t device, unsigned* defaultLimit) {
+  return answer(device, defaultLimit, default_watts * 1000);
 }
 
 nvmlReturn_t nvmlDeviceGetTotalEnergyConsumption(nvmlDevice_t device, unsigned long long* energy) {

@@ -288,7 +288,7 @@ TEST_CASE("GPUs are found by UUID and numbered as CUDA does, on new and old driv
   CHECK(logs.number("gpu_0_power_percent") == 50);
   CHECK(logs.number("gpu_0_temperature_celsius") == 66);
   CHECK(logs.number("gpu_0_clock_mhz") == 1755);
-  CHECK(logs.number("gpu_0_throttled") == 1);
+  CHECK(logs.number("gpu_0_throttled") == 0);
   CHECK(logs.number("gpu_0_energy_joules") == 0);
 
   // A MIG slice has memory of its own, and shares the rest with the whole GPU.
@@ -301,6 +301,17 @@ TEST_CASE("GPUs are found by UUID and numbered as CUDA does, on new and old driv
   }
   CHECK(warnings_with(output, "gpu_") == 3);
   CHECK_FALSE(logs.contains("gpu_3_memory_gib"));
+}
+
+TEST_CASE("a GPU at its ordinary power cap is not throttled, but one at a lowered cap or a hot one is") {
+  const auto set_limits = load_gpus().find<void(unsigned, bool)>("stand_in_set_limits");
+  const auto throttled_with = [&](unsigned watts_by_default, bool is_hot) {
+    set_limits(watts_by_default, is_hot);
+    return run_briefly(tt::SystemSampler{{.period = 0.01}}, first_gpu).metrics.number("gpu_0_throttled_mean");
+  };
+  CHECK(throttled_with(800, false) == 1);
+  CHECK(throttled_with(700, true) == 1);
+  CHECK(throttled_with(700, false) == 0);
 }
 
 TEST_CASE("what NVML refuses is absent, with one warning") {
