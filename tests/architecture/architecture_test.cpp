@@ -206,6 +206,16 @@ TEST_CASE("architecture: a header under a detail folder declares no public name"
   }
 }
 
+TEST_CASE("architecture: nothing calls remove_all, which crashes beside the LibTorch 2.11 wheel") {
+  for (const Tree& tree : {library(), read_tree("examples")}) {
+    for (const auto& [path, file] : tree) {
+      for (const std::string& line : file.code) {
+        if (holds(line, "remove_all(")) FAIL_CHECK(path << " has: " << line);
+      }
+    }
+  }
+}
+
 TEST_CASE("architecture: the examples use nothing from detail") {
   for (const auto& [path, file] : read_tree("examples")) {
     for (const std::string& line : file.code) {

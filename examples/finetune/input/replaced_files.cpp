@@ -49,7 +49,8 @@ std::optional<fs::path> ReplacedFiles::settle() const {
   };
   if (!std::ranges::all_of(names_, is_unchanged)) return kept_in_;
   std::error_code ignored;
-  if (!names_.empty()) fs::remove_all(kept_in_, ignored);
+  for (const std::string& name : names_) fs::remove(kept_in_ / name, ignored);
+  if (!names_.empty()) fs::remove(kept_in_, ignored);
   return std::nullopt;
 }
 

@@ -18,6 +18,7 @@
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
 #include "torchtally/detail/formats/checkpoint_pruning.hpp"
 #include "torchtally/detail/support/file.hpp"
+#include "torchtally/detail/support/remove_tree.hpp"
 
 namespace torchtally::detail {
 
@@ -124,7 +125,7 @@ inline std::filesystem::path copy_aside(const std::filesystem::path& folder, con
     File::open(aside).sync();
   } catch (const IoError&) {
     std::error_code ignored;
-    std::filesystem::remove_all(aside, ignored);
+    remove_tree(aside, ignored);
     throw;
   }
   return aside;

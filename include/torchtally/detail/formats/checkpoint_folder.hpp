@@ -23,6 +23,7 @@
 #include "torchtally/detail/formats/checkpoint_owner.hpp"
 #include "torchtally/detail/formats/safetensors_reader.hpp"
 #include "torchtally/detail/support/file.hpp"
+#include "torchtally/detail/support/remove_tree.hpp"
 
 namespace torchtally::detail::checkpoints {
 
@@ -136,7 +137,7 @@ inline void write(const std::filesystem::path& folder,
     if (replaces) warning_on_failure(warn, [&] { discard(target, previous_suffix); });
   } catch (...) {
     std::error_code ignored;
-    std::filesystem::remove_all(draft, ignored);
+    remove_tree(draft, ignored);
     if (!std::filesystem::exists(target, ignored)) {
       std::filesystem::rename(with_suffix(target, previous_suffix), target, ignored);
     }

@@ -15,6 +15,7 @@
 #include <vector>
 
 #include "torchtally/detail/support/file.hpp"
+#include "torchtally/detail/support/remove_tree.hpp"
 
 namespace torchtally::detail::checkpoints {
 
@@ -119,7 +120,7 @@ inline void move_folder(const std::filesystem::path& from, const std::filesystem
 
 inline void remove_folder(const std::filesystem::path& folder) {
   std::error_code error;
-  std::filesystem::remove_all(folder, error);
+  remove_tree(folder, error);
   if (error) fail_on_file("remove", folder, error);
 }
 
@@ -171,9 +172,9 @@ inline void require_renames_in(const std::filesystem::path& output_dir) {
   if (error) fail_on_file("write in", output_dir, error);
   File::overwrite(probe / "before/file").close();
   std::error_code ignored;
-  std::filesystem::remove_all(probe / "after", ignored);
+  remove_tree(probe / "after", ignored);
   std::filesystem::rename(probe / "before", probe / "after", error);
-  std::filesystem::remove_all(probe, ignored);
+  remove_tree(probe, ignored);
   if (!error) return;
   fail("Checkpoints",
        "a checkpoint is made whole by renaming its folder, and the file system of '{}' cannot rename folders ({}); "

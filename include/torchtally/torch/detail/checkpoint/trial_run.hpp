@@ -18,6 +18,7 @@
 
 #include "torchtally/core/train_output.hpp"
 #include "torchtally/detail/folder/manifest.hpp"
+#include "torchtally/detail/support/remove_tree.hpp"
 #include "torchtally/torch/detail/checkpoint/optimizer_options.hpp"
 #include "torchtally/torch/detail/checkpoint/save_watcher.hpp"
 #include "torchtally/torch/detail/checkpoint/saved_checkpoint.hpp"
@@ -36,7 +37,7 @@ class TemporaryFolder {
   TemporaryFolder& operator=(const TemporaryFolder&) = delete;
   ~TemporaryFolder() {
     std::error_code ignored;
-    std::filesystem::remove_all(path_, ignored);
+    remove_tree(path_, ignored);
   }
 
   [[nodiscard]] const std::filesystem::path& path() const { return path_; }
