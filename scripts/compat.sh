@@ -88,11 +88,29 @@ compat_headers() {
   echo "ok: every public header compiles alone header-only"
 }
 
+# Prepares the build of tests/cuda in the folder $build. Further arguments go to CMake.
+configure_for_null_cuda() {
+  local venv libraries
+  venv=$(pypi_environment 3.12 "${root:?}/tests/consumers/torch-oldest.txt")
+  libraries=$(environment_from "$root/tests/cuda/environment.yml")
+  CXX=$(clang_compiler) CXXFLAGS='' project=$root/tests/cuda configure "-DCMAKE_IGNORE_PREFIX_PATH=$CONDA_PREFIX" \
+    "-DCMAKE_PREFIX_PATH=$(echo "$venv"/lib/python*/site-packages/torch);$libraries" "$@"
+}
+
+# The CUDA wheel on a stand-in for the GPU. It builds the working tree itself, in a folder that stays.
+compat_cuda() {
+  local build=${build:?}-cuda
+  exclusively_in "$build" configure_for_null_cuda
+  # A header that clang has precompiled names its checkout, so ccache must not give it to another.
+  exclusively_in "$build" env -u CCACHE_BASEDIR cmake --build "$build"
+  ctest --test-dir "$build" --output-on-failure --no-tests=error --parallel "$CMAKE_BUILD_PARALLEL_LEVEL"
+}
+
 compat() {
   local part parts=("$@")
-  (($# > 0)) || parts=(routes conda oldest newest headers)
+  (($# > 0)) || parts=(routes conda oldest newest headers cuda)
   for part in "${parts[@]}"; do
-    declare -F "compat_$part" >/dev/null || die "compat: expected routes, conda, oldest, newest or headers, got '$part'"
+    declare -F "compat_$part" >/dev/null || die "compat: expected routes, conda, oldest, newest, headers or cuda, got '$part'"
   done
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT

@@ -39,7 +39,7 @@ endfunction()
 
 # Each folder says for itself whether it needs LibTorch.
 file(GLOB suites CONFIGURE_DEPENDS */CMakeLists.txt)
-list(FILTER suites EXCLUDE REGEX "/consumers/CMakeLists.txt$")  # A project of its own.
+list(FILTER suites EXCLUDE REGEX "/(consumers|cuda)/CMakeLists.txt$")  # Projects of their own.
 if(TORCHTALLY_SANITIZE STREQUAL "thread")
   # The others start no thread that these do not.
   list(FILTER suites INCLUDE REGEX "/(callbacks|core|system|trackers)/CMakeLists.txt$")
