@@ -30,7 +30,9 @@ compat_routes() {
   quietly cmake -S "$clone" -B "$made" -G Ninja -DBUILD_TESTING=OFF -DCMAKE_DISABLE_FIND_PACKAGE_Catch2=ON
   quietly cmake --install "$made" --prefix "$work/first place"
   mv "$work/first place" "$work/second place"
-  consume "find_package after a move, with LibTorch" -DROUTE=package -DWITH_TORCH=ON "-DCMAKE_PREFIX_PATH=$work/second place"
+  # The project's own tests compile both modes with g++.
+  CXX=$(clang_compiler) consume "find_package after a move, with LibTorch and clang" -DROUTE=package -DWITH_TORCH=ON \
+    "-DCMAKE_PREFIX_PATH=$work/second place"
 
   # With nothing to build, the archive holds the library alone.
   quietly cmake "$made" -DTORCHTALLY_BUILD_EXAMPLES=OFF -DCMAKE_DISABLE_FIND_PACKAGE_CLI11=ON
@@ -88,6 +90,12 @@ compat_headers() {
   echo "ok: every public header compiles alone header-only"
 }
 
+# Only downloads the wheel that oldest and cuda use.
+compat_wheel() {
+  pypi_environment 3.12 "${root:?}/tests/consumers/torch-oldest.txt" >/dev/null
+  echo "ok: the oldest wheel is installed"
+}
+
 # Prepares the build of tests/cuda in the folder $build. Further arguments go to CMake.
 configure_for_null_cuda() {
   local venv libraries
@@ -110,7 +118,7 @@ compat() {
   local part parts=("$@")
   (($# > 0)) || parts=(routes conda oldest newest headers cuda)
   for part in "${parts[@]}"; do
-    declare -F "compat_$part" >/dev/null || die "compat: expected routes, conda, oldest, newest, headers or cuda, got '$part'"
+    declare -F "compat_$part" >/dev/null || die "compat: expected routes, conda, oldest, newest, headers, cuda or wheel, got '$part'"
   done
   scratch=$(mktemp -d)
   trap 'rm -rf "$scratch"' EXIT

@@ -35,6 +35,24 @@ join_sources() {
   printf '#include "%s"  // NOLINT(bugprone-suspicious-include)\n' "${@/#/$root/}"
 }
 
+write_compile_commands_for_null_cuda() {
+  configure_for_null_cuda -DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON && cmake --build "$build" --target build.ninja
+}
+
+# The files of tests/cuda need the CUDA wheel's headers, so they have a build of their own.
+tidy_on_null_cuda() {
+  local build=${build:?}-lint-cuda checked=("$@")
+  mkdir -p "$build"
+  if ! exclusively_in "$build" write_compile_commands_for_null_cuda >"$build/configure.log" 2>&1; then
+    cat "$build/configure.log" >&2
+    return 1
+  fi
+  if [[ -n $whole_tree ]]; then
+    checked=("$build"/CMakeFiles/cuda_tests.dir/Unity/*.cxx "$build"/null/CMakeFiles/null_cuda.dir/Unity/*.cxx)
+  fi
+  printf '%s\0' "${checked[@]}" | xargs -0 -n1 -P"$CMAKE_BUILD_PARALLEL_LEVEL" "$linters/clang-tidy" --quiet -p "$build"
+}
+
 tidy() {
   local build=${build:?}-lint
   mkdir -p "$build"
@@ -50,6 +68,7 @@ tidy() {
   local file checked=() programs=() finetune=()
   for file; do
     [[ -z $whole_tree || $file != tests/*_test.cpp ]] || continue
+    [[ $file != tests/cuda/* ]] || continue
     [[ $file != tests/released/*/* ]] || continue # They are never edited, whatever a newer check may find.
     if [[ $file =~ (gloo|nccl)\.[ch]pp$ ]] && ! grep -q "link_${BASH_REMATCH[1]}" "$build/compile_commands.json"; then
       echo "clang-tidy: skipped $file, as that component was not found"
@@ -72,6 +91,7 @@ tidy() {
     # A suite's tests are one file too, as they are when compiled. The longest go first.
     checked=("$build"/programs/*.cpp "$build"/tests/*/CMakeFiles/*_tests.dir/Unity/*.cxx "${checked[@]}")
   fi
+  ((${#checked[@]} > 0)) || return 0
   printf '%s\0' "${checked[@]}" | xargs -0 -n1 -P"$CMAKE_BUILD_PARALLEL_LEVEL" \
     "$linters/clang-tidy" --quiet -p "$build" "${flags[@]/#/--extra-arg=}"
 }
@@ -114,5 +134,6 @@ lint() {
   lint_matching shellcheck '(^|/)run$|\.sh$' "$linters/shellcheck" --external-sources
   lint_matching biome '\.(js|css)$' check_web_assets
   lint_matching clang-tidy "$tidied" tidy
+  lint_matching "clang-tidy with CUDA's headers" "^tests/cuda/.*$tidied" tidy_on_null_cuda
   ((${#failed[@]} == 0)) || die "lint: findings by ${failed[*]}"
 }

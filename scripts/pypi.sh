@@ -16,6 +16,7 @@ pypi_environment() {
   local python prefix
   python=$(environment_with "python=$1" pip)/bin/python
   prefix=${cache:?}/venv-$1-$(cksum <"$2" | cut -d' ' -f1)
-  [[ -e $prefix/.complete ]] || exclusively_in "$cache" create_pypi_environment "$prefix" "$python" "$2" >&2
+  # A lock of its own, so that other environments are made during a long download.
+  [[ -e $prefix/.complete ]] || exclusively_in "$prefix-lock" create_pypi_environment "$prefix" "$python" "$2" >&2
   echo "$prefix"
 }

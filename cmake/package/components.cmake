@@ -67,11 +67,17 @@ if(TORCHTALLY_WITH_GLOO)
 endif()
 
 if(TORCHTALLY_WITH_NCCL)
-  # A wheel has NCCL in the package beside it.
-  find_path(TORCHTALLY_NCCL_HEADERS nccl.h HINTS "${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include")
+  # It must be the nccl.h that LibTorch was built with, which a wheel has in the package beside it.
+  find_path(TORCHTALLY_NCCL_HEADERS nccl.h NO_DEFAULT_PATH
+    PATHS "${TORCH_INSTALL_PREFIX}/../nvidia/nccl/include" "${TORCH_INSTALL_PREFIX}/include")
+  find_path(TORCHTALLY_NCCL_HEADERS nccl.h)
   if(TORCHTALLY_NCCL_HEADERS AND "USE_C10D_NCCL" IN_LIST torchtally_definitions)
+    # The toolkit's folder may have another nccl.h, and comes before any later system folder. So the header
+    # is also linked into an ordinary folder, which the compiler searches first.
+    file(MAKE_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/torchtally_nccl")
+    file(CREATE_LINK "${TORCHTALLY_NCCL_HEADERS}/nccl.h" "${CMAKE_CURRENT_BINARY_DIR}/torchtally_nccl/nccl.h" SYMBOLIC)
     torchtally_add_library(nccl SOURCE link_nccl.cpp LINK torchtally::torchtally
-      SYSTEM_INCLUDE "${TORCHTALLY_NCCL_HEADERS}")
+      FIRST_INCLUDE "${CMAKE_CURRENT_BINARY_DIR}/torchtally_nccl" SYSTEM_INCLUDE "${TORCHTALLY_NCCL_HEADERS}")
   else()
     torchtally_lacks(nccl "a CUDA build of LibTorch, the CUDA toolkit and nccl.h")
   endif()

@@ -3,7 +3,7 @@
 # torchtally_lacks_NAME says why.
 
 function(torchtally_add_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 given "" "SOURCE" "LINK;SYSTEM_INCLUDE;DEFINE")
+  cmake_parse_arguments(PARSE_ARGV 1 given "" "SOURCE" "LINK;FIRST_INCLUDE;SYSTEM_INCLUDE;DEFINE")
   if(TARGET torchtally::${name})
     return()
   elseif(torchtally_is_installed)
@@ -19,6 +19,9 @@ function(torchtally_add_library name)
     target_compile_features(${target} INTERFACE cxx_std_20)
   endif()
   target_link_libraries(${target} INTERFACE ${given_LINK})
+  # As an option, since CMake makes every folder of an imported target a system folder.
+  list(TRANSFORM given_FIRST_INCLUDE PREPEND -I)
+  target_compile_options(${target} INTERFACE ${given_FIRST_INCLUDE})
   target_include_directories(${target} SYSTEM INTERFACE ${given_SYSTEM_INCLUDE})
   target_compile_definitions(${target} INTERFACE ${given_DEFINE})
   if(given_SOURCE)

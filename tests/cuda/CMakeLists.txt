@@ -25,6 +25,11 @@ set_target_properties(finetune_input PROPERTIES UNITY_BUILD ON UNITY_BUILD_BATCH
 
 add_subdirectory(null)
 
+# clang-tidy looks for its settings above the file that it is given, and CMake writes that file for each program.
+configure_file("${root}/.clang-tidy" .clang-tidy COPYONLY)
+configure_file(../.clang-tidy CMakeFiles/cuda_tests.dir/.clang-tidy COPYONLY)
+configure_file(null/.clang-tidy null/.clang-tidy COPYONLY)
+
 block()
   set(PROJECT_SOURCE_DIR "${root}")
   configure_file(../support/paths.hpp.in generated/support/paths.hpp)

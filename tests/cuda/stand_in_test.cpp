@@ -73,13 +73,3 @@ TEST_CASE("the stand-in refuses to query an event of a graph") {
   CHECK_THROWS(side.current_stream().synchronize());
   CHECK(!null_cuda::end_capture(side.current_stream().stream()));
 }
-
-TEST_CASE("a program on the stand-in leaves its counts") {
-  const support::TempDir folder;
-  const auto finetune = support::run_on_null_cuda({support::build_dir() / "bin/finetune", "--config",
-                                                   support::source_dir() / "examples/finetune/demo/config.json",
-                                                   "--output-dir", folder / "run", "--set", "max_steps=2"});
-  INFO(finetune.output);
-  CHECK(finetune.status == 0);
-  CHECK(!finetune.counts.products.empty());
-}

@@ -41,6 +41,9 @@ class Group {
   /// The same, but it may return before the sums are there.
   [[nodiscard]] virtual std::unique_ptr<PendingSum> start_sum(std::span<float> numbers);
 
+  /// A Run calls this as soon as it fails, and abandon() once its files are closed. An engine whose collectives can
+  /// block the device must see to it that they end soon. It is not a collective.
+  virtual void unblock() noexcept {}
   /// Tells the other ranks that this one has failed, and will make no more collective calls. It is not a collective.
   virtual void abandon(std::string_view /*reason*/) noexcept {}
 };

@@ -5,25 +5,39 @@
 #include <span>
 #include <string_view>
 #include <torch/csrc/distributed/c10d/Backend.hpp>
+#include <torch/csrc/distributed/c10d/Store.hpp>
 
 #include "torchtally/core/environment.hpp"
 #include "torchtally/core/error.hpp"
 #include "torchtally/torch/detail/face/tensor_group.hpp"
 
 namespace torchtally {
+namespace detail {
+class CollectiveWatch;
+class Pulse;
+}  // namespace detail
 
 /// The ranks of any c10d backend, as a Group for Environment::group. The timeout is the backend's own. Every collective
 /// throws a PeerLostError if the backend fails, and after abandon().
+///
+/// An NCCL backend is aborted once a collective of this group cannot end, which frees any thread that waits for the
+/// device. Make that backend with TORCH_NCCL_BLOCKING_WAIT=1, or c10d's watchdog may end the process first.
 class C10dGroup final : public detail::TensorGroup {
  public:
   /// `device` is where the backend takes its tensors.
   ///
-  /// If the backend takes only an accelerator's tensors, give a second group of the same ranks as `host`. Without
-  /// `host`, the few numbers that each step exchanges go through the device, and have to wait for the device.
+  /// If the backend takes only an accelerator's tensors, give a second group of the same ranks as `host`, or use
+  /// with_store(). Otherwise the few numbers that each step exchanges go through the device, and have to wait for it.
   ///
   /// Throws an InputError if `backend` is null, or if `host` has another rank or size.
   explicit C10dGroup(c10::intrusive_ptr<c10d::Backend> backend, c10::Device device = at::kCPU,
                      std::shared_ptr<Group> host = nullptr);
+  /// The same, where the ranks also share a store, such as the backend's. Through the store a rank learns when another
+  /// has failed, or has given no sign of life for 10 s. Without `host`, small collectives go through the store too,
+  /// with the store's timeout. Every rank must make this call, on a store that no earlier job has used.
+  static std::shared_ptr<C10dGroup> with_store(c10::intrusive_ptr<c10d::Backend> backend, c10::Device device,
+                                               const c10::intrusive_ptr<c10d::Store>& store,
+                                               std::shared_ptr<Group> host = nullptr);
   C10dGroup(const C10dGroup&) = delete;
   C10dGroup& operator=(const C10dGroup&) = delete;
   /// If nothing else holds the backend, shuts the backend down, or aborts it after abandon().
@@ -34,15 +48,17 @@ class C10dGroup final : public detail::TensorGroup {
   /// The number of ranks in the backend.
   [[nodiscard]] int size() const override { return backend_->getSize(); }
 
-  /// Group's collectives. They go through `host` if there is one, and else through the backend. Without `host`,
-  /// start_sum() returns only when the sum is complete.
+  /// Group's collectives. They go through `host` if there is one, and else through the store or the backend.
+  /// Without `host`, start_sum() returns only when the sum is complete.
   void all_gather(std::span<const std::byte> own, std::span<std::byte> all) override;
   void broadcast(std::span<std::byte> bytes) override;
   void sum(std::span<double> numbers) override;
   [[nodiscard]] std::unique_ptr<PendingSum> start_sum(std::span<float> numbers) override;
 
-  /// Marks this rank as failed, and passes `reason` on to `host`. The backend's other ranks notice when this process's
-  /// connections close.
+  /// Aborts NCCL unless the collectives that are under way end within 2 s each.
+  void unblock() noexcept override;
+  /// Marks this rank as failed, and passes `reason` on to `host` and to the store. With neither, the other ranks notice
+  /// when this process's connections close.
   void abandon(std::string_view reason) noexcept override;
 
   /// Whether the backend takes tensors of this kind of device as they are.
@@ -54,14 +70,21 @@ class C10dGroup final : public detail::TensorGroup {
   void broadcast_tensor(const at::Tensor& tensor) override;
 
  private:
+  void require_health() const;
   template <class Collective>
   std::unique_ptr<PendingSum> start(const Collective& collective);
   template <class Action>
   void through_device(const at::Tensor& on_host, const Action& action);
+  template <class Action>
+  void on_the_host(const Action& action);
+  [[nodiscard]] Group* host_for(std::size_t bytes_of_a_rank) const;
 
   c10::intrusive_ptr<c10d::Backend> backend_;
   c10::Device device_;
   std::shared_ptr<Group> host_;
+  std::shared_ptr<detail::Pulse> pulse_;            // Null without a store.
+  std::unique_ptr<Group> store_group_;              // Null without a store, and with a host.
+  std::unique_ptr<detail::CollectiveWatch> watch_;  // Null unless the backend is NCCL.
   bool has_failed_ = false;
 };
 

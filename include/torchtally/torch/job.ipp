@@ -25,7 +25,14 @@ namespace detail {
 
 inline c10::Device device_of_rank(const Launch& launch, const JobOptions& options) {
   c10::Device device = options.device.value_or(torch::cuda::is_available() ? at::kCUDA : at::kCPU);
-  if (device.is_cpu() || device.is_meta() || launch.size == 1) return device;
+  if (device.is_cpu() || device.is_meta()) return device;
+  if (launch.size == 1) {
+    // A device that is absent fails at its first use.
+    const bool is_a_present_gpu =
+        device.is_cuda() && device.has_index() && device.index() < torch::cuda::device_count();
+    if (is_a_present_gpu) c10::impl::VirtualGuardImpl{device.type()}.setDevice(device);
+    return device;
+  }
   const c10::impl::VirtualGuardImpl gpus{device.type()};
   if (gpus.deviceCount() == 0) fail("Job", "the device is {}, but rank {} has none", device.str(), launch.rank);
   // Slurm may show each rank only its own.

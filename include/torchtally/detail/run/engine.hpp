@@ -229,6 +229,7 @@ class Engine {
 
   void fail(const std::exception_ptr& error) noexcept {
     if (stage_ == Stage::over) return;
+    parts.environment.group->unblock();  // First, as closing waits for the device.
     if (stage_ == Stage::unbegun) {
       parts.folder.release();
     } else {

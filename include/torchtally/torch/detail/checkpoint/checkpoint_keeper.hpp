@@ -115,6 +115,8 @@ class CheckpointKeeper final : public RunCompanion {
       if (group().size() > 1) fail("check_resume", "it checks one process, and this run has {} ranks", group().size());
       if (!watcher->look_at(step, content) && step != best_step) return;
     }
+    // A collective that is aborted leaves garbage in the weights. The next one then throws, so none is ever saved.
+    if (group().size() > 1) run_->context().device.synchronize();
     add_other_ranks(group(), content);
     last_ = checkpoints::folder_for(output_dir(), step);
     std::set<std::int64_t> needed = steps_read_;

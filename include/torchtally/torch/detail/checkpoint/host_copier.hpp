@@ -2,14 +2,15 @@
 
 #include <ATen/ATen.h>
 #include <c10/core/DeviceGuard.h>
-#include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <algorithm>
 #include <cstdint>
-#include <optional>
+#include <memory>
 #include <utility>
 #include <vector>
+
+#include "torchtally/torch/detail/device/placed_event.hpp"
 
 namespace torchtally::detail {
 
@@ -57,7 +58,7 @@ class HostCopier {
     std::int64_t used = 0;
     std::vector<Piece> pieces{};
     c10::Device device = at::kCPU;
-    std::optional<c10::Event> filled{};
+    std::unique_ptr<PlacedEvent> filled{};
   };
 
   static at::Tensor bytes_of(const at::Tensor& contiguous) {
@@ -78,7 +79,8 @@ class HostCopier {
   void swap_buffers() {
     if (filling_.used > 0) {
       const c10::impl::VirtualGuardImpl backend{filling_.device.type()};
-      filling_.filled.emplace(backend.type()).record(backend.getStream(filling_.device));
+      filling_.filled = std::make_unique<PlacedEvent>(filling_.device);
+      filling_.filled->record(backend.getStream(filling_.device));
     }
     std::swap(filling_, arriving_);
     if (filling_.filled) filling_.filled->synchronize();

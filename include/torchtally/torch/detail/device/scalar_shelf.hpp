@@ -1,7 +1,6 @@
 #pragma once
 
 #include <ATen/ATen.h>
-#include <c10/core/Event.h>
 #include <c10/core/StreamGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
@@ -13,6 +12,7 @@
 #include "torchtally/core/scalar.hpp"
 #include "torchtally/detail/face/deferred_number.hpp"
 #include "torchtally/torch/detail/device/capture.hpp"
+#include "torchtally/torch/detail/device/placed_event.hpp"
 
 namespace torchtally::detail {
 
@@ -63,7 +63,7 @@ class ScalarShelf {
     if (!arrival_) {
       const c10::StreamGuard guard{stream_};
       in_transit_ = values_.narrow(0, 0, used_).to(at::kCPU, /*non_blocking=*/true);
-      arrival_.emplace(stream_.device_type()).record(stream_);
+      arrival_.emplace(stream_.device()).record(stream_);
     }
     return false;
   }
@@ -83,7 +83,7 @@ class ScalarShelf {
   std::int64_t used_ = 0;
   at::Tensor host_;
   at::Tensor in_transit_;
-  std::optional<c10::Event> arrival_;
+  std::optional<PlacedEvent> arrival_;
 };
 
 class ShelvedNumber final : public DeferredNumber {

@@ -3,6 +3,7 @@
 #include <ATen/ATen.h>
 #include <ATen/Parallel.h>
 #include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/DeviceGuard.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 #include <torch/version.h>
 
@@ -66,7 +67,9 @@ class TorchDevice final : public Device {
   }
 
   void synchronize() override {
-    if (is_accelerator()) c10::impl::VirtualGuardImpl{device_.type()}.synchronizeDevice(device_.index());
+    if (!is_accelerator()) return;
+    const c10::DeviceGuard guard{device_};  // Or waiting would make a context on the thread's own GPU.
+    c10::impl::VirtualGuardImpl{device_.type()}.synchronizeDevice(device_.index());
   }
 
   [[nodiscard]] bool is_capturing() const noexcept override { return is_capturing_on(device_); }

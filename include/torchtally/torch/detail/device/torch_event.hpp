@@ -1,6 +1,5 @@
 #pragma once
 
-#include <c10/core/Event.h>
 #include <c10/core/impl/VirtualGuardImpl.h>
 
 #include <atomic>
@@ -8,13 +7,14 @@
 #include <memory>
 
 #include "torchtally/core/device.hpp"
+#include "torchtally/torch/detail/device/placed_event.hpp"
 
 namespace torchtally::detail {
 
 /// A stream reaches its events in order, so the device is not asked about an event before one that it has reached.
 class TorchEvent final : public DeviceEvent {
  public:
-  explicit TorchEvent(c10::Device device) : device_(device), backend_(device.type()), event_(device.type(), timed) {}
+  explicit TorchEvent(c10::Device device) : device_(device), backend_(device.type()), event_(device, timed) {}
 
   void record() override {
     const c10::Stream stream = backend_.getStream(device_);
@@ -37,10 +37,8 @@ class TorchEvent final : public DeviceEvent {
     if (series_ && number_ > series_->reached) series_->reached = number_;
   }
 
-  /// Not through Event::elapsedTime, which asks for both events again.
   double seconds_since(const DeviceEvent& earlier) override {
-    void* const start = dynamic_cast<const TorchEvent&>(earlier).event_.eventId();
-    return backend_.elapsedTime(start, event_.eventId(), event_.device_index()) / 1000;
+    return event_.milliseconds_since(dynamic_cast<const TorchEvent&>(earlier).event_) / 1000;
   }
 
  private:
@@ -57,7 +55,7 @@ class TorchEvent final : public DeviceEvent {
 
   c10::Device device_;
   c10::impl::VirtualGuardImpl backend_;
-  c10::Event event_;
+  PlacedEvent event_;
   std::shared_ptr<Series> series_;
   std::uint64_t number_ = 0;
 };

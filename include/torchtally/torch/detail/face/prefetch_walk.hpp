@@ -1,11 +1,11 @@
 #pragma once
 
 #include <ATen/core/Tensor.h>
-#include <c10/core/Event.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <nlohmann/json.hpp>
 #include <optional>
 #include <type_traits>
@@ -18,6 +18,8 @@
 #include "torchtally/torch/detail/face/batches.hpp"
 
 namespace torchtally::detail {
+
+class PlacedEvent;
 
 /// An accelerator with no index becomes the current accelerator of this thread.
 std::optional<c10::Device> with_current_index(std::optional<c10::Device> device);
@@ -38,7 +40,7 @@ class Upload {
 
  private:
   std::vector<at::Tensor> copies_;
-  std::optional<c10::Event> arrival_;
+  std::shared_ptr<PlacedEvent> arrival_;
 };
 
 /// One pass of a Prefetch over its source. It reads nothing until the first batch is asked for.

@@ -10,6 +10,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/face/thread_notes.hpp"
 #include "torchtally/torch/detail/device/capture.hpp"
+#include "torchtally/torch/detail/device/placed_event.hpp"
 #include "torchtally/torch/detail/face/prefetch_walk.hpp"
 
 namespace torchtally::detail {
@@ -56,8 +57,8 @@ TORCHTALLY_INLINE void Upload::send(c10::Device device, at::Tensor& tensor) {
 TORCHTALLY_INLINE void Upload::seal() {
   if (copies_.empty()) return;
   const c10::Device device = copies_.front().device();
-  const c10::DeviceGuard guard{device};  // Or recording would return to the first GPU, and make a context there.
-  arrival_.emplace(device.type()).record(copy_stream_of(device));
+  arrival_ = std::make_shared<PlacedEvent>(device);
+  arrival_->record(copy_stream_of(device));
 }
 
 TORCHTALLY_INLINE void Upload::receive() {
