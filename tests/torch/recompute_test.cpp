@@ -121,7 +121,9 @@ TEST_CASE("recompute: nested calls, retain_graph, autograd::grad and second deri
     const Layer inner = [&](const Tensor& x) { return torch::dropout(norm(linear(x)).tanh(), 0.2, true); };
     const Layer outer = [&](const Tensor& x) { return call(inner, call(inner, x.sin()).cos()); };
     const Layer with_a_derivative = [&](const Tensor& x) {
-      return torch::autograd::grad({call(inner, x).square().sum()}, {x}, {}, true, true)[0].sin();
+      return torch::autograd::grad({call([](const Tensor& y) { return torch::dropout(y, 0.2, true).tanh(); }, x).sum()},
+                                   {x}, {}, true, true)[0]
+          .sin();
     };
     const Tensor x = trained({5, 4});
     const Tensor loss = call(with_a_derivative, call(outer, x)).square().sum();
@@ -212,12 +214,7 @@ TEST_CASE("recompute: a second run that differs is refused, and leaves the buffe
   check([&](const Tensor& x) { return x * torch::ones({is_later ? 1 : 4}); }, "Float [1] on cpu where it had made");
   check([&](const Tensor& x) { return is_later ? throw std::runtime_error{"its own error"} : x.sin(); },
         "its own error");
-  check(
-      [&](const Tensor& x) {
-        if (!is_later) std::thread{[] { torch::rand({1}); }}.join();
-        return torch::dropout(x, 0.5, true);
-      },
-      "If another thread draws from the default generator");
+  check([&](const Tensor& x) { return (x + (is_later ? torch::rand({4}) : torch::ones({4}))).sin(); }, "other random");
 }
 
 TEST_CASE("recompute: a tensor that is changed in place is refused") {
@@ -246,22 +243,20 @@ TEST_CASE("recompute: a tensor that is changed in place is refused") {
   }
 }
 
-TEST_CASE("recompute: a function that draws no numbers leaves another thread's alone") {
-  check_the_same([](const Call& call) {
-    bool has_run = false;
-    Tensor later;
-    const Layer layer = [&](const Tensor& x) {
-      std::thread{[&] { later = torch::rand({2}); }}.join();
-      has_run = true;
-      return x.sin();
-    };
-    const Tensor loss = call(layer, trained({2})).sum();
-    const Tensor earlier = later;
-    has_run = false;
-    loss.backward();
-    if (!has_run) layer(earlier);
-    return Tensors{earlier, later};
-  });
+TEST_CASE("recompute: another thread's draws from the default generator neither disturb it nor are repeated") {
+  Tensors of_the_thread;
+  const Layer layer = [&](const Tensor& x) {
+    const Tensor dropped = torch::dropout(x, 0.5, true);
+    std::thread{[&] { of_the_thread.push_back(torch::rand({8})); }}.join();
+    return tt::dropout(dropped, 0.5, true) * torch::randperm(64) * torch::randn({64}).sign() * torch::randint(9, {64});
+  };
+  const Tensor x = torch::ones({64}).requires_grad_();
+  const Tensor y = recomputed([&](const Tensor& input) { return recomputed(layer, input); }, x);
+  y.sum().backward();
+  CHECK(x.grad().equal(y));
+  REQUIRE(of_the_thread.size() == 3);
+  CHECK_FALSE(of_the_thread[0].equal(of_the_thread[1]));
+  CHECK_FALSE(of_the_thread[1].equal(of_the_thread[2]));
 }
 
 }  // namespace recompute_tests

@@ -151,10 +151,10 @@ TEST_CASE("recompute on two ranks with accumulation gives the same weights, and 
       environment.group = group;
       tt::TrainingArguments args{.max_steps = 3, .logging_steps = 1};
       args.gradient_accumulation_steps = 2;
-      const models::Step step = [&](const models::Batch& batch) {
+      models::Step step = [&](const models::Batch& batch) {
         return tt::StepResult{model.loss(batch), {.samples = 2}};
       };
-      models::Trainer trainer{model, optimizer, batches[rank], step, args, environment};
+      models::Trainer trainer{model, optimizer, std::move(batches[rank]), std::move(step), args, environment};
       trainer.add_callback(tt::Mfu{{.peak_flops = 1e12}});
       return trainer.train();
     });

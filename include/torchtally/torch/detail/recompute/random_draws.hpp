@@ -8,8 +8,18 @@
 
 namespace torchtally::detail::recomputation {
 
+inline at::Tensor state_of(at::Generator generator) {
+  const std::scoped_lock lock{generator.mutex()};
+  return generator.get_state();
+}
+
+inline void set_state_of(at::Generator generator, const at::Tensor& state) {
+  const std::scoped_lock lock{generator.mutex()};
+  generator.set_state(state);
+}
+
 /// The generators that a run has used, with their states before and after it. Any other generator is left alone, as
-/// another thread may be making data from it.
+/// another thread may be making data from it. For the CPU's default generator, see DrawTape.
 class RandomDraws {
  public:
   /// Call it before the generator is used.
@@ -37,9 +47,7 @@ class RandomDraws {
   void rewind(RandomDraws* present = nullptr) const {
     for (const Entry& entry : entries_) {
       if (present != nullptr) present->keep(entry.generator);
-      at::Generator generator = entry.generator;
-      const std::scoped_lock lock{generator.mutex()};
-      generator.set_state(entry.before);
+      set_state_of(entry.generator, entry.before);
     }
   }
 
@@ -58,11 +66,6 @@ class RandomDraws {
   };
 
   static bool has_a_generator(c10::Device device) { return device.is_cuda() || device.is_mps() || device.is_xpu(); }
-
-  static at::Tensor state_of(at::Generator generator) {
-    const std::scoped_lock lock{generator.mutex()};
-    return generator.get_state();
-  }
 
   Entry& entry_for(const at::Generator& generator) {
     const auto found = std::ranges::find(entries_, generator, &Entry::generator);

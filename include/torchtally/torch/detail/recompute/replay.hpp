@@ -51,7 +51,7 @@ class Replay {
   }
 
   void run_first(c10::function_ref<void()> function) {
-    watch(function, first_, RunWatch::Run::first);
+    watch(function, first_, nullptr);
     refuse_changed_inputs("by the function; use the form that gives a new tensor");
     const at::DisableRecordFunctionGuard unwatched;
     first_.changes.forget_freed_tensors();
@@ -83,7 +83,7 @@ class Replay {
       rewind(first_, &second);
       std::exception_ptr failure;
       try {
-        watch([&] { again_(inputs); }, second, RunWatch::Run::second);
+        watch([&] { again_(inputs); }, second, &first_);
         compare(second, inputs);
       } catch (...) {
         failure = std::current_exception();
@@ -113,10 +113,12 @@ class Replay {
     }
   };
 
-  static void watch(c10::function_ref<void()> function, RunNotes& notes, RunWatch::Run run) {
+  /// `first` is null in the first run.
+  static void watch(c10::function_ref<void()> function, RunNotes& notes, const RunNotes* first) {
     // TorchScript would rewrite a graph between its first calls.
     const torch::jit::GraphOptimizerEnabledGuard as_written{false};
-    const RunWatch watching{notes, run};
+    const DrawTape tape{notes.cpu_draws, first != nullptr ? &first->cpu_draws : nullptr};
+    const RunWatch watching{notes, first != nullptr ? RunWatch::Run::second : RunWatch::Run::first};
     function();
     watching.throw_any_failure();
   }
@@ -146,11 +148,10 @@ class Replay {
       refuse_second_run(fmt::format("it used a weight or an activation ({}) that it had not", outsider.form.text()));
     }
     const at::DisableRecordFunctionGuard unwatched;
-    if (first_.draws.were_repeated()) return;
-    fail<std::logic_error>(
-        component,
-        "the function's second run did not get the random numbers of its first. If another thread "
-        "draws from the default generator, as a data loader's may, give it an at::Generator of its own");
+    if (second.cpu_draws.size() != first_.cpu_draws.size()) refuse_second_run("it drew other random numbers");
+    if (!first_.draws.were_repeated()) {
+      refuse_second_run("it drew other random numbers, or another thread has drawn from the device's generator");
+    }
   }
 
   Function again_;

@@ -13,6 +13,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "torchtally/torch/detail/recompute/draw_tape.hpp"
 #include "torchtally/torch/detail/recompute/random_draws.hpp"
 #include "torchtally/torch/detail/recompute/tensor_changes.hpp"
 
@@ -62,6 +63,7 @@ struct RunNotes {
   std::unordered_map<const c10::StorageImpl*, Outsider> outsiders{};
   TensorChanges changes{};
   RandomDraws draws{};
+  DrawTape::States cpu_draws{};
 };
 
 /// How the second run's operations differ from the first's, if they do.

@@ -53,7 +53,7 @@ class RunWatch {
   }
 
  private:
-  using Values = c10::ArrayRef<const c10::IValue>;
+  using Values = c10::ArrayRef<c10::IValue>;
 
   /// An operator that the function itself has called, and not one inside that.
   struct OpenCall {
@@ -68,8 +68,9 @@ class RunWatch {
     const std::optional<c10::OperatorName> name = innermost_ != nullptr ? record.operator_name() : std::nullopt;
     const auto op = name ? c10::Dispatcher::singleton().findSchema(*name) : std::nullopt;
     if (!op) return nullptr;
-    const Values arguments = private_members::member<private_members::RecordedInputs>(record);
-    tell_all([&](RunWatch& watch) { watch.start(record, op->schema(), arguments); });
+    const auto inputs = private_members::member<private_members::RecordedInputs>(record);
+    const Values arguments(inputs.data(), inputs.size());
+    tell_all([&](RunWatch& watch) { watch.start(record, *op, arguments); });
     return nullptr;
   }
 
@@ -116,7 +117,8 @@ class RunWatch {
     return is_declared || argument.name() == "running_mean" || argument.name() == "running_var";
   }
 
-  void start(const at::RecordFunction& record, const c10::FunctionSchema& schema, Values arguments) {
+  void start(const at::RecordFunction& record, const c10::OperatorHandle& op, Values arguments) {
+    const c10::FunctionSchema& schema = op.schema();
     if (call_.record == nullptr) {
       call_ = {.record = &record, .next_node = at::sequence_number::peek()};
       for (const c10::IValue& value : arguments) note_argument(value);
@@ -125,14 +127,14 @@ class RunWatch {
       const c10::Argument& argument = schema.arguments().at(index);
       const c10::IValue& value = arguments[index];
       if (is_written(argument)) note_write(value);
-      if (value.isGenerator()) notes_->draws.keep(value.toGenerator());
-      if (value.isNone() && argument.name() == "generator") note_draw(arguments.front());
+      if (value.isNone() && argument.name() == "generator") note_draw(op, arguments);
     }
-    if (schema.name() == "aten::native_dropout") note_draw(arguments.front());
+    if (schema.name() == "aten::native_dropout") note_draw(op, arguments);
   }
 
   void note_argument(const c10::IValue& value) {
     call_.hash = c10::hash_combine(call_.hash, hash_of_numbers(value));
+    if (value.isGenerator()) notes_->draws.keep(value.toGenerator());
     if (value.isDevice()) notes_->draws.keep_default_of(value.toDevice());
     for_each_tensor(value, [&](const at::Tensor& tensor, const c10::StorageImpl* storage) {
       if (made_.contains(storage) || notes_->outsiders.contains(storage)) return;
@@ -153,9 +155,10 @@ class RunWatch {
     });
   }
 
-  /// An operator that takes no tensor draws through one that does.
-  void note_draw(const c10::IValue& first) {
-    if (first.isTensor() && first.toTensor().defined()) notes_->draws.note_draw_on(first.toTensor().device());
+  void note_draw(const c10::OperatorHandle& op, Values arguments) {
+    const std::optional<c10::Device> device = device_among(arguments);
+    const bool is_left_to_the_tape = device && device->is_cpu() && op.operator_name().getNamespace() == "aten";
+    if (device && !is_left_to_the_tape) notes_->draws.note_draw_on(*device);
   }
 
   void end(const at::RecordFunction& record) {
