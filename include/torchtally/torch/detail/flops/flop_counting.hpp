@@ -65,7 +65,15 @@ struct FlopCounting {
   std::unique_ptr<OperatorCounter> (*make_counter)(c10::Device device);
   void (*set_count)(const std::string& name, FlopCount count);
   std::shared_ptr<const FlopCount> (*users_count)(const std::string& name);
+  /// Takes back some of what was just counted for a matrix product, which is not the model's work.
+  void (*leave_out)(const at::Tensor& product, double flops);
 };
+
+inline void leave_out_flops(const at::Tensor& product, double flops) {
+  if (!c10::impl::tls_is_dispatch_key_included(counting_key)) return;
+  const Precision precision = precision_of(product.scalar_type(), product.device(), at::Float32Op::MATMUL);
+  FlopSinks::instance().for_each_served(product.device(), [&](FlopSink& sink) { sink.add(precision, -flops); });
+}
 
 inline constexpr FlopCounting own_flop_counting{
     .make_counter = [](c10::Device device) -> std::unique_ptr<OperatorCounter> {
@@ -73,7 +81,8 @@ inline constexpr FlopCounting own_flop_counting{
     },
     .set_count = [](const std::string& name,
                     FlopCount count) { FlopTap::instance().set_count(name, std::move(count)); },
-    .users_count = [](const std::string& name) { return FlopTap::instance().users_count(name); }};
+    .users_count = [](const std::string& name) { return FlopTap::instance().users_count(name); },
+    .leave_out = leave_out_flops};
 
 /// The counting code of the whole process. Each shared library may have a copy of torchtally, but the dispatch key has
 /// room for only one set of kernels.
