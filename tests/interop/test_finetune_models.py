@@ -151,6 +151,19 @@ def test_lora_is_merged_into_the_queries_and_values(prepared, train, home):
         assert rank == (2 if "q_proj" in name or "v_proj" in name else 0), name
 
 
+@pytest.mark.parametrize(
+    ("family", "settings"), [*((family, {}) for family in MODELS), ("granite", {"lora": True, "bf16": True})]
+)
+def test_gradient_checkpointing_trains_the_same_bits(prepared, train, family, settings):
+    results = []
+    for is_on in (False, True):
+        out = train(prepared(family), **settings, max_steps=3, overwrite_output_dir=True, gradient_checkpointing=is_on)
+        metrics = json.loads((out / "train_output.json").read_text())["metrics"]
+        assert ("hfu" in metrics) == is_on
+        results.append((metrics["total_flops"], (out / "model/model.safetensors").read_bytes()))
+    assert results[0] == results[1]
+
+
 def test_rotary_angles_stay_float32_under_autocast(prepared, train, home, tmp_path):
     ids = torch.randint(320, (512,), generator=torch.Generator().manual_seed(0)).tolist()
     row = {"input_ids": ids, "labels": [-100] * 500 + ids[500:]}
