@@ -13,7 +13,7 @@ carry_programs() {
   local build=$1 carried=$2 library
   exclusively_in "$build" configure_for_null_cuda -DCMAKE_BUILD_TYPE=Release "-DCMAKE_CXX_FLAGS_RELEASE=-O2 -DNDEBUG" \
     -DCMAKE_SKIP_BUILD_RPATH=ON
-  exclusively_in "$build" cmake --build "$build" --target gpu_check finetune
+  exclusively_in "$build" env -u CCACHE_BASEDIR cmake --build "$build" --target gpu_check finetune
   mkdir -p "$carried/bin" "$carried/lib"
   cp "$build"/bin/{gpu_check,finetune} "$carried/bin/"
   for library in libstdc++.so.6 libgcc_s.so.1; do

@@ -49,3 +49,13 @@ target_link_libraries(cuda_tests PRIVATE null_cuda finetune_train finetune_input
 torchtally_use_torch(cuda_tests)
 add_dependencies(cuda_tests finetune)
 catch_discover_tests(cuda_tests DISCOVERY_MODE PRE_TEST PROPERTIES TIMEOUT 300 ENVIRONMENT OMP_NUM_THREADS=1)
+
+# With gpu_check's parts, this also tests finetune: both kinds of model, LoRA, evaluation, a signal and a resume.
+add_subdirectory(../gpu gpu)
+add_test(NAME "gpu-check is rehearsed, and shows no value or speed"
+  COMMAND "${CMAKE_COMMAND}" -E env "LD_LIBRARY_PATH=$<TARGET_FILE_DIR:null_cuda>" LD_PRELOAD=libcuda.so.1 OMP_NUM_THREADS=1
+    "${site_packages}/../../../bin/python" -B "${root}/tests/gpu/runner/main.py" --rehearse --time-factor 10
+    --programs "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" --results "${PROJECT_BINARY_DIR}/rehearsal")
+set_tests_properties("gpu-check is rehearsed, and shows no value or speed" PROPERTIES TIMEOUT 600 COST 100
+  PASS_REGULAR_EXPRESSION "mean nothing.*Failed parts: none"
+  FAIL_REGULAR_EXPRESSION "\n(measured|met|MISSED) | within |there is no GPU|no CUDA headers")

@@ -68,8 +68,10 @@ void check_adamw(const Setting& setting) {
 void check_infinity(const Setting& setting) {
   const auto train = [&](const std::vector<torch::Tensor>& batches, const tt::TrainingArguments& args) {
     auto model = seeded_mlp(setting.device);
-    // Small enough that the first loss scale of fp16 does not overflow.
-    const auto step = [&](const torch::Tensor& batch) { return model->forward(batch).square().mean() / 16; };
+    // A loss in fp16 would overflow at the first scale.
+    const auto step = [&](const torch::Tensor& batch) {
+      return model->forward(batch).to(torch::kFloat).square().mean();
+    };
     const auto output = tt::Trainer{model, tt::AdamW{model->parameters(), 1e-2}, batches, step, args}.train();
     return std::pair{joined(model->parameters()), output.metrics.number("skipped_steps")};
   };
@@ -95,7 +97,7 @@ void check_resume(const Setting& setting) {
     double unsaved = 1;
     const auto step = [&](const torch::Tensor& batch) {
       if (setting.plants_fault) unsaved += 0.01;
-      return model->forward(batch * unsaved).square().mean();
+      return model->forward(batch * unsaved).to(torch::kFloat).square().mean();
     };
     tt::Trainer trainer{model, tt::AdamW{model->parameters(), 1e-2}, batches, step, args};
     trainer.add_callback(tt::Ema{});
@@ -182,7 +184,7 @@ void check_recompute(const Setting& setting) {
         return model->forward(input);
       };
       const auto step = [&](const torch::Tensor& batch) {
-        return (recomputes ? tt::recompute(block, batch) : block(batch)).square().mean() / 16;
+        return (recomputes ? tt::recompute(block, batch) : block(batch)).to(torch::kFloat).square().mean();
       };
       const tt::TrainingArguments args{.bf16 = arithmetic.name == "bf16", .fp16 = arithmetic.name == "fp16"};
       tt::Trainer{model, tt::AdamW{model->parameters(), 1e-2}, batches, step, args}.train();
