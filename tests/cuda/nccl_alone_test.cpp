@@ -86,7 +86,7 @@ TEST_CASE("a store carries each collective and keeps none of its keys") {
   constexpr int size = 3;
   const auto store = support::store_on_a_free_port();
   const auto as_rank = [&](int rank) {
-    const auto pulse = std::make_shared<torchtally::detail::Pulse>(store, rank, size);
+    const auto pulse = std::make_shared<torchtally::detail::RankPulse>(store, rank, size);
     torchtally::detail::StoreGroup group{*store, pulse, rank, size};
     std::vector<double> all(size);
     std::vector<double> sums{1, static_cast<double>(rank)};

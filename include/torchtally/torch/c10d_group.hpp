@@ -14,7 +14,7 @@
 namespace torchtally {
 namespace detail {
 class CollectiveWatch;
-class Pulse;
+class RankPulse;
 }  // namespace detail
 
 /// The ranks of any c10d backend, as a Group for Environment::group. The timeout is the backend's own. Every collective
@@ -82,7 +82,7 @@ class C10dGroup final : public detail::TensorGroup {
   c10::intrusive_ptr<c10d::Backend> backend_;
   c10::Device device_;
   std::shared_ptr<Group> host_;
-  std::shared_ptr<detail::Pulse> pulse_;            // Null without a store.
+  std::shared_ptr<detail::RankPulse> pulse_;        // Null without a store.
   std::unique_ptr<Group> store_group_;              // Null without a store, and with a host.
   std::unique_ptr<detail::CollectiveWatch> watch_;  // Null unless the backend is NCCL.
   bool has_failed_ = false;

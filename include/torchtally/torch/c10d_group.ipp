@@ -13,7 +13,7 @@
 #include "torchtally/detail/support/terminal.hpp"
 #include "torchtally/torch/c10d_group.hpp"
 #include "torchtally/torch/detail/ranks/collective_watch.hpp"
-#include "torchtally/torch/detail/ranks/pulse.hpp"
+#include "torchtally/torch/detail/ranks/rank_pulse.hpp"
 #include "torchtally/torch/detail/ranks/reaching_peers.hpp"
 #include "torchtally/torch/detail/ranks/store_group.hpp"
 
@@ -112,7 +112,7 @@ inline std::shared_ptr<C10dGroup> C10dGroup::with_store(c10::intrusive_ptr<c10d:
   detail::reaching_peers(rank, [&] {
     const std::int64_t number = store->add(fmt::format("torchtally/groups of rank {}", rank), 1);
     const auto own_keys = c10::make_intrusive<c10d::PrefixStore>(fmt::format("torchtally/group {}", number), store);
-    group->pulse_ = std::make_shared<detail::Pulse>(own_keys, rank, group->size());
+    group->pulse_ = std::make_shared<detail::RankPulse>(own_keys, rank, group->size());
     if (!group->host_)
       group->store_group_ = std::make_unique<detail::StoreGroup>(*own_keys, group->pulse_, rank, group->size());
   });

@@ -22,7 +22,7 @@
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/terminal.hpp"
 #include "torchtally/torch/detail/device/capture.hpp"
-#include "torchtally/torch/detail/ranks/pulse.hpp"
+#include "torchtally/torch/detail/ranks/rank_pulse.hpp"
 
 namespace torchtally::detail {
 
@@ -33,7 +33,7 @@ namespace torchtally::detail {
 class CollectiveWatch {
  public:
   /// `backend` must outlive this object. `pulse` may be null.
-  CollectiveWatch(c10d::Backend& backend, c10::Device device, std::shared_ptr<const Pulse> pulse)
+  CollectiveWatch(c10d::Backend& backend, c10::Device device, std::shared_ptr<const RankPulse> pulse)
       : backend_(&backend), device_(device), pulse_(std::move(pulse)) {
     thread_ = std::jthread{[this](const std::stop_token& stop) { run(stop); }};
   }
@@ -138,7 +138,7 @@ class CollectiveWatch {
 
   c10d::Backend* backend_;
   c10::Device device_;
-  std::shared_ptr<const Pulse> pulse_;
+  std::shared_ptr<const RankPulse> pulse_;
   std::chrono::milliseconds timeout_ = backend_->getBackendOptions()->timeout;
   std::atomic<bool> is_impatient_ = false;
   std::once_flag aborted_;

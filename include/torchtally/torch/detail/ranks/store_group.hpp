@@ -15,7 +15,7 @@
 #include <vector>
 
 #include "torchtally/core/group.hpp"
-#include "torchtally/torch/detail/ranks/pulse.hpp"
+#include "torchtally/torch/detail/ranks/rank_pulse.hpp"
 #include "torchtally/torch/detail/ranks/reaching_peers.hpp"
 
 namespace torchtally::detail {
@@ -28,7 +28,7 @@ class StoreGroup final : public Group {
   /// For the parts of all ranks together. A store takes no value above 8 MiB, and one server handles every byte.
   static constexpr std::size_t most_bytes = std::size_t{4} << 20U;
 
-  StoreGroup(c10d::Store& store, std::shared_ptr<Pulse> pulse, int rank, int size)
+  StoreGroup(c10d::Store& store, std::shared_ptr<RankPulse> pulse, int rank, int size)
       : line_(store.clone()), pulse_(std::move(pulse)), rank_(rank), size_(size) {
     line_->setTimeout(store.getTimeout());
   }
@@ -116,7 +116,7 @@ class StoreGroup final : public Group {
 
   std::string await(const std::string& key) {
     std::string value = pulse_->await(*line_, key);
-    if (value == Pulse::given_up) fail_to_reach_peers(rank_, pulse_->loss().value());
+    if (value == RankPulse::given_up) fail_to_reach_peers(rank_, pulse_->loss().value());
     return value;
   }
 
@@ -127,7 +127,7 @@ class StoreGroup final : public Group {
   }
 
   c10::intrusive_ptr<c10d::Store> line_;
-  std::shared_ptr<Pulse> pulse_;
+  std::shared_ptr<RankPulse> pulse_;
   int rank_;
   int size_;
   std::int64_t round_ = 0;

@@ -21,9 +21,9 @@ namespace torchtally::detail {
 ///
 /// Each rank has a thread that counts up in the store, and reads the count of the next rank. The first to find a loss
 /// writes it down for all.
-class Pulse {
+class RankPulse {
  public:
-  Pulse(c10::intrusive_ptr<c10d::Store> store, int rank, int size)
+  RankPulse(c10::intrusive_ptr<c10d::Store> store, int rank, int size)
       : store_(std::move(store)), line_(store_->clone()), rank_(rank), next_rank_((rank + 1) % size) {
     line_->add(key_of(rank_), 1);
     thread_ = std::jthread{[this](const std::stop_token& stop) { run(stop); }};
