@@ -1,7 +1,7 @@
 // cuDNN's backend, which builds a plan for each new shape of attention or convolution. It offers one engine for any
 // graph.
 
-#include <cudnn_graph.h>
+#include <cudnn.h>
 
 #include "machine.hpp"
 
@@ -15,6 +15,11 @@ namespace {
 struct Descriptor {
   cudnnBackendDescriptorType_t type;
 };
+
+cudnnStatus_t needs_no_memory(std::size_t* bytes) {
+  *bytes = 0;
+  return CUDNN_STATUS_SUCCESS;
+}
 
 bool is_an_empty_list(cudnnBackendAttributeName_t name) {
   return name == CUDNN_ATTR_ENGINE_KNOB_INFO || name == CUDNN_ATTR_ENGINECFG_KNOB_CHOICES ||
@@ -76,6 +81,28 @@ cudnnStatus_t cudnnBackendExecute(cudnnHandle_t handle, cudnnBackendDescriptor_t
   const Lock lock;
   ++machine().counts.cudnn_launches;
   return CUDNN_STATUS_SUCCESS;
+}
+
+// Batch norm has calls of its own. Their stubs would leave these sizes unset.
+cudnnStatus_t cudnnGetBatchNormalizationForwardTrainingExWorkspaceSize(
+    cudnnHandle_t, cudnnBatchNormMode_t, cudnnBatchNormOps_t, cudnnTensorDescriptor_t, cudnnTensorDescriptor_t,
+    cudnnTensorDescriptor_t, cudnnTensorDescriptor_t, cudnnActivationDescriptor_t, std::size_t* bytes) {
+  return needs_no_memory(bytes);
+}
+
+cudnnStatus_t cudnnGetBatchNormalizationBackwardExWorkspaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
+                                                                cudnnBatchNormOps_t, cudnnTensorDescriptor_t,
+                                                                cudnnTensorDescriptor_t, cudnnTensorDescriptor_t,
+                                                                cudnnTensorDescriptor_t, cudnnTensorDescriptor_t,
+                                                                cudnnTensorDescriptor_t, cudnnActivationDescriptor_t,
+                                                                std::size_t* bytes) {
+  return needs_no_memory(bytes);
+}
+
+cudnnStatus_t cudnnGetBatchNormalizationTrainingExReserveSpaceSize(cudnnHandle_t, cudnnBatchNormMode_t,
+                                                                   cudnnBatchNormOps_t, cudnnActivationDescriptor_t,
+                                                                   cudnnTensorDescriptor_t, std::size_t* bytes) {
+  return needs_no_memory(bytes);
 }
 
 }  // extern "C"
