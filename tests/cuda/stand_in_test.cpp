@@ -56,6 +56,15 @@ TEST_CASE("the stand-in runs behind the host, and out of memory") {
   CHECK(!event.query());
 }
 
+TEST_CASE("the stand-in sees the context that a bare event opens on the first GPU") {
+  null_cuda::set({.gpus = 2});
+  const torch::Tensor ones = torch::ones({4}, torch::Device{torch::kCUDA, 1});
+  CHECK(null_cuda::counts().contexts == std::set{1});
+  c10::Event event{torch::kCUDA};
+  event.record(c10::cuda::getCurrentCUDAStream(1));
+  CHECK(null_cuda::counts().contexts == std::set{0, 1});
+}
+
 TEST_CASE("the stand-in refuses to query an event of a graph") {
   const c10::cuda::CUDAStreamGuard side{c10::cuda::getStreamFromPool()};
   torch::Tensor numbers = torch::ones({4}, torch::kCUDA);

@@ -19,11 +19,9 @@ class PendingSum {
   virtual void wait() {}
 };
 
-/// The processes that train together. This base class is a group of one. To add an engine, override rank(), size() and
-/// all_gather(); overriding the rest only makes it faster.
-///
-/// Every rank must make the same collective calls in the same order, from one thread at a time. A collective throws a
-/// PeerLostError if another rank has failed, or does not answer in time.
+/// The processes that train together. This base class is a group of one. A new engine need only override rank(), size()
+/// and all_gather(). Every rank must make the same collective calls in the same order, from one thread at a time. A
+/// collective throws a PeerLostError if another rank has failed, or does not answer in time.
 class Group {
  public:
   virtual ~Group() = default;
@@ -41,8 +39,7 @@ class Group {
   /// The same, but it may return before the sums are there.
   [[nodiscard]] virtual std::unique_ptr<PendingSum> start_sum(std::span<float> numbers);
 
-  /// A Run calls this as soon as it fails, and abandon() once its files are closed. An engine whose collectives can
-  /// block the device must see to it that they end soon. It is not a collective.
+  /// Has collectives that block the device end soon. A failing Run calls it before it closes its files.
   virtual void unblock() noexcept {}
   /// Tells the other ranks that this one has failed, and will make no more collective calls. It is not a collective.
   virtual void abandon(std::string_view /*reason*/) noexcept {}
