@@ -9,12 +9,20 @@
 
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/face/inline.hpp"
+#include "torchtally/torch/detail/face/prefetch_walk.hpp"
 #include "torchtally/torch/detail/kernels/chunked_loss.hpp"
 #include "torchtally/torch/detail/profile/on_the_host.hpp"
 #include "torchtally/torch/linear_cross_entropy.hpp"
 
 namespace torchtally {
 namespace detail {
+
+/// From ordinary memory, a copy to a GPU may wait for the work that is queued.
+inline at::Tensor sent_to(c10::Device device, at::Tensor on_host) {
+  if (device.is_cuda()) pin_for(device, on_host);
+  send_to(device, on_host);
+  return on_host;
+}
 
 inline void check_linear_cross_entropy(const at::Tensor& input, const at::Tensor& weight, const at::Tensor& targets,
                                        const at::Tensor& bias) {
@@ -61,7 +69,7 @@ TORCHTALLY_INLINE at::Tensor linear_cross_entropy(const at::Tensor& input, const
     const at::Tensor labelled =
         detail::on_the_host([&] { return labels.ne(options.ignore_index).nonzero().squeeze(1); });
     if (labelled.numel() < labels.numel()) {
-      rows = rows.index_select(0, labelled.to(rows.device(), at::kLong, /*non_blocking=*/true));
+      rows = rows.index_select(0, detail::sent_to(rows.device(), labelled));
       labels = labels.index_select(0, labelled);
     }
     const at::Tensor wrong =
@@ -70,7 +78,7 @@ TORCHTALLY_INLINE at::Tensor linear_cross_entropy(const at::Tensor& input, const
       detail::fail("linear_cross_entropy", "expected targets from 0 to {}, or {} for none, got {}", weight.size(0) - 1,
                    options.ignore_index, wrong[0].item<std::int64_t>());
     }
-    labels = labels.to(rows.device(), at::kLong, /*non_blocking=*/true);
+    labels = detail::sent_to(rows.device(), labels);
   }
   const std::optional<at::ScalarType> type = detail::type_of_linear(rows, weight, bias);
   if (!type) return detail::chunked_loss::plain(rows, weight, bias, labels, options.ignore_index);

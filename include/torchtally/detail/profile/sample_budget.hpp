@@ -11,7 +11,9 @@ namespace torchtally::detail::profile {
 /// process, and times are seconds since it began to train.
 class SampleBudget {
  public:
-  explicit SampleBudget(double share) : share_(share) {}
+  /// On an accelerator a recording also costs events, two for each kernel, so a short run gets no further steps.
+  explicit SampleBudget(double share, bool is_on_an_accelerator = false)
+      : share_(share), early_seconds_(is_on_an_accelerator ? 0 : 0.03) {}
 
   void spend(double seconds) {
     spent_ += seconds;
@@ -21,7 +23,7 @@ class SampleBudget {
   /// Whether `step` may be recorded. The first two always are, for their memory, and so is one in which the heap has
   /// stopped growing, for its times. A short run gets a few more.
   [[nodiscard]] bool allows(std::int64_t step, double now) const {
-    const double early = step <= early_steps.back() ? early_seconds : 0;
+    const double early = step <= early_steps.back() ? early_seconds_ : 0;
     return step <= 2 || step == settled_step || spent_ + last_cost_ <= std::max(early, share_ * now);
   }
 
@@ -43,9 +45,9 @@ class SampleBudget {
   /// They meet work that comes every second, third, fourth or fifth step about as often as it occurs.
   static constexpr std::array<std::int64_t, 7> early_steps{2, 3, 5, 6, 9, 12, 16};
   static constexpr std::int64_t settled_step = 9;
-  static constexpr double early_seconds = 0.03;
 
   double share_;
+  double early_seconds_;
   double spent_ = 0;
   double last_cost_ = 0;
 };

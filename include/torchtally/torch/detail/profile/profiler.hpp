@@ -33,7 +33,7 @@ class Profiler final : public StepWatcher {
       : model_(model),
         place_(place),
         kinds_(place),
-        budget_(budget / 3 / ctx.group.size()),
+        budget_(budget / 3 / ctx.group.size(), ctx.device.is_accelerator()),
         earlier_steps_(ctx.state.global_step),
         at_first_step_(Booked::now(ctx)) {
     account = profile_account;
