@@ -67,7 +67,7 @@ cudaError_t cudaStreamBeginCapture(cudaStream_t handle, cudaStreamCaptureMode mo
   CUstream_st& stream = stream_of(handle);
   if (stream.number == 0) return failure(cudaErrorStreamCaptureUnsupported);
   if (stream.is_capturing()) return failure(cudaErrorIllegalState);
-  Captures& captures = lasting<Captures>();
+  auto& captures = lasting<Captures>();
   ++captures.begun;
   stream.capture = std::make_shared<Capture>(Capture{captures.begun, mode, std::this_thread::get_id()});
   captures.open.push_back(stream.capture);

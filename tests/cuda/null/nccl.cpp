@@ -88,7 +88,8 @@ ncclResult_t ncclAllReduce(const void* own, void* all, std::size_t count, ncclDa
 ncclResult_t ncclAllGather(const void* own, void* all, std::size_t count, ncclDataType_t type, ncclComm_t communicator,
                            cudaStream_t stream) {
   const std::size_t bytes = count * bytes_of(type);
-  for (std::size_t rank = 0; rank < static_cast<std::size_t>(communicator->ranks); ++rank) {
+  const auto ranks = static_cast<std::size_t>(communicator->ranks);
+  for (std::size_t rank = 0; rank < ranks; ++rank) {
     std::memmove(static_cast<char*>(all) + rank * bytes, own, bytes);
   }
   return collective(stream);
