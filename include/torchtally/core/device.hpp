@@ -84,7 +84,6 @@ class Device {
   [[nodiscard]] virtual bool is_capturing() const noexcept { return false; }
   /// A new event, or null if the device has no timed events.
   virtual std::unique_ptr<DeviceEvent> make_event() { return nullptr; }
-
   /// Absent if the device has no allocator of its own.
   virtual std::optional<DeviceMemory> memory() { return std::nullopt; }
   /// Lowers DeviceMemory::peak to what is allocated at this moment.

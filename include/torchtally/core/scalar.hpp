@@ -33,7 +33,6 @@ Scalar to_scalar(const T& value, [[maybe_unused]] std::string_view what) {
     return ScalarTraits<T>::convert(value, what);
   }
 }
-
 }  // namespace detail
 
 /// A number, or a tensor of one element. A file that passes a tensor must include torchtally.hpp or torch/device.hpp.
