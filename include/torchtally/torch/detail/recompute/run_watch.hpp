@@ -117,6 +117,11 @@ class RunWatch {
     return is_declared || argument.name() == "running_mean" || argument.name() == "running_var";
   }
 
+  /// Only a part of a backward pass inside the function is seen here, so the two runs are not compared in that.
+  [[nodiscard]] bool is_in_an_inner_pass() const {
+    return torch::autograd::get_current_graph_task_id() != backward_pass_;
+  }
+
   void start(const at::RecordFunction& record, const c10::OperatorHandle& op, Values arguments) {
     const c10::FunctionSchema& schema = op.schema();
     if (call_.record == nullptr) {
@@ -140,7 +145,7 @@ class RunWatch {
       if (made_.contains(storage) || notes_->outsiders.contains(storage)) return;
       notes_->draws.keep_default_of(tensor.device());
       notes_->outsiders.emplace(storage, Outsider{tensor.storage().getWeakStorageImpl(), Version{tensor}, Form{tensor},
-                                                  tensor.requires_grad()});
+                                                  tensor.requires_grad() && !is_in_an_inner_pass()});
     });
   }
 
@@ -168,9 +173,7 @@ class RunWatch {
         if (!notes_->outsiders.contains(storage)) made_.insert(storage);
       });
     }
-    // Which nodes of a backward pass inside the function run on this thread depends on their devices.
-    const bool is_the_functions_own = torch::autograd::get_current_graph_task_id() == backward_pass_;
-    if (!is_the_functions_own || at::sequence_number::peek() == call.next_node) return;
+    if (is_in_an_inner_pass() || at::sequence_number::peek() == call.next_node) return;
     notes_->operations.push_back({record.name(), call.hash});
     for (const at::Tensor& tensor : call.written) {
       if (!tensor.requires_grad()) continue;
