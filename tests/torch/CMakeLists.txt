@@ -17,6 +17,7 @@ if(TORCHTALLY_SANITIZE)
 endif()
 
 torchtally_add_tests(torch_tests)
+target_link_libraries(torch_tests PRIVATE finetune_gpt2)
 torchtally_use_torch(torch_tests)
 add_dependencies(torch_tests package_stand_in)
 target_sources(torch_tests PRIVATE without_torch.cpp)
