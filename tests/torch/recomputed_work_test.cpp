@@ -186,9 +186,7 @@ TEST_CASE("recompute on two ranks with accumulation gives the same weights, and 
       environment.group = group;
       tt::TrainingArguments args{.max_steps = 3, .logging_steps = 1};
       args.gradient_accumulation_steps = 2;
-      models::Step step = [&](const models::Batch& batch) {
-        return tt::StepResult{model.loss(batch), {.samples = 2}};
-      };
+      models::Step step = [&](const models::Batch& batch) { return tt::StepResult{model.loss(batch), {.samples = 2}}; };
       models::Trainer trainer{model, optimizer, std::move(batches[rank]), std::move(step), args, environment};
       trainer.add_callback(tt::Mfu{{.peak_flops = 1e12}});
       return trainer.train();
@@ -299,9 +297,7 @@ TEST_CASE("an exported model recomputes its layers, with the hooks in them") {
   }
   CHECK(have_equal_weights(both[0], both[1]));
   support::check_refused(
-      [] {
-        tt::Exported{support::source_dir() / "tests/data/exported/fragile.pt2", {.recompute_layers = true}};
-      },
+      [] { tt::Exported{support::source_dir() / "tests/data/exported/fragile.pt2", {.recompute_layers = true}}; },
       {"fragile.pt2", "no layer to recompute"});
 }
 

@@ -17,16 +17,16 @@ namespace torchtally::detail {
 /// All copies share LibTorch's dispatcher, so the address is published there, in the schema of an operator that is
 /// never called. The dispatcher accepts only the first definition of a name, under its own lock.
 template <class Service>
-const Service& elect(const Service& own) {
+const Service& elect(const Service* own) {
   // LibTorch keeps pointers into the first copy, and that keeps what the others give it.
-  platform::keep_loaded(&own);
+  platform::keep_loaded(own);
   c10::Dispatcher& dispatcher = c10::Dispatcher::singleton();
-  const auto address = reinterpret_cast<std::intptr_t>(&own);
+  const auto address = reinterpret_cast<std::intptr_t>(own);
   try {
     const std::string schema = fmt::format("{}(int address={}) -> ()", Service::published_as, address);
     static const c10::RegistrationHandleRAII definition =
         dispatcher.registerDef(torch::schema(schema.c_str()), "torchtally");
-    return own;
+    return *own;
   } catch (const c10::Error&) {
     const c10::OperatorHandle published = dispatcher.findSchemaOrThrow(Service::published_as, "");
     const std::int64_t first = published.schema().arguments().front().default_value()->toInt();

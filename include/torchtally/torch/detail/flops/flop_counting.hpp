@@ -87,7 +87,7 @@ inline constexpr FlopCounting own_flop_counting{
 /// The counting code of the whole process. Each shared library may have a copy of torchtally, but the dispatch key has
 /// room for only one set of kernels.
 inline const FlopCounting& flop_counting() {
-  static const FlopCounting& elected = elect(own_flop_counting);
+  static const FlopCounting& elected = elect(&own_flop_counting);
   return elected;
 }
 

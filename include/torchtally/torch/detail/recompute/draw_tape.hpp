@@ -54,7 +54,7 @@ class DrawTape {
       [[maybe_unused]] static const auto* const kernels = register_kernels();
       return std::exchange(innermost_, tape);
     }};
-    static const Service& elected = elect(own);
+    static const Service& elected = elect(&own);
     return elected;
   }
 

@@ -76,7 +76,7 @@ class HookScope {
 
  private:
   static const Hooking& hooking() {
-    static const Hooking& elected = elect(own_hooking);
+    static const Hooking& elected = elect(&own_hooking);
     return elected;
   }
 
