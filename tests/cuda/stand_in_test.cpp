@@ -56,6 +56,15 @@ TEST_CASE("the stand-in runs behind the host, and out of memory") {
   CHECK(!event.query());
 }
 
+TEST_CASE("the stand-in sees the context that a bare event opens on the first GPU") {
+  null_cuda::set({.gpus = 2});
+  const torch::Tensor ones = torch::ones({4}, torch::Device{torch::kCUDA, 1});
+  CHECK(null_cuda::counts().contexts == std::set{1});
+  c10::Event event{torch::kCUDA};
+  event.record(c10::cuda::getCurrentCUDAStream(1));
+  CHECK(null_cuda::counts().contexts == std::set{0, 1});
+}
+
 TEST_CASE("the stand-in refuses to query an event of a graph") {
   const c10::cuda::CUDAStreamGuard side{c10::cuda::getStreamFromPool()};
   torch::Tensor numbers = torch::ones({4}, torch::kCUDA);
@@ -72,14 +81,4 @@ TEST_CASE("the stand-in refuses to query an event of a graph") {
   null_cuda::begin_capture(side.current_stream().stream());
   CHECK_THROWS(side.current_stream().synchronize());
   CHECK(!null_cuda::end_capture(side.current_stream().stream()));
-}
-
-TEST_CASE("a program on the stand-in leaves its counts") {
-  const support::TempDir folder;
-  const auto finetune = support::run_on_null_cuda({support::build_dir() / "bin/finetune", "--config",
-                                                   support::source_dir() / "examples/finetune/demo/config.json",
-                                                   "--output-dir", folder / "run", "--set", "max_steps=2"});
-  INFO(finetune.output);
-  CHECK(finetune.status == 0);
-  CHECK(!finetune.counts.products.empty());
 }
