@@ -15,6 +15,9 @@ from parts import PARTS, SECONDS_TO_START, Part
 from racing import judge_speeds
 from report import MEANINGLESS, Report, Results
 
+# So that a part that hangs does not use up all that the others have saved.
+MOST_SHARES = 3
+
 
 def parse_options() -> argparse.Namespace:
     groups: dict[str, list[str]] = {}
@@ -98,8 +101,9 @@ def check(options: argparse.Namespace, results: Results, scratch: Path) -> int:
         return 2
     for part in PARTS:
         if not options.parts or {part.name, part.group} & set(options.parts):
-            deadline = max(deadline, time.monotonic()) + part.seconds * options.time_factor
-            run_part(part, Job(host, Report(results, part.name), deadline))
+            share, now = part.seconds * options.time_factor, time.monotonic()
+            deadline = max(deadline, now) + share
+            run_part(part, Job(host, Report(results, part.name), min(deadline, now + MOST_SHARES * share)))
     judge_speeds(host, Report(results, "targets"))
 
     counts = ", ".join(f"{count} {verdict}" for verdict, count in results.verdicts.items())
