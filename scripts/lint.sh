@@ -65,7 +65,7 @@ tidy() {
   local flags=(-DTORCHTALLY_COMPILED "-I${root:?}/include" "-I$root/tests" "-I$root/examples/finetune" "-I$build/tests/generated"
     "-isystem$CONDA_PREFIX/include" "-isystem$torch/include" "-isystem$torch/include/torch/csrc/api/include"
     "-isystem$build/torchtally_gloo" -DUSE_DISTRIBUTED -DUSE_C10D_GLOO "-I$root/tests/shared_libraries")
-  local file checked=() programs=() finetune=()
+  local file checked=() programs=() finetune=() gpu=()
   for file; do
     [[ -z $whole_tree || $file != tests/*_test.cpp ]] || continue
     [[ $file != tests/cuda/* ]] || continue
@@ -76,8 +76,9 @@ tidy() {
     fi
     case ${whole_tree:+$file} in
       examples/finetune/*) finetune+=("$file") ;;
+      tests/gpu/*) gpu+=("$file") ;;
       *nccl.cpp | tests/torch/without_torch.cpp) checked+=("$file") ;;
-      examples/* | cmake/* | tests/benchmarks/* | tests/consumers/* | tests/gpu/* | tests/groups/* | tests/interop/* | \
+      examples/* | cmake/* | tests/benchmarks/* | tests/consumers/* | tests/groups/* | tests/interop/* | \
         tests/misuse/* | tests/report/* | tests/torch/* | tests/shared_libraries/training_library.cpp) programs+=("$file") ;;
       *) checked+=("$file") ;;
     esac
@@ -86,6 +87,7 @@ tidy() {
     mkdir -p "$build/programs"
     join_programs "${programs[@]}" >"$build/programs/all.cpp"
     join_sources "${finetune[@]}" >"$build/programs/finetune.cpp"
+    join_sources "${gpu[@]}" >"$build/programs/gpu.cpp"
     printf '%s\n' "InheritParentConfig: true" "Checks: -misc-use-internal-linkage,-readability-duplicate-include" \
       >"$build/programs/.clang-tidy"
     # A suite's tests are one file too, as they are when compiled. The longest go first.

@@ -111,10 +111,10 @@ TEST_CASE_METHOD(Mlp, "Profile on CUDA has the operators, the modules and the me
     for (const nlohmann::json& row : profile.at(list)) sum += row.value(field, 0.0);
     return sum;
   };
-  CHECK(sum_of("operators", "flops") == Catch::Approx(flops_a_step));
+  CHECK(sum_of("operators", "flops") == Catch::Approx(30 * flops_a_step));
   CHECK(sum_of("waterfall", "share") == Catch::Approx(1));
   CHECK(sum_of("device_waits", "calls") == 1);
-  CHECK(sum_of("modules", "flops") >= flops_a_step);
+  CHECK(sum_of("modules", "flops") == Catch::Approx(30 * flops_a_step));
   constexpr double weights_and_moments = 3 * 2 * width * width * 4;
   CHECK(sum_of("memory_at_peak", "gib") * (1 << 30) >= weights_and_moments);
 }

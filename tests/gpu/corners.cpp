@@ -92,7 +92,8 @@ void check_lstm(const Setting& setting) {
   };
   const auto [weights, flops] = train(setting.device);
   constexpr std::int64_t in_products = 4 * width * (width + width);
-  expect_count("counted FLOPs", flops, 6 * in_products * length * rows * steps);
+  constexpr std::int64_t first_state = 4 * width * width;  // It needs no gradient.
+  expect_count("counted FLOPs", flops, ((6 * in_products * length) - (2 * first_state)) * rows * steps);
   expect_close("weights against the CPU's", weights, train(torch::kCPU).first, 1e-5);
 }
 

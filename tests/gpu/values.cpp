@@ -180,8 +180,8 @@ void check_recompute(const Setting& setting) {
       int calls = 0;
       const auto block = [&](const torch::Tensor& input) {
         ++calls;
-        if (setting.plants_fault && recomputes && calls % 2 == 0) torch::rand_like(input);  // Shifts the second mask.
-        return model->forward(input);
+        const bool goes_astray = setting.plants_fault && recomputes && calls % 2 == 0;
+        return model->forward(input * (goes_astray ? 1.05 : 1.0));
       };
       const auto step = [&](const torch::Tensor& batch) {
         return (recomputes ? tt::recompute(block, batch) : block(batch)).to(torch::kFloat).square().mean();

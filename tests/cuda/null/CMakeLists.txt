@@ -4,7 +4,7 @@ set(callers libtorch_cpu.so libtorch_cuda.so libc10_cuda.so libcaffe2_nvrtc.so)
 list(TRANSFORM callers PREPEND "${TORCH_INSTALL_PREFIX}/lib/")
 write_stubs("${CMAKE_CURRENT_BINARY_DIR}/stubs.cpp" ${callers})
 
-add_library(null_cuda SHARED capture.cpp control.cpp cublas.cpp cudnn.cpp driver.cpp events.cpp memory.cpp nccl.cpp
+add_library(null_cuda SHARED capture.cpp control.cpp cublas.cpp cudnn.cpp cudnn_recurrent.cpp driver.cpp events.cpp memory.cpp nccl.cpp
   runtime.cpp streams.cpp "${CMAKE_CURRENT_BINARY_DIR}/stubs.cpp")
 set_source_files_properties("${CMAKE_CURRENT_BINARY_DIR}/stubs.cpp" PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_target_properties(null_cuda PROPERTIES OUTPUT_NAME cuda SOVERSION 1 UNITY_BUILD ON UNITY_BUILD_BATCH_SIZE 0)

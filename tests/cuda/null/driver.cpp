@@ -29,6 +29,11 @@ CUresult cuDeviceGetName(char* name, int size, CUdevice) {
   return CUDA_SUCCESS;
 }
 
+// The driver and the runtime number their attributes alike.
+CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice gpu) {
+  return static_cast<CUresult>(cudaDeviceGetAttribute(value, static_cast<cudaDeviceAttr>(attribute), gpu));
+}
+
 CUresult cuDeviceGetUuid(CUuuid* uuid, CUdevice gpu) {
   std::ranges::fill(uuid->bytes, static_cast<char>(gpu + 1));
   return CUDA_SUCCESS;

@@ -33,7 +33,7 @@ def finetune(job: Job, name: str, config: Path = FIXTURE, **keys: Any) -> Path:
 
 
 def compare(job: Job, what: str, got: Records, expected: Records, key: str, margin: float) -> None:
-    job.report.count(f"{what}, records", len(got), len(expected))
+    job.report.count(f"{what}, number of records", len(got), len(expected))
     pairs = [(float(ours[key]), float(theirs[key])) for ours, theirs in zip(got, expected, strict=False)]
     errors = [abs(ours / theirs - 1) if theirs else math.nan for ours, theirs in pairs]
     largest = max(errors) if errors and all(map(math.isfinite, errors)) else None
