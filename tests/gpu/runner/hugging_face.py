@@ -15,12 +15,17 @@ import peers
 
 
 class Records:
-    """Stands where ./run bench hands out turns."""
+    """Stands where ./run bench hands out turns. As in finetune's records, the loss is the mean since the last."""
+
+    def __init__(self, model: torch.nn.Module) -> None:
+        self.losses: list[torch.Tensor] = []
+        model.register_forward_hook(lambda _model, _inputs, output: self.losses.append(output.loss.detach()))
 
     def end(self, loss: torch.Tensor | None = None) -> None:
         if loss is None:
             return
-        record: dict[str, Any] = {"kind": "record", "loss": loss.item()}
+        record: dict[str, Any] = {"kind": "record", "loss": torch.stack(self.losses).mean().item()}
+        self.losses.clear()
         record["time"] = time.perf_counter()
         record["peak_gib"] = torch.cuda.max_memory_allocated() / 2**30 if loss.is_cuda else None
         record["versions"] = f"transformers {transformers.__version__} and torch {torch.__version__}"
@@ -43,7 +48,7 @@ def main() -> None:
     model, batches = peers.load_workload(folder, config["max_steps"])
     # Its Trainer would wait for the device at each copy.
     batches = [{name: ids.to(config["device"]) for name, ids in batch.items()} for batch in batches]
-    peers.train_with_hugging_face(model.to(config["device"]), batches, config, Records())
+    peers.train_with_hugging_face(model.to(config["device"]), batches, config, Records(model))
 
 
 if __name__ == "__main__":

@@ -129,8 +129,12 @@ def judge_speeds(host: Host, report: Report) -> None:
     for rows in (8, 32):
         ours, theirs = host.runs.get(f"gpt2-bf16-{rows}"), host.runs.get(f"hugging-face-{rows}")
         if ours and theirs:
-            report.target(f"speed over Hugging Face's Trainer at batch {rows}", ours[0] / theirs[0], 1)
+            what = f"speed over Hugging Face's Trainer at batch {rows}"
+            if host.gpus:
+                report.target(what, ours[0] / theirs[0], 1)
+            else:
+                report.figure(what, ours[0] / theirs[0])
             # Each side draws weights and dropout masks of its own.
-            report.value(f"the last loss against its at batch {rows}", ours[1], theirs[1], 0.1 * theirs[1])
+            report.value(f"the last loss against that Trainer's at batch {rows}", ours[1], theirs[1], 0.1 * theirs[1])
         elif ours or theirs:
             report.skipped(f"the comparison with Hugging Face's Trainer at batch {rows} lacks one side")
