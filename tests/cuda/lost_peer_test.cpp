@@ -60,8 +60,8 @@ torchtally::Job job_with_own_backend(std::shared_ptr<torchtally::Group> host, st
 
 }  // namespace
 
-TEST_CASE_METHOD(LossOfAPeer, "a rank that is killed is missed long before the timeout") {
-  support::TwoRanks ranks{healthy_rank()};
+TEST_CASE_METHOD(LossOfAPeer, "a rank that is killed is missed before the timeout") {
+  support::TwoRanks ranks{healthy_rank(), /*timeout=*/16};
   check_failure(ranks.job, null_cuda::Peers::silent, "rank 1 has given no sign of life",
                 [&](torchtally::Context&) { ranks.other->send(SIGKILL); });
 }

@@ -33,8 +33,9 @@ class C10dGroup final : public detail::TensorGroup {
   explicit C10dGroup(c10::intrusive_ptr<c10d::Backend> backend, c10::Device device = at::kCPU,
                      std::shared_ptr<Group> host = nullptr);
   /// The same, where the ranks also share a store, such as the backend's. Through the store a rank learns when another
-  /// has failed, or has given no sign of life for 10 s. Without `host`, small collectives go through the store too,
-  /// with the store's timeout. Every rank must make this call, on a store that no earlier job has used.
+  /// has failed, or has given no sign of life for 30 s (at most half the timeout). Without `host`, small collectives go
+  /// through the store too, with the store's timeout. Every rank must make this call, on a store that no earlier job
+  /// has used.
   static std::shared_ptr<C10dGroup> with_store(c10::intrusive_ptr<c10d::Backend> backend, c10::Device device,
                                                const c10::intrusive_ptr<c10d::Store>& store,
                                                std::shared_ptr<Group> host = nullptr);

@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <chrono>
 #include <condition_variable>
 #include <cstdint>
@@ -60,8 +61,7 @@ class RankPulse {
  private:
   static constexpr const char* loss_key = "loss";
   static constexpr std::chrono::milliseconds interval{250};
-  /// Silence is counted in this rank's own beats, so a job that is suspended as a whole loses no rank.
-  static constexpr std::chrono::seconds longest_silence{10};
+  static constexpr std::chrono::milliseconds usual_silence = std::chrono::seconds{30};
 
   static std::string key_of(int rank) { return fmt::format("beats/{}", rank); }
 
@@ -90,8 +90,9 @@ class RankPulse {
     const bool has_begun = heard > 0;
     silent_beats_ = has_begun && heard == last_heard_ ? silent_beats_ + 1 : 0;
     last_heard_ = heard;
-    if (silent_beats_ * interval >= longest_silence) {
-      announce(fmt::format("rank {} has given no sign of life for {} s", next_rank_, longest_silence.count()));
+    if (silent_beats_ * interval >= longest_silence_) {
+      const double seconds = std::chrono::duration<double>{longest_silence_}.count();
+      announce(fmt::format("rank {} has given no sign of life for {:g} s", next_rank_, seconds));
     } else if (line_->check({loss_key})) {
       note(line_->get_to_str(loss_key));
     }
@@ -108,6 +109,8 @@ class RankPulse {
   c10::intrusive_ptr<c10d::Store> line_;   // A connection is busy for as long as a call on it waits.
   int rank_;
   int next_rank_;
+  /// It is counted in this rank's own beats, so a job that is suspended as a whole loses no rank.
+  std::chrono::milliseconds longest_silence_ = std::clamp(store_->getTimeout() / 2, 4 * interval, usual_silence);
   std::int64_t last_heard_ = 0;
   int silent_beats_ = 0;
   mutable std::mutex mutex_;
