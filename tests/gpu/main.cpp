@@ -25,7 +25,7 @@ nlohmann::json number_or_null(std::optional<double> number) {
 
 /// Of the first GPU, or else of the CPU.
 void describe_device(const Setting& /*setting*/) {
-  const auto gpus = static_cast<int>(torch::cuda::device_count());
+  const int gpus = static_cast<unsigned char>(torch::cuda::device_count());
   const torch::Device device = gpus > 0 ? torch::Device{torch::kCUDA, 0} : torch::Device{torch::kCPU};
   const torch::Tensor matrix = torch::arange(4.0).view({2, 2}).to(device);
   const bool computes = matrix.mm(matrix).sum().item<double>() == 22;

@@ -35,6 +35,19 @@ std::vector<torch::Tensor> seeded_batches(torch::Device device) {
   return torch::randn({6, 16, 32}).to(device).unbind();
 }
 
+void compare_losses(const std::string& title, const Arithmetic& arithmetic, const torch::Tensor& ours,
+                    const torch::Tensor& stock, const std::vector<torch::Tensor>& leaves) {
+  expect_close(title + ": the loss", ours, stock, arithmetic.margin / 10);
+  const auto rows = static_cast<double>(leaves[0].size(0));
+  const double scale = arithmetic.name == "fp16" ? 8 * rows : 1;  // As a GradScaler's.
+  const auto got = torch::autograd::grad({ours * scale}, leaves);
+  const auto expected = torch::autograd::grad({stock * scale}, leaves);
+  const std::vector<std::string> names{"input", "weight", "bias"};
+  for (std::size_t i = 0; i < leaves.size(); ++i) {
+    expect_close(fmt::format("{}: the {}'s gradient", title, names[i]), got[i], expected[i], arithmetic.margin);
+  }
+}
+
 }  // namespace
 
 void check_adamw(const Setting& setting) {
@@ -160,14 +173,7 @@ void check_loss(const Setting& setting) {
         return torch::cross_entropy_loss(torch::linear(input, weight, offset).to(torch::kFloat), targets.to(device));
       });
       const std::string title = arithmetic.name + (is_plain ? ", targets on the host" : ", with a bias");
-      expect_close(title + ": the loss", ours, stock, arithmetic.margin / 10);
-      const double scale = arithmetic.name == "fp16" ? 8.0 * static_cast<double>(rows) : 1;  // As a GradScaler's.
-      const auto got = torch::autograd::grad({ours * scale}, leaves);
-      const auto expected = torch::autograd::grad({stock * scale}, leaves);
-      const std::vector<std::string> names{"input", "weight", "bias"};
-      for (std::size_t i = 0; i < leaves.size(); ++i) {
-        expect_close(fmt::format("{}: the {}'s gradient", title, names[i]), got[i], expected[i], arithmetic.margin);
-      }
+      compare_losses(title, arithmetic, ours, stock, leaves);
     }
   }
 }

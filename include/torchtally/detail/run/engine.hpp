@@ -17,7 +17,7 @@
 #include "torchtally/detail/run/parts.hpp"
 #include "torchtally/detail/run/resume.hpp"
 #include "torchtally/detail/run/stage.hpp"
-#include "torchtally/detail/run/tf32.hpp"
+#include "torchtally/detail/support/tf32.hpp"
 
 namespace torchtally::detail {
 
