@@ -8,6 +8,7 @@
 #include "cuda/on_null_cuda.hpp"
 
 namespace trainer_on_null_cuda {
+namespace {
 
 namespace tt = torchtally;
 
@@ -47,6 +48,8 @@ struct Mlp {
   bool plants_a_wait = false;
   null_cuda::Counts quiet;
 };
+
+}  // namespace
 
 TEST_CASE_METHOD(Mlp, "in each precision, the Trainer makes no wait, and Mfu counts what cuBLAS gets") {
   using tt::Precision;
