@@ -80,7 +80,7 @@ TEST_CASE_METHOD(PlannedFinetune, "finetune builds at most two attention plans f
 }
 
 TEST_CASE_METHOD(PlannedFinetune, "finetune keeps cuDNN's attention where all shapes are equal") {
-  const int layers = GENERATE(1, 2);
+  const std::int64_t layers = GENERATE(1, 2);
   layers == 1 ? write_small_gpt2() : write_exported();
   train_and_evaluate(4, [](int /*row*/) { return 32; }, "per_device_train_batch_size=2");
   CHECK(all.cudnn_launches >= layers * ((4 * 2) + 2));

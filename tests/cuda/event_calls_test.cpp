@@ -54,7 +54,7 @@ TEST_CASE("a small model's step makes at most 20 event calls, with the usual cal
 TEST_CASE("each of several ranks makes at most 20 event calls a step") {
   null_cuda::reset();
   support::on_ranks(2, [](const auto& group) { return train_a_small_model({.max_steps = 200}, {.group = group}); });
-  CHECK(event_calls_over(2 * 200) <= 20);
+  CHECK(event_calls_over(400) <= 20);
 }
 
 TEST_CASE("few events still tell a starved GPU from a busy one") {

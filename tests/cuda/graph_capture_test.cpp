@@ -46,7 +46,8 @@ struct CapturingLoop {
     CHECK(output.time.total() == Catch::Approx(output.train_runtime));
     CHECK(output.profile.has_value());
     const auto warnings_with = [&](const char* text) {
-      return std::ranges::count_if(output.warnings, [&](const auto& each) { return each.find(text) != each.npos; });
+      return std::ranges::count_if(output.warnings,
+                                   [&](const auto& each) { return each.find(text) != std::string::npos; });
     };
     CHECK(warnings_with("cannot be timed") == 0);
     CHECK(warnings_with("logged during a graph's capture") == 1);

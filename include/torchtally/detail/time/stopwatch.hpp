@@ -87,7 +87,10 @@ class Stopwatch {
     const double now = std::max(clock_(), last_);
     const Lap lap{activity, moment, now - last_};
     last_ = now;
-    if (!previous_) return book(lap);
+    if (!previous_) {
+      book(lap);
+      return;
+    }
     unmarked_.push_back(lap);
     if (activity.uses_the_device()) unmarked_work_ = activity;
   }
