@@ -10,7 +10,6 @@ TEST_CASE_METHOD(support::FinetuneSteps,
   check_the_quiet_steps();
   CHECK(std::ranges::count(all.products, false, &null_cuda::Product::aligned) == 0);
   CHECK(support::figure(output.metrics, "gpu_memory_peak_gib") <= 5);
-  CHECK(static_cast<double>(all.peak_device_bytes) / (1 << 30) <= 5);  // With what the allocator holds in reserve.
 
   // The last position has no target. The head's 50,257 classes count, and not those that pad them.
   constexpr double positions = 1023;

@@ -23,7 +23,7 @@ struct LinearCrossEntropyOptions {
 /// With targets on the host, only the rows that have a target are multiplied, whichever device the rest is on. Targets
 /// on an accelerator are not read, as that would wait for the accelerator.
 ///
-/// It works in chunks of 1,280 rows or more, and keeps the logits of one chunk. So with several chunks, it computes
+/// It works in chunks of 2,048 rows or more, and keeps the logits of one chunk. So with several chunks, it computes
 /// the gradients in the forward pass: evaluate under a NoGradGuard. In float16 it keeps one copy of all logits instead.
 /// On an accelerator, it pads the classes to a size that has fast kernels. The padding is not counted as FLOPs.
 ///

@@ -20,10 +20,10 @@
 namespace torchtally::detail::chunked_loss {
 
 /// Each chunk adds to the whole gradient of the weight, so with fewer rows that pass would outweigh the products.
-inline constexpr std::int64_t least_chunk_rows = 1536;
+inline constexpr std::int64_t least_chunk_rows = 2048;
 inline constexpr std::int64_t least_chunk_logits = std::int64_t{1} << 25;
 /// The logits whose softmax is taken at once, in two float32 copies.
-inline constexpr std::int64_t softmax_logits = std::int64_t{1} << 22;
+inline constexpr std::int64_t softmax_logits = std::int64_t{1} << 23;
 
 inline at::ScalarType at_least_float(at::ScalarType type) { return c10::promoteTypes(type, at::kFloat); }
 
