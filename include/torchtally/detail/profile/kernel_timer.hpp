@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <stdexcept>
@@ -44,9 +45,10 @@ class KernelTimer {
 
   /// Puts the device's times in place of the host's. Kernels past the last mark keep the host's.
   void read(StepEvents& events) {
-    for (auto mark = marks_.rbegin(); mark != marks_.rend(); ++mark) {  // A later one answers for the earlier ones.
-      if (!(*mark)->reached()) (*mark)->wait();
-    }
+    // Backwards, as a later event answers for the earlier events of its stream.
+    std::for_each(marks_.rbegin(), marks_.rend(), [](const auto& mark) {
+      if (!mark->reached()) mark->wait();
+    });
     for (const Timed& each : timed_) row(events.kernels, each.entry).seconds = 0;
     for (const Timed& each : timed_) {
       Kernel& kernel = row(events.kernels, each.entry);
