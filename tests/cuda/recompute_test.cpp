@@ -57,3 +57,15 @@ TEST_CASE("recompute replays a GPU's dropout and autocast on autograd's thread, 
   CHECK(summary.number("total_flops") == 3 * 3 * forward);
   CHECK(summary.number("hfu").value() / summary.number("mfu").value() == Catch::Approx(4.0 / 3));
 }
+
+TEST_CASE("recompute accepts a recurrent layer that flattens its weights in each call") {
+  const torch::Device gpu{torch::kCUDA, 0};
+  torch::nn::LSTM lstm{8, 8};
+  lstm->to(gpu);
+  const auto layer = [&](const torch::Tensor& x) {
+    lstm->flatten_parameters();
+    return std::get<0>(lstm(x));
+  };
+  torchtally::recompute(layer, torchtally::recompute(layer, torch::ones({5, 2, 8}, gpu))).sum().backward();
+  for (const torch::Tensor& weight : lstm->parameters()) CHECK(weight.grad().defined());
+}

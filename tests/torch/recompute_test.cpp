@@ -92,6 +92,27 @@ TEST_CASE("recompute: a buffer that the function changes and reads, and a genera
   });
 }
 
+TEST_CASE("recompute: a buffer that the function resizes has its earlier shape in the second run") {
+  check_the_same([](const Call& call) {
+    const Tensor weight = trained({4});
+    const Tensor scale = torch::empty({0});
+    const Layer layer = [&](const Tensor& x) {
+      if (scale.numel() == 0) scale.resize_({4}).fill_(2);
+      scale.add_(1);
+      return (x * weight * scale.clone()).sin();
+    };
+    call(layer, call(layer, torch::ones({4}))).sum().backward();
+    return Tensors{weight.grad(), scale};
+  });
+}
+
+TEST_CASE("recompute takes a module or a generic lambda") {
+  nn::Linear linear{4, 4};
+  const Tensor x = torch::ones({4});
+  CHECK(tt::recompute(linear, x).equal(linear(x)));
+  CHECK(tt::recompute([&](const auto& input) { return linear->forward(input); }, x).equal(linear(x)));
+}
+
 TEST_CASE("recompute: any inputs, any result, frozen weights and captured activations") {
   check_the_same([](const Call& call) {
     const bool recomputes = *call.target<decltype(&plainly)>() == recomputed;

@@ -22,7 +22,6 @@ void run_segment(const std::vector<at::Tensor>& inputs, c10::function_ref<void()
 
 /// For a number of inputs that is known only at run time. `function` takes the whole list. See the overload below.
 template <class Function>
-  requires std::invocable<std::decay_t<Function>&, const std::vector<at::Tensor>&>
 auto recompute(Function&& function, const std::vector<at::Tensor>& inputs) {
   const auto kept = std::make_shared<std::decay_t<Function>>(std::forward<Function>(function));
   std::optional<std::decay_t<decltype((*kept)(inputs))>> result;
@@ -32,7 +31,7 @@ auto recompute(Function&& function, const std::vector<at::Tensor>& inputs) {
   return std::move(result).value();
 }
 
-///     x = tt::recompute([block](const torch::Tensor& x) { return block->forward(x); }, x);
+///     x = tt::recompute([block](const torch::Tensor& x) mutable { return block->forward(x); }, x);
 ///
 /// Gives `function(inputs...)`, such as a tensor or a tuple of them, but keeps none of its activations. The backward
 /// pass calls the function again to get them. Random numbers and autocast are the same in both runs, and buffers change

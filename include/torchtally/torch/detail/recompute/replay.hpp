@@ -145,6 +145,9 @@ class Replay {
         return input.defined() && input.has_storage() && input.storage().unsafeGetStorageImpl() == wanted;
       };
       if (!outsider.requires_grad || first_.outsiders.contains(storage) || std::ranges::any_of(inputs, is_it)) continue;
+      // A weight may have moved to other memory, as a recurrent layer's do in flatten_parameters().
+      const auto was_it = [&wanted = outsider.tensor](const auto& entry) { return entry.second.tensor == wanted; };
+      if (std::ranges::any_of(first_.outsiders, was_it)) continue;
       refuse_second_run(fmt::format("it used a weight or an activation ({}) that it had not", outsider.form.text()));
     }
     const at::DisableRecordFunctionGuard unwatched;

@@ -42,6 +42,7 @@ struct Form {
 /// A tensor that a run uses and has not made, such as a weight.
 struct Outsider {
   WeakStorage storage;  // So that no other storage can get its address.
+  WeakTensor tensor;
   Version version;
   Form form;
   bool requires_grad = false;

@@ -144,8 +144,9 @@ class RunWatch {
     for_each_tensor(value, [&](const at::Tensor& tensor, const c10::StorageImpl* storage) {
       if (made_.contains(storage) || notes_->outsiders.contains(storage)) return;
       notes_->draws.keep_default_of(tensor.device());
-      notes_->outsiders.emplace(storage, Outsider{tensor.storage().getWeakStorageImpl(), Version{tensor}, Form{tensor},
-                                                  tensor.requires_grad() && !is_in_an_inner_pass()});
+      notes_->outsiders.emplace(
+          storage, Outsider{tensor.storage().getWeakStorageImpl(), WeakTensor{tensor.getIntrusivePtr()},
+                            Version{tensor}, Form{tensor}, tensor.requires_grad() && !is_in_an_inner_pass()});
     });
   }
 

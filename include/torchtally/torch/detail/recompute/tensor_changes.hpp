@@ -11,6 +11,7 @@
 namespace torchtally::detail::recomputation {
 
 using WeakStorage = c10::weak_intrusive_ptr<c10::StorageImpl>;
+using WeakTensor = c10::weak_intrusive_ptr<c10::TensorImpl, c10::UndefinedTensorImpl>;
 
 /// How often a tensor had been changed in place at one moment. It does not keep the tensor's memory.
 class Version {
@@ -31,13 +32,13 @@ class Version {
   std::uint32_t then_;
 };
 
-/// The elements that tensors had before they were changed in place.
+/// The elements and shapes that tensors had before they were changed in place.
 class TensorChanges {
  public:
   /// Call it before each change. The tensor must be strided.
   void keep(const at::Tensor& tensor) {
-    Place place{tensor.storage().getWeakStorageImpl(), tensor.scalar_type(), tensor.storage_offset(),
-                tensor.sizes().vec(), tensor.strides().vec()};
+    keep_shape(tensor);
+    Place place = place_of(tensor);
     if (std::ranges::count(changes_, place, &Change::place) > 0) return;
     at::Tensor before = place.tensor().clone();
     changes_.push_back({std::move(place), std::move(before)});
@@ -45,15 +46,24 @@ class TensorChanges {
 
   void forget_freed_tensors() {
     std::erase_if(changes_, [](const Change& change) { return change.place.storage.expired(); });
+    std::erase_if(shapes_, [](const Shape& shape) { return shape.owner.expired(); });
   }
 
-  /// Gives the tensors their earlier elements. `present`, if given, keeps those that they have now.
+  /// Gives the tensors their earlier elements and shapes. `present`, if given, keeps those that they have now.
   void rewind(TensorChanges* present = nullptr) const {
     for (const Change& change : std::views::reverse(changes_)) {
       const at::Tensor tensor = change.place.tensor();
       if (!tensor.defined()) continue;
       if (present != nullptr) present->keep(tensor);
       tensor.copy_(change.before);
+    }
+    for (const auto& [owner, then] : shapes_) {
+      const at::Tensor tensor{owner.lock()};
+      if (!tensor.defined()) continue;
+      const Place now = place_of(tensor);
+      if (now == then || now.storage != then.storage) continue;
+      if (present != nullptr) present->keep_shape(tensor);
+      tensor.unsafeGetTensorImpl()->set_sizes_and_strides(then.sizes, then.strides, then.offset);
     }
   }
 
@@ -80,7 +90,25 @@ class TensorChanges {
     at::Tensor before;
   };
 
+  /// An operator may resize a buffer, as a quantizer's observer does at its first call.
+  struct Shape {
+    WeakTensor owner;
+    Place place;
+  };
+
+  static Place place_of(const at::Tensor& tensor) {
+    return {tensor.storage().getWeakStorageImpl(), tensor.scalar_type(), tensor.storage_offset(), tensor.sizes().vec(),
+            tensor.strides().vec()};
+  }
+
+  void keep_shape(const at::Tensor& tensor) {
+    WeakTensor owner{tensor.getIntrusivePtr()};
+    if (std::ranges::count(shapes_, owner, &Shape::owner) > 0) return;
+    shapes_.push_back({std::move(owner), place_of(tensor)});
+  }
+
   std::vector<Change> changes_;
+  std::vector<Shape> shapes_;
 };
 
 }  // namespace torchtally::detail::recomputation
