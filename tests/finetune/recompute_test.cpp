@@ -1,3 +1,5 @@
+#include <fstream>
+
 #include "finetune/reference.hpp"
 
 namespace reference {
@@ -16,6 +18,8 @@ TEST_CASE_METHOD(Finetune, "finetune's gradient_checkpointing gives the same mod
     CHECK(recomputed.number("total_flops").value() == plain.number("total_flops").value());
     CHECK(recomputed.number("hfu").value() > recomputed.number("mfu").value());
     CHECK_FALSE(plain.contains("hfu"));
+    const auto manifest = nlohmann::json::parse(std::ifstream{out / "run_manifest.json"});
+    CHECK(manifest.at("metadata").at("gradient_checkpointing") == true);
   }
 }
 

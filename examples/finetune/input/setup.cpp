@@ -26,6 +26,7 @@ nlohmann::json own_settings(const Options& options) {
   if (options.data_seed) settings["data_seed"] = *options.data_seed;
   if (options.block_size) settings["block_size"] = *options.block_size;
   if (options.max_tokens_per_batch) settings["max_tokens_per_batch"] = *options.max_tokens_per_batch;
+  if (options.gradient_checkpointing) settings["gradient_checkpointing"] = true;
   if (options.lora) settings["lora"] = {{"rank", options.lora->rank}, {"alpha", options.lora->alpha}};
   return settings;
 }

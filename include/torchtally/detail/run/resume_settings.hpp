@@ -49,6 +49,7 @@ inline void compare_metadata(const nlohmann::json& state, nlohmann::json now,
   // A program that has moved on from torchtally 0.1.0 may tell more than it did, as finetune does.
   const bool is_from_first_release = !state.contains("packed");
   for_each_change(then, now, [&](const std::string& key, const std::string& was, const std::string& is) {
+    if (key == "gradient_checkpointing") return;  // It trains the same weights.
     if (then.contains(key) || !is_from_first_release) warn(inexact_resume(key, was, is));
   });
 }
