@@ -242,6 +242,18 @@ TEST_CASE("profile findings: tiny calls from Python are a loop only if they come
   CHECK((scripted::mark_calls(step.events).at(1) == scripted::Mark::loop) == is_one_line);
 }
 
+TEST_CASE("profile findings: calls that quickly queue long or large kernels are no loop of tiny operators") {
+  const auto [seconds, bytes, is_tiny] =
+      GENERATE(table<double, double, bool>({{5e-6, 1e6, true}, {1e-3, 1e6, false}, {25e-6, 5e7, false}}));
+  scripted::Step step;
+  for (int call = 0; call < 40; ++call) {
+    step.forward("aten::exp");
+    step.kernel("aten::exp", {.seconds = seconds, .bytes = bytes});
+    step.events.calls.back().seconds = 10e-6;
+  }
+  CHECK((scripted::mark_calls(step.events).front() == scripted::Mark::loop) == is_tiny);
+}
+
 TEST_CASE("profile findings: time after the last operator is the program's own") {
   scripted::Step step = step_with([](scripted::Step& /*inside*/) {});
   step.now += 6;

@@ -57,6 +57,26 @@ inline void mark_attention(const StepEvents& events, std::vector<Mark>& marks) {
   }
 }
 
+/// For each call, whether it has much to do. Its own time does not tell on an accelerator, where it only queues work.
+inline std::vector<bool> slow_calls_of(const StepEvents& events) {
+  constexpr double most_seconds = 50e-6;
+  constexpr double most_bytes = 16 << 20;  // A fast GPU moves these in the time of one launch.
+  std::vector<Kernel> work(events.calls.size());
+  for (const Kernel& kernel : events.kernels) {
+    row(work, kernel.call).seconds += kernel.seconds;
+    row(work, kernel.call).bytes += kernel.bytes;
+  }
+  std::vector<bool> is_slow;
+  is_slow.reserve(work.size());
+  for (int index = 0; index < size_of(events.calls); ++index) {
+    const Call& call = events.call(index);
+    const Kernel& own = row(work, index);
+    is_slow.push_back(std::max(call.seconds, own.seconds) > most_seconds * call.count ||
+                      own.bytes > most_bytes * call.count);
+  }
+  return is_slow;
+}
+
 /// A loop is an operator that one module calls very often in a micro-batch, for very little each time. Where lines are
 /// known, the calls must come from one line.
 inline void mark_loops(const StepEvents& events, std::vector<Mark>& marks) {
@@ -66,14 +86,15 @@ inline void mark_loops(const StepEvents& events, std::vector<Mark>& marks) {
 
     [[nodiscard]] bool is_a_loop() const { return calls >= 32 && 2 * slow_calls <= calls; }
   };
-  constexpr double most_seconds = 50e-6;
+  const std::vector<bool> is_slow = slow_calls_of(events);
   const auto key_of = [](const Call& call) { return std::tuple{call.module, call.line, call.name, call.micro_batch}; };
   std::map<std::tuple<int, int, int, int>, Sum> sums;
-  for (const Call& call : events.calls) {
+  for (int index = 0; index < size_of(events.calls); ++index) {
+    const Call& call = events.call(index);
     if (call.stage != Stage::forward) continue;
     Sum& sum = sums[key_of(call)];
     sum.calls += call.count;
-    if (call.seconds > most_seconds * call.count) sum.slow_calls += call.count;
+    if (row(is_slow, index)) sum.slow_calls += call.count;
   }
   const auto is_in_a_loop = [&](const Call& call) {
     return call.stage == Stage::forward && sums.at(key_of(call)).is_a_loop();
