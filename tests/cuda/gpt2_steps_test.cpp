@@ -10,6 +10,8 @@ TEST_CASE_METHOD(support::FinetuneSteps,
   check_the_quiet_steps();
   CHECK(std::ranges::count(all.products, false, &null_cuda::Product::aligned) == 0);
   CHECK(support::figure(output.metrics, "gpu_memory_peak_gib") <= 5);
+  const auto& modules = output.profile.value().modules;
+  CHECK(std::ranges::count(modules, "transformer.wte (mm)", &torchtally::StepProfile::Module::name) == 1);
 
   // The last position has no target. The head's 50,257 classes count, and not those that pad them.
   constexpr double positions = 1023;
