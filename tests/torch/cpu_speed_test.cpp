@@ -1,12 +1,17 @@
 // Both calls change the whole process. ctest gives each test one of its own.
 
 #include <c10/core/CPUAllocator.h>
+#include <unistd.h>
 
+#include <atomic>
 #include <cmath>
 #include <cstdint>
+#include <thread>
 #include <vector>
 
+#include "support/child_process.hpp"
 #include "support/torch_test.hpp"
+#include "torchtally/callbacks/cpu_memory.hpp"
 #include "torchtally/callbacks/mfu.hpp"
 #include "torchtally/torch/detail/kernels/product_kernels.hpp"
 #include "torchtally/torch/device.hpp"
@@ -109,6 +114,39 @@ TEST_CASE("In the tensor heap, a large tensor takes the place of small ones that
   CHECK(torch::ones({1 << 19}).data_ptr() == start);
   CHECK(older.resize_({1 << 17}).slice(0, 0, 1 << 16).sum().item<double>() == 1 << 16);
   CHECK_THROWS_WITH(torch::empty({std::int64_t{1} << 50}), Catch::Matchers::ContainsSubstring("allocate"));
+}
+
+TEST_CASE("What an earlier run left in the tensor heap does not hide the rise of the next") {
+  REQUIRE(tt::use_tensor_heap());
+  const Tensor kept = torch::ones({10'001});
+  for (int attempt = 0; attempt < 2; ++attempt) {
+    tt::Run run{{}, tt::environment(torch::kCPU)};
+    run.add_callback(tt::CpuMemory{});
+    run.begin();
+    run.step_begin();
+    torch::ones({1 << 24});
+    run.step_end();
+    CHECK(run.end().metrics.number("cpu_memory_rise_gib") > 0.05);
+  }
+  CHECK(kept.sum().item<double>() == 10'001);
+}
+
+TEST_CASE("A child can use the tensor heap, though another thread did so at the fork") {
+  REQUIRE(tt::use_tensor_heap());
+  const auto allocate = [] { c10::GetCPUAllocator()->allocate(1 << 16); };
+  std::atomic<bool> is_over = false;
+  std::thread other{[&] {
+    while (!is_over) allocate();
+  }};
+  for (int attempt = 0; attempt < 10; ++attempt) {
+    support::ChildProcess child{[&] {
+      ::alarm(10);
+      allocate();
+    }};
+    CHECK(child.wait() == 0);
+  }
+  is_over = true;
+  other.join();
 }
 
 TEST_CASE("The tensor heap leaves a program's own allocator in place") {

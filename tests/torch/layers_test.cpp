@@ -99,6 +99,14 @@ TEST_CASE_METHOD(Head, "linear_cross_entropy multiplies only the rows that have 
   CHECK(std::isnan(ours().item<double>()));
 }
 
+TEST_CASE_METHOD(Head, "linear_cross_entropy lets a fixed bias change before backward") {
+  bias.set_requires_grad(false);
+  const Tensor expected = torch::autograd::grad({ours()}, {weight})[0];
+  const Tensor loss = ours();
+  bias.zero_();
+  CHECK(torch::autograd::grad({loss}, {weight})[0].equal(expected));
+}
+
 TEST_CASE_METHOD(Head, "linear_cross_entropy refuses what does not fit") {
   support::check_refused([&] { tt::linear_cross_entropy(input, weight.t(), targets); }, {"[2, 4, 6]", "[6, 4100]"});
   support::check_refused([&] { tt::linear_cross_entropy(input, weight, targets[0]); }, {"targets [...]", "and [4]"});

@@ -28,8 +28,8 @@ class CpuMemory : public Callback, public detail::HostOnly {
   /// There are no options.
   CpuMemory();
 
-  /// Returns malloc's free pages to the system and restarts the high-water mark, so that the run's figures leave out
-  /// what came before.
+  /// Returns the free pages of malloc and of the tensor heap to the system and restarts the high-water mark, so that
+  /// the run's figures leave out what came before.
   void on_train_begin(Context& ctx) override;
   /// Samples resident memory at ever longer intervals, and warns once if it grows steadily, by 16 MiB or more.
   /// The pages of mapped files do not count.

@@ -13,6 +13,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/support/os/process.hpp"
 #include "torchtally/detail/support/units.hpp"
+#include "torchtally/system/detail/heap_trimmer.hpp"
 #include "torchtally/system/detail/memory_limit.hpp"
 #include "torchtally/system/detail/process_memory.hpp"
 
@@ -35,8 +36,11 @@ class ResidentMemoryGauge final : public MemoryGauge {
 
   [[nodiscard]] bool restart(Device& /*device*/) const override { return reset_resident_peak(); }
 
-  /// A run would else reuse what malloc has kept of an earlier one, and seem to need nothing.
-  void drop_freed_memory() const override { platform::return_free_memory(); }
+  /// A run would else reuse what the heaps have kept of an earlier one, and seem to need nothing.
+  void drop_freed_memory() const override {
+    if (const auto trim = tensor_heap_trimmer.load()) trim();
+    platform::return_free_memory();
+  }
 
   [[nodiscard]] Sampler open_sampler(const Context& run) const override {
     const auto file = std::make_shared<ResidentMemoryFile>();

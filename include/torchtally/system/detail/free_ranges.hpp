@@ -47,6 +47,9 @@ class FreeRanges {
     return true;
   }
 
+  /// The size of each range, by its start.
+  [[nodiscard]] const std::map<std::byte*, std::size_t>& sizes() const { return sizes_; }
+
  private:
   std::map<std::byte*, std::size_t> sizes_;
   std::set<std::pair<std::size_t, std::byte*>> by_size_;

@@ -9,6 +9,7 @@
 #include <unordered_map>
 #include <vector>
 
+#include "torchtally/detail/support/os/fork.hpp"
 #include "torchtally/detail/support/os/pages.hpp"
 #include "torchtally/system/detail/free_ranges.hpp"
 
@@ -38,10 +39,21 @@ class TensorHeap final : public c10::Allocator {
     default_copy_data(target, source, bytes);
   }
 
+  /// Hands the free pages back to the system.
+  void trim() {
+    const std::scoped_lock lock{mutex_};
+    for (const auto& [start, size] : free_.sizes()) platform::discard_pages(start, size);
+  }
+
  private:
   static constexpr std::size_t largest_block = std::size_t{1} << 40U;
   /// A page that nothing has touched takes no memory.
   static constexpr std::size_t smallest_segment = std::size_t{512} << 20U;
+
+  /// A child would else wait for ever for the mutex that another thread held at the fork.
+  TensorHeap() {
+    platform::around_each_fork([] { instance().mutex_.lock(); }, [] { instance().mutex_.unlock(); });
+  }
 
   static void release(void* block) {
     c10::profiledCPUMemoryReporter().Delete(block);

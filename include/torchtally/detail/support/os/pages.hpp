@@ -2,9 +2,11 @@
 
 #include <sys/mman.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <new>
 
 namespace torchtally::detail::platform {
@@ -32,6 +34,12 @@ inline void* map_huge_pages(std::size_t bytes) {
 }
 
 inline void unmap_pages(void* start, std::size_t bytes) { ::munmap(start, bytes); }
+
+/// Hands the whole pages within these mapped bytes back to the system. They can be used again, but lose their content.
+inline void discard_pages(void* start, std::size_t bytes) {
+  const auto page = static_cast<std::size_t>(::sysconf(_SC_PAGESIZE));
+  if (std::align(page, page, start, bytes) != nullptr) ::madvise(start, bytes / page * page, MADV_DONTNEED);
+}
 
 /// Memory that has never been touched, whatever malloc keeps in store. It goes back to the kernel at the end.
 class FreshPages {

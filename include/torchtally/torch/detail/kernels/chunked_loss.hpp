@@ -107,6 +107,8 @@ struct Function : torch::autograd::Function<Function> {
     const bool needs_slopes = settings.wanted != Gradients::Wanted{};
     const bool keeps_slopes = rows.size(0) <= chunk || settings.type == at::kHalf;
     Tensors saved{rows, weight, bias.value_or(at::Tensor{}), labels, shares, {}};
+    // As with at::linear, a fixed bias may change before backward, or be an inference tensor.
+    if (bias && needs_slopes && !bias->requires_grad()) saved[bias_at] = bias->clone();
     Gradients gradients{settings.wanted};
     Tensors scores;
     for (std::int64_t first = 0; first < rows.size(0); first += chunk) {

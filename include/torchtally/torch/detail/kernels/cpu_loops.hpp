@@ -2,7 +2,6 @@
 
 #include <ATen/ATen.h>
 #include <ATen/TensorIterator.h>
-#include <ATen/autocast_mode.h>
 
 #include <cstdint>
 
@@ -12,11 +11,6 @@ namespace torchtally::detail {
 inline bool is_cpu_float(const at::Tensor& tensor) {
   return tensor.is_cpu() && tensor.scalar_type() == at::kFloat && tensor.layout() == at::kStrided &&
          !tensor.is_nested() && tensor.has_storage();
-}
-
-/// Whether its products run in float32 on the CPU.
-inline bool multiplies_as_cpu_float(const at::Tensor& tensor) {
-  return is_cpu_float(tensor) && !at::autocast::is_autocast_enabled(at::kCPU);
 }
 
 /// Shares the elements of a contiguous float tensor out among LibTorch's threads, as ranges from a first index to an

@@ -25,7 +25,8 @@ class Head {
     if (by_class.is_cpu() || classes % multiple == 0) return by_class.to(type);
     at::DimVector sizes{by_class.sizes()};
     sizes[0] += multiple - (classes % multiple);
-    at::Tensor result = at::empty(sizes, by_class.options().dtype(type));
+    // By new_empty, Profile can tell that the result is the weight in another form.
+    at::Tensor result = by_class.new_empty(sizes, type);
     result.slice(0, 0, classes).copy_(by_class);
     result.slice(0, classes).zero_();
     return result;
