@@ -52,6 +52,7 @@ TEST_CASE("oneDNN's products are right in each layout, at sizes that are padded 
   const Tensor bias = torch::randn({515});
   check_close(left.mm(right), exact);
   check_close(torch::addmm(bias, left, right, 0.5, -2), (0.5 * bias) - (2 * exact));
+  check_close(torch::addmm(bias, left, right, true), bias + exact);
   check_close(torch::addmm(bias * std::nan(""), left, right, 0), exact);
   check_close(left.slice(1, 0, inner, 2).mm(right.slice(0, 0, inner, 2)),
               left.to(torch::kDouble).slice(1, 0, inner, 2).mm(right.to(torch::kDouble).slice(0, 0, inner, 2)));

@@ -103,6 +103,11 @@ inline at::Tensor product(const at::Tensor& left, const at::Tensor& right) {
   return unpadded_product(with_rounded_rows(left), right).resize_({left.size(0), right.size(1)});
 }
 
+/// A factor of 0 has to hide the NaN of its operand.
+inline bool is_plain_factor(const at::Scalar& factor) {
+  return !factor.isBoolean() && !factor.isComplex() && !factor.equal(0);
+}
+
 using Multiply = at::Tensor(const at::Tensor&, const at::Tensor&);
 using MultiplyAdd = at::Tensor(const at::Tensor&, const at::Tensor&, const at::Tensor&, const at::Scalar&,
                                const at::Scalar&);
@@ -115,9 +120,8 @@ at::Tensor multiply(const at::Tensor& left, const at::Tensor& right) {
 template <MultiplyAdd* Stock, std::int64_t Dimensions>
 at::Tensor multiply_add(const at::Tensor& addend, const at::Tensor& left, const at::Tensor& right,
                         const at::Scalar& beta, const at::Scalar& alpha) {
-  // A factor of 0 hides the NaN of its operand.
-  const bool is_plain = suits(left, right, Dimensions) && is_cpu_float(addend) && !beta.equal(0) && !alpha.equal(0) &&
-                        at::is_expandable_to(addend.sizes(), sizes_of_product(left, right));
+  const bool is_plain = suits(left, right, Dimensions) && is_cpu_float(addend) && is_plain_factor(beta) &&
+                        is_plain_factor(alpha) && at::is_expandable_to(addend.sizes(), sizes_of_product(left, right));
   if (!is_plain) return Stock(addend, left, right, beta, alpha);
   const PartOfTheKernel hidden;
   at::Tensor result = product(left, right);
