@@ -29,5 +29,5 @@ if(TARGET torchtally::nccl)  # It needs CUDA's headers too.
   target_link_libraries(gpu_check PRIVATE torchtally::nccl)
   target_compile_definitions(gpu_check PRIVATE TORCHTALLY_HAS_CUDA_HEADERS)
 endif()
-torchtally_use_torch(gpu_check -O0)
+torchtally_use_torch(gpu_check -Og)
 add_dependencies(interop_programs gpu_check)
