@@ -97,7 +97,9 @@ def print_table(workload: Workload, results: dict[str, list[dict]]):
     if peaks and "tuned" in timed:
         flops = timed["tuned"][-1]["flops_per_sample"] * workload.samples_in_a_turn
         seconds["peak"] = [flops / peak for peak in peaks]
-    fastest_peer = min((name for name in PEERS if name in seconds), key=lambda name: median(seconds[name]), default=None)
+    fastest_peer = min(
+        (name for name in PEERS if name in seconds), key=lambda name: median(seconds[name]), default=None
+    )
 
     def speed_over(other, name):
         return (
