@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 #include <fmt/ranges.h>
 
-#include <cstddef>
 #include <exception>
 #include <memory>
 #include <nlohmann/json.hpp>
@@ -13,30 +12,30 @@
 #include <utility>
 
 #include "torchtally/callbacks/detail/counted_steps.hpp"
+#include "torchtally/callbacks/detail/mfu_figures.hpp"
 #include "torchtally/callbacks/detail/mfu_formula.hpp"
-#include "torchtally/callbacks/detail/mfu_peaks.hpp"
 #include "torchtally/callbacks/mfu_options.hpp"
 #include "torchtally/core/context.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/face/services.hpp"
 #include "torchtally/detail/face/thread_notes.hpp"
-#include "torchtally/detail/figures/counts.hpp"
 #include "torchtally/detail/ranks/job_flops.hpp"
-#include "torchtally/system/peaks.hpp"
 
 namespace torchtally::detail {
 
-/// The work of Mfu: it adds up a run's FLOPs, and sets them against the time and the peak.
+/// The work of Mfu: it adds up a run's FLOPs, and knows when the sum cannot be trusted.
 class MfuMeter {
  public:
   [[nodiscard]] const MfuOptions& options() const { return options_; }
   void set_options(const MfuOptions& options) {
     validate(options);
     options_ = options;
+    run_.figures.set_options(options);
   }
 
   void begin(const Context& ctx) {
     run_ = {};
+    run_.figures.set_options(options_);
     const std::optional<double> earlier = std::exchange(loaded_total_, std::nullopt);
     run_.total = ctx.state.resumed ? earlier : 0;
     if (ctx.group.size() > 1) run_.job = services_of(ctx).job_flops();
@@ -53,11 +52,11 @@ class MfuMeter {
 
   void add_micro_batch(const Context& ctx) {
     const Counts& counts = ctx.state.micro_batch_counts;
-    const double counted_before = sum(run_.products);
+    const double counted_before = sum_of(run_.products);
     if (run_.counter) run_.products = run_.counter->flops();
     if (run_.incomplete) return;
 
-    const bool had_no_batch = run_.job && !counts.samples && !counts.tokens && sum(run_.products) == counted_before;
+    const bool had_no_batch = run_.job && !counts.samples && !counts.tokens && sum_of(run_.products) == counted_before;
     if (had_no_batch && !counts.flops && run_.source == "reported") return;
 
     if (counts.flops) {
@@ -65,7 +64,7 @@ class MfuMeter {
     } else if (const auto by_formula = formula_flops(options_, counts)) {
       add(*by_formula, "formula");
     } else if (counts_operators()) {
-      add(sum(run_.products) - counted_before, "counted");
+      add(sum_of(run_.products) - counted_before, "counted");
       if (const auto names = run_.counter->uncounted(); !names.empty()) {
         give_up(ctx, fmt::format("there is no count for {}; add one with register_flop_count (0 for a light operator)",
                                  fmt::join(names, ", ")));
@@ -92,8 +91,7 @@ class MfuMeter {
     if (run_.past_first_step) {
       run_.steady += *flops;
     } else if (*flops > 0 && !ctx.device.is_capturing()) {
-      peak_for(run_.products, ctx);  // Any measuring happens now, before the steady times begin.
-      run_.peaks.slow_precision(precisions_used(), ctx);
+      run_.figures.find_peaks(ctx, run_.products);
     }
     if (has_formula(options_)) count_only_for_hfu(ctx);
     run_.past_first_step = true;
@@ -114,7 +112,7 @@ class MfuMeter {
       if (!run_.logged) ctx.logs["first_step_time"] = times->first_step;
       run_.logged = true;
       if (!is_in_doubt(Doubt::Level::possible)) write_rates(ctx, *times, run_.at_last_record);
-      run_.at_last_record = {run_.steady, times->working, run_.products, run_.steady_recomputed};
+      run_.at_last_record = sums_at(*times);
     }
   }
 
@@ -138,14 +136,6 @@ class MfuMeter {
  private:
   static constexpr const char* doubt_key = "flops_in_doubt";
 
-  /// The sums since the first step, at some moment.
-  struct Mark {
-    double flops = 0;
-    double working = 0;
-    FlopsByPrecision products{};
-    double recomputed = 0;
-  };
-
   struct ThisRun {
     std::shared_ptr<OperatorCounter> counter{};
     FlopsByPrecision products{};  // The counter's last reading.
@@ -155,21 +145,14 @@ class MfuMeter {
     double steady = 0;
     double recomputed = 0;  // The counter's last reading.
     double steady_recomputed = 0;
-    Mark at_last_record{};
+    FlopSums at_last_record{};
     CountedSteps counted{};
-    DevicePeaks peaks{};
+    MfuFigures figures{};
     std::string source{};
     bool past_first_step = false;
     bool logged = false;
     bool incomplete = false;
-    bool warned_above_one = false;
   };
-
-  static double sum(const FlopsByPrecision& flops) {
-    double total = 0;
-    for (const double part : flops) total += part;
-    return total;
-  }
 
   [[nodiscard]] std::optional<double> total() const {
     const double of_the_job = run_.job ? run_.job->total : 0;
@@ -189,7 +172,7 @@ class MfuMeter {
   void count_only_for_hfu(const Context& ctx) {
     const bool recomputes = run_.recomputed > 0 || ThreadNotes::of_this_thread().recomputes;
     if (recomputes && !run_.counter && !run_.past_first_step) start_counting(ctx);
-    if (!recomputes && sum(run_.products) > 0) run_.counter.reset();
+    if (!recomputes && sum_of(run_.products) > 0) run_.counter.reset();
   }
 
   void add_recomputed() {
@@ -226,11 +209,6 @@ class MfuMeter {
     run_.counter.reset();
   }
 
-  /// What the products ran in; where none was counted, the options' word for it.
-  [[nodiscard]] FlopsByPrecision precisions_used() const {
-    return sum(run_.products) == 0 && options_.dtype ? all_in(*options_.dtype) : run_.products;
-  }
-
   [[nodiscard]] bool counts_operators() const { return run_.counter && !has_formula(options_); }
   [[nodiscard]] bool is_in_doubt(Doubt::Level least) const { return run_.counted.doubt().level >= least; }
 
@@ -238,64 +216,18 @@ class MfuMeter {
     if (is_in_doubt(least)) give_up(ctx, run_.counted.doubt().why);
   }
 
-  std::optional<double> peak_for(FlopsByPrecision mix, const Context& ctx) {
-    if (options_.peak_flops) return options_.peak_flops;
-    if (options_.dtype) mix = all_in(*options_.dtype);
-    if (sum(mix) > 0) return run_.peaks.peak_for(mix, ctx);
-    ctx.warn("[Mfu] MFU is absent: no product was seen, so the precision is unknown; set dtype or peak_flops");
-    return std::nullopt;
+  [[nodiscard]] FlopSums sums_at(const SteadyTimes& times) const {
+    return {run_.steady, times.working, run_.products, run_.steady_recomputed};
   }
 
-  /// The peak for the products since `start`; where none were counted, for those before.
-  std::optional<double> peak_since(const Mark& start, const Context& ctx) {
-    FlopsByPrecision mix = run_.products;
-    for (std::size_t precision = 0; precision < mix.size(); ++precision)
-      mix.at(precision) -= start.products.at(precision);
-    return peak_for(sum(mix) > 0 ? mix : run_.products, ctx);
-  }
-
-  void write_rates(Context& ctx, const SteadyTimes& times, const Mark& window) {
+  void write_rates(Context& ctx, const SteadyTimes& times, const FlopSums& start) {
     if (run_.incomplete) return;
     if (run_.source.empty()) {
       ctx.warn(
           "[Mfu] MFU is absent: the steps so far ran no matrix product or convolution that could be seen; for compiled "
           "code, report Counts::flops");
     }
-    if (run_.steady <= 0) return;
-    const auto write = [&](std::string_view key, double flops, double seconds, const Mark& start) {
-      const auto peak = peak_since(start, ctx);
-      if (!peak || seconds <= 0) return;
-      const double mfu = flops / (seconds * ctx.group.size() * *peak);
-      ctx.logs[key] = mfu;
-      if (mfu > 1 && !run_.warned_above_one) {
-        run_.warned_above_one = true;
-        ctx.warn(
-            fmt::format("[Mfu] {} is {:.3g}, above 1: the FLOPs are too high, or the peak of {:.4g} FLOP/s too low",
-                        key, mfu, *peak));
-      }
-    };
-    const double window_flops = run_.steady - window.flops;
-    if (window_flops > 0) {
-      ctx.logs["flops_per_second"] = per_second(std::optional{window_flops}, times.working - window.working);
-      write("mfu", window_flops, times.working - window.working, window);
-      const double recomputed = run_.steady_recomputed - window.recomputed;
-      // That option has put an estimate of this work into the formula.
-      if (is_above(recomputed, 0) && !options_.add_rematerialization) {
-        write("hfu", window_flops + recomputed, times.working - window.working, window);
-      }
-    }
-    write("train_step_mfu", run_.steady, times.step, {});
-    write("train_mfu", run_.steady, times.wall, {});
-  }
-
-  void write_precision(Context& ctx) {
-    const FlopsByPrecision mix = precisions_used();
-    if (sum(mix) == 0) return;
-    ctx.logs["flops_precision"] = names_of(mix);
-    const std::optional<Precision> slow = run_.peaks.slow_precision(mix, ctx);
-    if (!slow) return;
-    ctx.logs["slow_precision"] = to_string(*slow);
-    if (!options_.peak_flops) ctx.logs["peak_flops_fp32"] = run_.peaks.fp32_peak(ctx);
+    if (run_.steady > 0) run_.figures.write_rates(ctx, times, sums_at(times), start);
   }
 
   void write_summary(Context& ctx) {
@@ -304,17 +236,12 @@ class MfuMeter {
     if (times) write_rates(ctx, *times, {});
     ctx.logs["device_name"] = ctx.device.name();
     ctx.logs["device_count"] = ctx.group.size();
-    if (run_.past_first_step || sum(run_.products) > 0) write_precision(ctx);
+    if (run_.past_first_step || sum_of(run_.products) > 0) run_.figures.write_precision(ctx, run_.products);
     if (run_.incomplete || run_.source.empty()) return;
     ctx.logs["padding_flops_fraction"] = run_.counted.padding_fraction();
     ctx.logs["total_flops"] = total();
     ctx.logs["flops_source"] = run_.source;
-    if (const auto peak = times ? peak_since({}, ctx) : std::nullopt) {
-      ctx.logs["peak_flops"] = peak;
-      ctx.logs["peak_flops_source"] = options_.peak_flops ? "given" : run_.peaks.source();
-      if (!options_.peak_flops) ctx.logs["peak_flops_precision"] = run_.peaks.precisions();
-      ctx.logs["peak_flops_bf16"] = listed_peak_flops(ctx.device.name(), Precision::bf16);
-    }
+    if (times) run_.figures.write_peak(ctx, run_.products);
   }
 
   MfuOptions options_;
