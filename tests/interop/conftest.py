@@ -27,3 +27,9 @@ def program(build_dir: Path):
         pytest.fail(f"{name} is not in {build_dir}: use ./run interop")
 
     return find
+
+
+@pytest.fixture(scope="session")
+def pages(source_dir: Path) -> dict[Path, str]:
+    """The text of the README and of each page of the manual."""
+    return {path: path.read_text() for path in [source_dir / "README.md", *sorted(source_dir.glob("docs/*.md"))]}

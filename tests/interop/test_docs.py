@@ -1,36 +1,10 @@
-"""The manual is true: its code compiles, its links lead somewhere, and it has every key that the examples log."""
+"""The manual is true: its links lead somewhere, and it has every key that the examples log."""
 
 import json
 import re
-import shlex
 import subprocess
 
 import pytest
-
-
-@pytest.fixture(scope="module")
-def pages(source_dir):
-    return {path: path.read_text() for path in [source_dir / "README.md", *sorted(source_dir.glob("docs/*.md"))]}
-
-
-def test_the_code_compiles(pages, source_dir, build_dir, tmp_path):
-    includes, functions = [], []
-    for path, text in pages.items():
-        for block in re.finditer(r"```cpp\n(.*?)```", text, re.DOTALL):
-            if "int main(" in block[1]:
-                assert block[1] == (source_dir / "examples/quickstart.cpp").read_text()
-                continue
-            includes += re.findall(r"^#include .*\n", block[1], re.MULTILINE)
-            line = text.count("\n", 0, block.start(1)) + 1
-            code = re.sub(r"^#include .*", "", block[1], flags=re.MULTILINE)
-            functions.append(f'auto block_{len(functions)}() {{ for (;;) {{\n#line {line} "{path}"\n{code}}} }}\n')
-    assert len(functions) > 20
-    source = tmp_path / "docs.cpp"
-    source.write_text("".join([*includes, '#include "docs_context.hpp"\n', *functions]))
-    commands = json.loads((build_dir / "compile_commands.json").read_text())
-    words = shlex.split(next(each["command"] for each in commands if each["file"].endswith("quickstart.cpp")))
-    words = words[: words.index("-o")]
-    subprocess.run([*words, "-w", "-fsyntax-only", f"-I{source_dir}/tests/interop", source], check=True)
 
 
 def test_links_lead_somewhere(pages):

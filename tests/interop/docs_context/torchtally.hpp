@@ -1,11 +1,8 @@
 #pragma once
 
-// What the code in the manual takes as given.
+// What a snippet of the manual takes as given if it includes <torchtally/torchtally.hpp>.
 
-#include <queue>
-#include <torchtally/torchtally.hpp>
-
-namespace tt = torchtally;
+#include "core.hpp"
 
 struct Batch {
   torch::Tensor input;
@@ -23,37 +20,18 @@ struct Images : torch::data::Dataset<Images> {
   [[nodiscard]] std::optional<std::size_t> size() const override;
 };
 
-struct Prune : tt::Callback {
-  explicit Prune(double share);
-};
-
-struct Chat : tt::Tracker {
-  explicit Chat(std::string room);
-  void write(const tt::Record& record) override;
-};
-
 extern std::shared_ptr<Model> model, generator, critic;
 extern tt::AdamW optimizer, generator_optimizer, critic_optimizer;
 extern std::vector<Batch> batches, validation_batches, loader;
 extern std::function<tt::StepResult(const Batch&)> step;
 extern decltype(tt::Trainer{model, optimizer, batches, step}) trainer;
-extern tt::TrainingArguments args;
-extern tt::Run run;
-extern tt::Config config;
 extern tt::GradScaler scaler;
 extern tt::Job job;
 extern torch::Device device;
 extern torch::Tensor loss, hidden, targets;
 extern Batch batch;
 extern Images dataset;
-extern std::vector<std::int64_t> lengths;
-extern std::queue<Batch> queue;
-extern std::string path;
-extern std::int64_t n;
 
 std::shared_ptr<Model> load_my_model(const std::string& folder);
 torch::Tensor my_update(const Batch& rows);
 Batch collate(const std::vector<std::size_t>& rows);
-tt::Logs evaluate();
-void save(tt::Run& saved);
-void post_to_chat(const std::string& text);
