@@ -19,7 +19,13 @@ namespace torchtally::detail::recomputation {
 using Hooks = torch::autograd::SavedVariableHooks;
 using HookMaker = std::function<std::unique_ptr<Hooks>()>;
 
-class HookingEngine final : public torch::autograd::Engine {
+template <class Execute = decltype(&torch::autograd::Engine::execute)>
+class HookingEngine;
+
+/// The parameters of execute() are deduced, because they differ between versions of LibTorch.
+template <class... Parameters>
+class HookingEngine<torch::autograd::variable_list (torch::autograd::Engine::*)(Parameters...)> final
+    : public torch::autograd::Engine {
  public:
   /// Sets this thread's maker, which may be null, and gives the one that it had.
   static const HookMaker* exchange(const HookMaker* maker) {
@@ -34,12 +40,9 @@ class HookingEngine final : public torch::autograd::Engine {
   }
 
   /// A backward pass gets no hooks, as which of its nodes run on this thread depends on their devices.
-  torch::autograd::variable_list execute(const torch::autograd::edge_list& roots,
-                                         const torch::autograd::variable_list& inputs, bool keep_graph,
-                                         bool create_graph, bool accumulate_grad,
-                                         const torch::autograd::edge_list& outputs) override {
+  torch::autograd::variable_list execute(Parameters... arguments) override {
     const auto restore = c10::make_scope_exit([maker = std::exchange(maker_, nullptr)] { maker_ = maker; });
-    return usual_.load()->execute(roots, inputs, keep_graph, create_graph, accumulate_grad, outputs);
+    return usual_.load()->execute(arguments...);
   }
 
  private:
@@ -64,7 +67,7 @@ struct Hooking {
   const HookMaker* (*exchange)(const HookMaker* maker);
 };
 
-inline constexpr Hooking own_hooking{.exchange = HookingEngine::exchange};
+inline constexpr Hooking own_hooking{.exchange = HookingEngine<>::exchange};
 
 /// While it lives, each tensor that autograd saves on this thread goes to hooks from `maker`.
 class HookScope {
