@@ -1,6 +1,7 @@
 #pragma once
 
-// All of torchtally that needs only fmt and nlohmann_json.
+/// @file
+/// All of torchtally that needs only fmt and nlohmann_json.
 
 #include "torchtally/callbacks/cpu_memory.hpp"
 #include "torchtally/callbacks/early_stopping.hpp"

@@ -1,6 +1,7 @@
 #pragma once
 
-// All of torchtally but its optional components.
+/// @file
+/// All of torchtally but its optional components.
 
 #include <torch/torch.h>
 

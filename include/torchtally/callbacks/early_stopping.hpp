@@ -15,8 +15,8 @@ namespace torchtally {
 
 /// What EarlyStopping watches, and how long it waits.
 struct EarlyStoppingOptions {
-  /// A key of the eval records, whose `eval_` may be left out. If empty, it is `metric_for_best_model`, or else
-  /// `eval_loss`.
+  /// The key of the eval records to watch. Its `eval_` may be left out. If empty, it is `metric_for_best_model`, or
+  /// else `eval_loss`.
   std::string metric{};
   /// The run stops after this many evaluations in a row without an improvement. At least 1.
   std::int64_t patience = 1;
@@ -27,10 +27,11 @@ struct EarlyStoppingOptions {
   std::optional<bool> greater_is_better{};
 };
 
+/// Stops a run whose evaluations have ceased to improve.
+///
 ///     trainer.add_callback(tt::EarlyStopping{{.metric = "eval_loss", .patience = 3}});
 ///
-/// Stops a run whose evaluations have ceased to improve. NaN is never an improvement. The run counts as finished, so a
-/// resume from its last step ends at once.
+/// NaN is never an improvement. The run counts as finished, so a resume from its last step ends at once.
 class EarlyStopping : public Callback {
  public:
   /// Throws an InputError if `patience` or `threshold` is out of range.
@@ -40,15 +41,15 @@ class EarlyStopping : public Callback {
   void on_train_begin(Context& ctx) override;
   /// Compares the evaluation with the best so far. An evaluation without the metric does not count.
   void on_evaluate(Context& ctx) override;
-  /// Writes the best evaluation into the summary, unless that of the best checkpoint is there. Warns if no evaluation
-  /// had the metric, and names the nearest key.
+  /// Writes the best evaluation into the summary, unless the summary already has the evaluation of the best checkpoint.
+  /// Warns if no evaluation had the metric, and names the nearest key.
   void on_train_end(Context& ctx) override;
 
   /// True, so that the metric may be one that another callback writes.
   [[nodiscard]] bool fires_last() const override { return true; }
   /// Gives "EarlyStopping".
   [[nodiscard]] std::string name() const override;
-  /// The metric, its last improvement, the number of evaluations since, and the best evaluation.
+  /// Saves the metric's name, its last improvement, the number of evaluations since then, and the best evaluation.
   [[nodiscard]] nlohmann::json save_state() const override;
   /// A resumed run goes on counting from this state.
   void load_state(const nlohmann::json& state) override;

@@ -17,8 +17,8 @@ class MemoryMeter;
 }  // namespace detail
 
 /// Logs the figures of the accelerator's caching allocator: `gpu_memory_allocated_gib`, `gpu_memory_reserved_gib`, and
-/// the peak of allocated memory since the last record as `gpu_memory_peak_gib`. The summary has the whole run's peak,
-/// split by use, and the memory at the start and the rise over it. docs/metrics.md lists the keys.
+/// the peak of allocated memory since the last record as `gpu_memory_peak_gib`. The summary has the whole run's peak
+/// and its split by use. It also has the memory at the start, and the rise since then. docs/metrics.md lists the keys.
 ///
 /// Each record restarts LibTorch's peak statistics. The callback never waits for the device, and writes nothing on a
 /// CPU.
@@ -29,9 +29,10 @@ class GpuMemory : public Callback, public detail::HostOnly {
 
   /// Restarts the high-water mark, so that the run's peak leaves out what came before.
   void on_train_begin(Context& ctx) override;
-  /// Samples allocated memory at ever longer intervals, and warns once if it grows steadily, by 16 MiB or more.
+  /// Reads the allocated memory, less often as the run goes on. Warns once if the memory grows steadily, by 16 MiB or
+  /// more.
   void on_step_end(Context& ctx) override;
-  /// With several ranks, writes each figure as that of the rank where it is highest.
+  /// With several ranks, writes each figure's highest value among the ranks.
   void on_gather(Context& ctx) override;
   /// In a run of one process, writes the figures into the train record or the summary.
   void on_log(Context& ctx) override;
@@ -40,10 +41,10 @@ class GpuMemory : public Callback, public detail::HostOnly {
 
   /// Gives "GpuMemory".
   [[nodiscard]] std::string name() const override;
-  /// The rise, and the peaks of the run and of the steps since the last record. The high-water mark is read, and not
-  /// restarted.
+  /// Saves the rise in memory, and the peaks of the run and of the current window. It does not restart the high-water
+  /// mark.
   [[nodiscard]] nlohmann::json save_state() const override;
-  /// The next run starts from these figures.
+  /// A resumed run goes on from the saved figures.
   void load_state(const nlohmann::json& state) override;
 
  private:

@@ -16,10 +16,13 @@ namespace detail {
 class MfuMeter;
 }  // namespace detail
 
+/// Logs model FLOPs utilization: the model's FLOPs over what the devices could have done in the same time, as a
+/// fraction.
+///
 ///     trainer.add_callback(tt::Mfu{});
 ///
-/// Logs model FLOPs utilization: the model's FLOPs over what the devices could have done in the same time, as a
-/// fraction. Each process's first step is left out, as it pays for warm-up. docs/mfu.md lists the keys.
+/// Each process's first step is left out, because kernels load and the heap grows in that step. docs/mfu.md lists the
+/// keys.
 ///
 /// The FLOPs come from Counts::flops, or else from a formula in the options, or else from counting operators. If any
 /// work goes uncounted, MFU is absent and one warning says why. A forward pass that is run again, as by recompute(),
@@ -40,9 +43,10 @@ class Mfu : public Callback, public detail::HostOnly {
   void on_train_begin(Context& ctx) override;
   /// Adds the micro-batch's FLOPs to those of the step.
   void on_substep_end(Context& ctx) override;
-  /// Adds the step's FLOPs to those of the run. After the first step, a peak that is not known is measured here.
+  /// Adds the step's FLOPs to those of the run. If the peak rate is not known, it is measured here after the first
+  /// step.
   void on_step_end(Context& ctx) override;
-  /// Tells the other ranks if this one doubts its count.
+  /// Tells the other ranks if this rank's count of FLOPs may be incomplete.
   void on_gather(Context& ctx) override;
   /// Writes the MFU and the FLOP/s. The summary also gets the total FLOPs, the peak, and where both came from.
   void on_log(Context& ctx) override;
@@ -53,7 +57,7 @@ class Mfu : public Callback, public detail::HostOnly {
 
   /// Gives "Mfu".
   [[nodiscard]] std::string name() const override;
-  /// The total FLOPs so far and their source. Null if the total is not known.
+  /// Saves the total FLOPs so far and their source. Gives null if the total is not known.
   [[nodiscard]] nlohmann::json save_state() const override;
   /// A resumed run adds its FLOPs to this total.
   void load_state(const nlohmann::json& state) override;

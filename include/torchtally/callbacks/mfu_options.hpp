@@ -13,12 +13,13 @@ namespace torchtally {
 /// Every number that is set must be finite and above 0. Set at most one of `num_params`, `flops_per_token` and
 /// `flops_per_sample`. A step that reports Counts::flops overrides all three.
 struct MfuOptions {
-  /// The precision whose peak applies. If unset, it is the precision that the matrix products really run in.
+  /// The precision whose peak rate applies. If unset, it is the precision that the matrix products really run in.
   std::optional<Precision> dtype{};
 
-  /// The number of parameters that take part in matrix products, for PaLM's formula of 6 FLOPs a parameter and token.
+  /// The number of parameters that take part in matrix products. PaLM's formula counts 6 FLOPs for each parameter and
+  /// token.
   std::optional<double> num_params{};
-  /// The tokens of one sample. It serves the formula's attention term, and a step that reports only samples.
+  /// The tokens of one sample. The formula's attention term needs it, and so does a step that reports only samples.
   std::optional<double> sequence_length{};
   /// The number of attention layers. The attention term is 12 x layers x heads x head size x sequence length FLOPs a
   /// token, and is left out unless all four are set.

@@ -26,19 +26,23 @@ struct ModelLoadTimerOptions {
   Clock clock{};
 };
 
+/// Times the loading of a model, and predicts the time for other sizes.
+///
 ///     auto model = timer.measure([&] { return load_my_model(path); });
 ///     trainer.add_callback(timer);
 ///
-/// Times the loading of a model, and predicts the time for other sizes. Copies share their measurements, so the timer
-/// may be added to a run before or after measure(), and any thread may measure.
+/// Copies share their measurements, so the timer may be added to a run before or after measure(), and any thread may
+/// measure.
 class ModelLoadTimer : public Callback {
  public:
   /// Measures on the steady clock.
   ModelLoadTimer();
   /// Measures on the options' clock.
   explicit ModelLoadTimer(ModelLoadTimerOptions options);
-  /// A move copies too, so that a timer that was moved into a run can still measure.
+  /// The copy shares its measurements with the original. A move copies too, so a timer that was moved into a run can
+  /// still measure.
   ModelLoadTimer(const ModelLoadTimer&) = default;
+  /// Makes this timer share the measurements of another.
   ModelLoadTimer& operator=(const ModelLoadTimer&) = default;
 
   /// Calls the loader and returns what the loader returns. It waits for the accelerators before and after the call.
@@ -78,14 +82,16 @@ class ModelLoadTimer : public Callback {
   /// The two terms behind predict(). Absent until a load of a known size above zero has been measured.
   [[nodiscard]] std::optional<LoadCost> cost() const;
 
-  /// The seconds that the same kind of load should take for another size, with the page cache as warm as it was.
-  /// `bytes` is counted as bytes() counts: after load_safetensors, the size of a file of the same type as the measured
-  /// one, and not the size of the model in memory. Absent when cost() is. Throws an InputError if `bytes` is negative.
+  /// Predicts the seconds that the same kind of load takes for another size, with the page cache as warm as it was.
+  /// Absent when cost() is absent. Throws an InputError if `bytes` is negative.
+  ///
+  /// Count `bytes` as bytes() counts. After load_safetensors, that is the size of a file of the same type as the
+  /// measured file, and not the size of the model in memory.
   [[nodiscard]] std::optional<double> predict(std::int64_t bytes) const;
 
-  /// Writes `model_load_time` into the summary, and its parts, its size and the sources of its bytes where they are
-  /// known. If the run has a ModelFootprint, it adds `predicted_load_time`: the time to build the run's model and load
-  /// all its weights from a file of the model's own type. Warns if nothing was measured.
+  /// Writes `model_load_time` into the summary. It also writes the load's parts, its size and where its bytes came
+  /// from, if these are known. If the run has a ModelFootprint, it adds `predicted_load_time`: the time to build the
+  /// run's model and load all its weights from a file of the model's own type. Warns if nothing was measured.
   void on_log(Context& ctx) override;
 
   /// Gives a failed run what was measured, but no prediction.

@@ -23,23 +23,25 @@ struct ProgressBarOptions {
   /// Where the line cannot be redrawn in place, the seconds to wait between two lines. The wait is shorter early in a
   /// run. At least 0.
   double plain_interval = 30;
-  /// Must not be null, and must stay open until the run is over.
+  /// The stream to write to. It must not be null, and must stay open until the run is over.
   std::FILE* stream = stderr;
   /// Keys of train or eval records whose latest values the line shows. If it is empty and the run has no loss, the line
   /// shows the first few keys that your own code logs.
   std::vector<std::string> keys{};
 };
 
+/// Shows a run's progress, from rank 0.
+///
 ///     [########------------] step 131/320  loss 2.234  13.0k tokens/s  MFU 52.9%  226 MiB  11.8 s left
 ///
-/// Shows a run's progress, from the first rank. On a terminal it redraws one line, at most ten times a second. Through
-/// a pipe, under Slurm or with TERM=dumb it prints plain lines.
+/// On a terminal it redraws one line, at most ten times a second. Through a pipe, under Slurm or with TERM=dumb it
+/// prints plain lines.
 ///
 /// It never waits for the device, nor for the stream's reader: a line that cannot be written at once is dropped.
 class ProgressBar : public Callback, public detail::HostOnly {
  public:
-  /// Throws an InputError if `plain_interval` is negative or NaN, if `stream` is null, or if a key is one that no
-  /// logs can hold.
+  /// Throws an InputError if `plain_interval` is negative or NaN, if `stream` is null, or if a key is empty or
+  /// reserved.
   explicit ProgressBar(const ProgressBarOptions& options = {});
 
   /// On a terminal, draws the first line.
@@ -61,7 +63,7 @@ class ProgressBar : public Callback, public detail::HostOnly {
   [[nodiscard]] bool fires_last() const override { return true; }
   /// Gives "ProgressBar".
   [[nodiscard]] std::string name() const override;
-  /// The recent times of steps, evaluations and saves, and the latest values of `keys`.
+  /// Saves the recent times of steps, evaluations and saves, and the latest values of `keys`.
   [[nodiscard]] nlohmann::json save_state() const override;
   /// With these times, a resumed run knows its time left from the start.
   void load_state(const nlohmann::json& state) override;

@@ -32,8 +32,11 @@ inline constexpr std::array<std::string_view, 4> rule_action_names{"stop", "save
 
 /// A condition on one logged key, and what to do when it holds.
 struct Rule {
-  /// A key of the train or eval records, one of < <= > >= == !=, and a number, such as "loss > 20". NaN is neither
-  /// above nor below a number, so such a record is skipped with a warning; "loss == nan" holds for it.
+  /// The condition, such as "loss > 20". It has a key of the train or eval records, one of `<`, `<=`, `>`, `>=`, `==`
+  /// and `!=`, and a number.
+  ///
+  /// NaN is neither above nor below a number, so a record with NaN is skipped, with a warning. To catch NaN, write
+  /// "loss == nan".
   std::string when{};
   /// For how many records in a row `when` must hold, at least 1. Records without the key do not count. The count
   /// starts again after each action.
@@ -44,15 +47,16 @@ struct Rule {
   std::string name{};
 };
 
+/// Stops, saves, evaluates or warns when a key of the train or eval records passes a number.
+///
 ///     trainer.add_callback(tt::Rules{{.when = "loss > 20", .patience = 3, .then = tt::RuleAction::stop}});
 ///
-/// Stops, saves, evaluates or warns when a key of the train or eval records passes a number. Rules do not see system
-/// samples.
+/// Rules do not see system records.
 class Rules : public Callback {
  public:
   /// Throws an InputError if a rule's `when` cannot be parsed, or its `patience` is below 1.
   Rules(std::initializer_list<Rule> rules);
-  /// The same, for rules that are put together at run time.
+  /// Takes rules that are put together at run time. Throws as the other constructor does.
   explicit Rules(const std::vector<Rule>& rules);
 
   /// Starts every count afresh, unless the run resumes.
@@ -69,7 +73,7 @@ class Rules : public Callback {
   [[nodiscard]] bool fires_last() const override { return true; }
   /// Gives "Rules".
   [[nodiscard]] std::string name() const override;
-  /// For each rule: its count, whether its key has come, and whether it has warned.
+  /// Saves each rule's count, whether its key has come, and whether it has warned.
   [[nodiscard]] nlohmann::json save_state() const override;
   /// A rule that was added or changed since the save starts afresh.
   void load_state(const nlohmann::json& state) override;

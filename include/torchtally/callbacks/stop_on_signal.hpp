@@ -10,20 +10,23 @@
 
 namespace torchtally {
 
+/// Interrupts the run on SIGTERM, SIGINT, SIGUSR1 or SIGHUP, so that it can be resumed.
+///
 ///     trainer.add_callback(signals);
 ///     trainer.train();
 ///     if (auto number = signals.received()) return 128 + *number;
 ///
-/// On SIGTERM, SIGINT, SIGUSR1 or SIGHUP, the run finishes its step or evaluation and ends as killed, so that a resume
-/// goes on. It asks for a save first, unless the step has one or there is no `output_dir`. A second SIGINT ends the
-/// process at once. A SIGHUP that is ignored, as under nohup, stays ignored. Without POSIX signals, the callback does
-/// nothing.
+/// The run finishes its step or evaluation, and ends as killed. The callback asks for a checkpoint first, unless the
+/// step has a checkpoint or there is no `output_dir`. A second SIGINT ends the process at once. A SIGHUP that is
+/// ignored, as under nohup, stays ignored. Without POSIX signals, the callback does nothing.
 class StopOnSignal : public Callback, public detail::HostOnly {
  public:
   /// No handler is installed until a run begins.
   StopOnSignal() = default;
-  /// A move copies too, so that a callback that was moved into a run can still be asked for received().
+  /// The copy shares received() with the original. A move copies too, so you can still ask a callback that was moved
+  /// into a run.
   StopOnSignal(const StopOnSignal&) = default;
+  /// Makes this callback share received() with another.
   StopOnSignal& operator=(const StopOnSignal&) = default;
 
   /// The number of the signal that came during the last run, if any did. All copies give the same answer.
@@ -31,10 +34,13 @@ class StopOnSignal : public Callback, public detail::HostOnly {
 
   /// Installs the handlers. The previous handlers come back when the run is over, however it ends.
   void on_train_begin(Context& ctx) override;
-  /// Each of these four hooks interrupts the run if a signal has come, with a `stop_reason` such as "signal SIGTERM".
+  /// Interrupts the run if a signal has come, with a `stop_reason` such as "signal SIGTERM".
   void on_step_end(Context& ctx) override;
+  /// Interrupts the run if a signal has come during the evaluation.
   void on_evaluate(Context& ctx) override;
+  /// Interrupts the run if a signal has come during the save.
   void on_save(Context& ctx) override;
+  /// Interrupts the run if a signal has come by the end of the epoch.
   void on_epoch_end(Context& ctx) override;
 
   /// Gives "StopOnSignal".

@@ -15,16 +15,19 @@ struct TimeBudgetOptions {
   std::optional<double> seconds{};
   /// A moment in Unix seconds, as in SLURM_JOB_END_TIME. A value below 1e9, or of 1e11 or more, is refused.
   std::optional<double> deadline{};
-  /// Seconds to leave over, finite and at least 0. They must cover what comes after training, and a first save or
-  /// evaluation, whose length is not yet known.
+  /// The seconds to leave unused, finite and at least 0. The margin must cover what comes after training. It must also
+  /// cover the first save or evaluation, whose length is not yet known.
   double margin = 0;
 };
 
+/// Interrupts a run before its time is up.
+///
 ///     trainer.add_callback(tt::TimeBudget{{.seconds = 4 * 3600, .margin = 120}});
 ///
-/// Interrupts a run once another step, an evaluation and a save, each as long as the longest so far, would not fit in
-/// the budget. The run ends as killed, so that a resume goes on, and its `stop_reason` is "time budget". It asks for a
-/// save first, unless the step has one or there is no `output_dir`. Every attempt does at least one step.
+/// The run is interrupted once another step, an evaluation and a save would not fit in the budget. Each of the three is
+/// taken to last as long as the longest so far. The run ends as killed, so that a resume goes on, and its `stop_reason`
+/// is "time budget". The callback asks for a checkpoint first, unless the step has a checkpoint or there is no
+/// `output_dir`. Every attempt does at least one step.
 class TimeBudget : public Callback, public detail::HostOnly {
  public:
   /// Throws an InputError if neither `seconds` nor `deadline` is set, or if an option is out of range.
@@ -34,15 +37,15 @@ class TimeBudget : public Callback, public detail::HostOnly {
   void on_train_begin(Context& ctx) override;
   /// Times the step, and interrupts the run if the time left is too short.
   void on_step_end(Context& ctx) override;
-  /// Does the same for an evaluation.
+  /// Times the evaluation, and interrupts the run if the time left is too short.
   void on_evaluate(Context& ctx) override;
-  /// Does the same for a save. It waits for a run's first save, even one in the background, to learn how long a whole
-  /// save takes: the last save will have to be waited for too.
+  /// Times the save, and interrupts the run if the time left is too short. It waits for a run's first save, even in the
+  /// background, to learn how long a whole save takes. That matters because the run must wait for its last save.
   void on_save(Context& ctx) override;
 
   /// Gives "TimeBudget".
   [[nodiscard]] std::string name() const override;
-  /// The seconds of the longest evaluation and of the longest save.
+  /// Saves the seconds of the longest evaluation and of the longest save.
   [[nodiscard]] nlohmann::json save_state() const override;
   /// A resumed run allows for these times from its first step.
   void load_state(const nlohmann::json& state) override;

@@ -25,11 +25,12 @@ struct TraceOptions {
   std::filesystem::path path{};
 };
 
+/// Writes the phases, callbacks and named work of some steps as a trace that Perfetto opens.
+///
 ///     trainer.add_callback(tt::Trace{{.first_step = 100, .steps = 5}});
 ///
-/// Writes the phases, callbacks and named work of some steps as a trace that Perfetto opens. If the run also has a
-/// Profile, the trace has the operators of those steps too. The trace is cut off, with a warning, at 100 MiB a rank.
-/// With several ranks, add a Trace on each; the first rank writes one file for all.
+/// If the run also has a Profile, the trace has the operators of those steps too. The trace is cut off, with a warning,
+/// at 100 MiB a rank. With several ranks, add a Trace on each; rank 0 writes one file for all.
 class Trace : public Callback {
  public:
   /// Throws an InputError if `first_step` or `steps` is below 1.
@@ -39,7 +40,7 @@ class Trace : public Callback {
   void on_train_begin(Context& ctx) override;
   /// Writes the file with the first record after those steps, or else with the summary. A failed write is a warning.
   void on_log(Context& ctx) override;
-  /// Writes what the first rank has collected so far.
+  /// Writes what rank 0 has collected so far.
   void on_exception(Context& ctx, std::exception_ptr error) override;
 
   /// Gives "Trace".

@@ -19,10 +19,12 @@ struct WatchdogOptions {
   std::function<void(const Activity& hung)> on_hang{};
 };
 
+/// Reports, from a thread of its own, that the training thread has stayed in one phase for too long, and names the
+/// phase.
+///
 ///     trainer.add_callback(tt::Watchdog{{.timeout = 900}});
 ///
-/// Reports, from a thread of its own, that the training thread has stayed in one phase for too long, and names the
-/// phase. Each hang is reported once, as a warning that gets through even after the run's limit on warnings.
+/// Each hang is reported once, as a warning that gets through even after the run's limit on warnings.
 class Watchdog : public Callback {
  public:
   /// Throws an InputError if `timeout` is out of range.

@@ -25,18 +25,21 @@ class ConfigDocument;
 struct ConfigAccess;
 }  // namespace detail
 
+/// A configuration, or one section of it.
+///
 ///     const auto config = tt::Config::load("train.yaml", {"max_steps=50"});
 ///     const double rate = config.get("learning_rate", 1e-3);
 ///
-/// A configuration, or one section of it. Asking for a key makes that key known, and refuse_unknown_keys() refuses the
-/// others. A wrong value is an InputError that names the file and the key. Copies and sections share the list of known
-/// keys, so use them from one thread at a time.
+/// Asking for a key makes that key known, and refuse_unknown_keys() refuses the others. A wrong value is an InputError
+/// that names the file and the key. Copies and sections share the list of known keys, so use them from one thread at a
+/// time.
 class Config {
  public:
   /// An empty configuration.
   Config();
-  /// A move copies too, so a Config that was moved from stays usable.
+  /// The copy shares the list of known keys. A move copies too, so a Config that was moved from stays usable.
   Config(const Config&) = default;
+  /// Makes this a copy of another Config.
   Config& operator=(const Config&) = default;
   ~Config() = default;
 
@@ -69,8 +72,8 @@ class Config {
     return fallback;
   }
 
-  /// The key's value as read() gives it. Throws an InputError if the key is missing or has no value. When read_all()
-  /// has set the key aside, gives T{}.
+  /// The key's value as read() gives it. Throws an InputError if the key is missing or has no value. Inside read_all(),
+  /// a key that was already refused gives `T{}`.
   template <class T>
   [[nodiscard]] T require(std::string_view key) const {
     T value{};
@@ -100,17 +103,18 @@ class Config {
   /// The value under a key as it was given, secrets included, or null if there is none.
   [[nodiscard]] nlohmann::ordered_json json(std::string_view key) const;
 
-  /// Throws one InputError for all keys of this section that are not known, with the known key that each may stand for.
-  /// At the top level, the sections that configure() reads always count as known. After read_arguments(), so do those
-  /// of Hugging Face's other keys that ask for nothing more. A `report_to` that names a tracker is refused, unless
-  /// configure() came first.
+  /// Throws one InputError that lists every key of this section that is not known, and suggests a known key for each.
+  ///
+  /// At the top level, the sections that configure() reads always count as known. After read_arguments(), any other key
+  /// of Hugging Face's counts as known too, if its value asks for nothing that torchtally would have to do. A
+  /// `report_to` that names a tracker is refused, unless configure() came first.
   void refuse_unknown_keys() const;
 
   /// Throws an InputError with the file and the key in front of `problem`.
   [[noreturn]] void refuse(std::string_view key, std::string_view problem) const;
 
-  /// Calls `reading`, which reads and checks this configuration. Each time that a key is refused, it is called again as
-  /// if that key were not there. Then one InputError is thrown, with a line for each problem.
+  /// Calls `reading`, which reads and checks this configuration. Each time that a key is refused, `reading` is called
+  /// again as if that key were not there. Then one InputError is thrown, with a line for each problem.
   void read_all(const std::function<void()>& reading) const;
 
   /// Returns action(). An InputError from the action is thrown again with the file and this section in front.

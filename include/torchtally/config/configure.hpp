@@ -27,12 +27,12 @@
 namespace torchtally {
 
 /// Adds a config's callbacks, monitor, rules, trackers and metadata to a Run or a Trainer. Call it after the program
-/// has read its own keys and added its own callbacks, which are then not added twice. Keys that are still unknown and
-/// wrong values are one InputError, which leaves `setup` unchanged. After read_arguments(), `report_to` names trackers
-/// too.
+/// has read its own keys and added its own callbacks, so that no callback is added twice. All unknown keys and wrong
+/// values are reported in one InputError, and `setup` is then unchanged. After read_arguments(), `report_to` names
+/// trackers too.
 void configure(RunSetup& setup, const Config& config, const Registry& registry);
 
-/// Configures with only the library's own names.
+/// As the other configure(), for a config that names only the library's own callbacks and trackers.
 void configure(RunSetup& setup, const Config& config);
 
 }  // namespace torchtally

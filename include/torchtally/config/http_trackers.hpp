@@ -1,7 +1,8 @@
 #pragma once
 
-// Lets a config name the trackers `mlflow` and `aim` in the whole program, once any one file includes this header. It
-// needs libcurl. Linking the CMake target torchtally::curl both includes the header and links libcurl.
+/// @file
+/// Lets a config name the trackers `mlflow` and `aim` in the whole program, once any one file includes this header. It
+/// needs libcurl. Linking the CMake target torchtally::curl both includes the header and links libcurl.
 
 #include "torchtally/config/config.hpp"
 #include "torchtally/core/run_setup.hpp"  // For programs written against 0.1.

@@ -22,7 +22,7 @@ struct MonitorOptions {
   bool train_loss = true;
   /// Lets `eval_loss` through.
   bool validation_loss = true;
-  /// Lets through every key that has no flag of its own, system samples included.
+  /// Lets through every key that has no flag of its own, with the keys of system records.
   bool additional_metrics = true;
   /// Lets `grad_norm` through.
   bool grad_norm = false;
@@ -53,9 +53,9 @@ MonitorOptions read_monitor_options(const Config& section, MonitorOptions option
 
 }  // namespace detail
 
-///     run.add_callback(tt::Monitor{{.grad_norm = true}});
-///
 /// Decides which keys the trackers get. metrics.jsonl, the history and other callbacks still see every key.
+///
+///     run.add_callback(tt::Monitor{{.grad_norm = true}});
 class Monitor : public Callback {
  public:
   /// Has the default options.
@@ -74,6 +74,7 @@ class Monitor : public Callback {
 
   /// The options in force.
   [[nodiscard]] const MonitorOptions& options() const { return options_; }
+  /// Gives "Monitor".
   [[nodiscard]] std::string name() const override { return "Monitor"; }
 
   /// A function that edits a record into what the trackers get, and returns false if no key is left. The function has

@@ -102,10 +102,10 @@ Recipe tracker_recipe(Factory make) {
 
 }  // namespace detail
 
+/// The names that a config may use under `callbacks` and `trackers`.
+///
 ///     tt::Registry registry;
 ///     registry.add_callback("prune", [](const tt::Config& section) { return Prune{section.get("share", 0.5)}; });
-///
-/// The names that a config may use under `callbacks` and `trackers`.
 class Registry {
  public:
   /// Knows the names of the library's own callbacks and trackers.

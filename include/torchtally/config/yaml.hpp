@@ -1,7 +1,8 @@
 #pragma once
 
-// Lets Config read YAML in the whole program, once any one file includes this header. It needs yaml-cpp. Linking the
-// CMake target torchtally::yaml both includes the header and links yaml-cpp.
+/// @file
+/// Lets Config read YAML in the whole program, once any one file includes this header. It needs yaml-cpp. Linking the
+/// CMake target torchtally::yaml both includes the header and links yaml-cpp.
 
 #include "torchtally/config/config.hpp"
 

@@ -13,31 +13,50 @@
 
 namespace torchtally {
 
-/// When logging, evaluation or saving happens: never, every so many steps, or at the end of each epoch. `best` is only
-/// for saving: after each evaluation that is the best so far, by metric_for_best_model or else by eval_loss.
-enum class IntervalStrategy : std::uint8_t { no, steps, epoch, best };
-// clang-format off
+/// When logging, evaluation or saving happens.
+enum class IntervalStrategy : std::uint8_t {
+  no,     ///< Never.
+  steps,  ///< Every so many steps.
+  epoch,  ///< At the end of each epoch.
+  best,   ///< For saving only: after each best evaluation so far, by metric_for_best_model or else by eval_loss.
+};
 /// What the learning rate does after its warm-up, as in Hugging Face's schedule of the same name.
-enum class SchedulerType : std::uint8_t { constant, linear, cosine, cosine_with_restarts, cosine_with_min_lr,
-                                          cosine_warmup_with_min_lr, polynomial, inverse_sqrt, warmup_stable_decay };
-// clang-format on
-/// What the Trainer does when a loss or gradient is not finite: update anyway, skip the update, or skip it and stop.
-enum class NonFinitePolicy : std::uint8_t { proceed, skip, stop };
+enum class SchedulerType : std::uint8_t {
+  constant,                   ///< Stays at its highest.
+  linear,                     ///< Falls to 0 in a straight line.
+  cosine,                     ///< Falls to 0 along a cosine.
+  cosine_with_restarts,       ///< Falls along a cosine `num_cycles` times, and jumps back up in between.
+  cosine_with_min_lr,         ///< Falls along a cosine to `min_lr` or `min_lr_rate`.
+  cosine_warmup_with_min_lr,  ///< As cosine_with_min_lr, with a warm-up that begins at `warmup_lr_rate`.
+  polynomial,                 ///< Falls as the share of the steps that is left, raised to `power`.
+  inverse_sqrt,               ///< Falls with the inverse square root of the step.
+  warmup_stable_decay,        ///< Stays at its highest, and then falls over `num_decay_steps`.
+};
+/// What the Trainer does when a loss or a gradient is NaN or infinite.
+enum class NonFinitePolicy : std::uint8_t {
+  proceed,  ///< Updates the weights anyway.
+  skip,     ///< Skips the update, and goes on.
+  stop,     ///< Skips the update, and stops the run.
+};
 
-/// How config files spell these values, in the order of each enum.
+/// How config files spell each IntervalStrategy, in the order of the enum.
 inline constexpr std::array<std::string_view, 4> interval_strategy_names{"no", "steps", "epoch", "best"};
+/// How config files spell each SchedulerType, in the order of the enum.
 inline constexpr auto scheduler_type_names =
     std::to_array<std::string_view>({"constant", "linear", "cosine", "cosine_with_restarts", "cosine_with_min_lr",
                                      "cosine_warmup_with_min_lr", "polynomial", "inverse_sqrt", "warmup_stable_decay"});
+/// How config files spell each NonFinitePolicy, in the order of the enum.
 inline constexpr std::array<std::string_view, 3> nonfinite_policy_names{"proceed", "skip", "stop"};
 
-/// The name of one value.
+/// The name of one IntervalStrategy.
 constexpr std::string_view to_string(IntervalStrategy strategy) {
   return interval_strategy_names.at(static_cast<std::size_t>(strategy));
 }
+/// The name of one SchedulerType.
 constexpr std::string_view to_string(SchedulerType type) {
   return scheduler_type_names.at(static_cast<std::size_t>(type));
 }
+/// The name of one NonFinitePolicy.
 constexpr std::string_view to_string(NonFinitePolicy policy) {
   return nonfinite_policy_names.at(static_cast<std::size_t>(policy));
 }
@@ -46,48 +65,50 @@ constexpr std::string_view to_string(NonFinitePolicy policy) {
 /// `true` and no checkpoint there, the run starts afresh, unless the folder holds a finished run.
 class ResumeFrom {
  public:
-  ResumeFrom() = default;
+  ResumeFrom() = default;  ///< Asks for no resume.
+  /// `true` asks for the newest good checkpoint, and `false` for no resume.
   template <std::same_as<bool> Bool>  // Not a number or a pointer.
   ResumeFrom(Bool from_newest) : newest(from_newest) {}
+  /// Asks for the checkpoint in this folder. A null pointer or an empty text asks for no resume.
   ResumeFrom(const char* checkpoint) : path(checkpoint != nullptr ? checkpoint : "") {}
-  ResumeFrom(const std::string& checkpoint) : path(checkpoint) {}
-  ResumeFrom(std::filesystem::path checkpoint) : path(std::move(checkpoint)) {}
+  ResumeFrom(const std::string& checkpoint) : path(checkpoint) {}  ///< Asks for the checkpoint in this folder.
+  ResumeFrom(std::filesystem::path checkpoint) : path(std::move(checkpoint)) {}  ///< Asks for this checkpoint.
 
   /// Whether a resume was asked for, in either way.
   explicit operator bool() const { return newest || !path.empty(); }
 
-  /// Whether `true` was given; and the folder that was given, or else an empty path.
-  bool newest = false;
-  std::filesystem::path path{};
+  bool newest = false;           ///< Whether `true` was given.
+  std::filesystem::path path{};  ///< The folder that was given, or else an empty path.
 };
 
 /// The options of a schedule. One that the schedule does not take is refused.
 struct SchedulerOptions {
-  /// Where a decay ends, as a learning rate or as a fraction of the peak rate. Give at most one of them.
-  std::optional<double> min_lr{};
-  std::optional<double> min_lr_rate{};
-  /// The periods of a cosine. If unset, it is 0.5, or 1 with restarts.
-  std::optional<double> num_cycles{};
-  /// The exponent of `polynomial`. If unset, it is 1.
-  std::optional<double> power{};
-  /// The steps after which `inverse_sqrt` is at 0.71. If unset, it is the warm-up's length, or 10,000 without one.
+  std::optional<double> min_lr{};       ///< The learning rate at which a decay ends. Do not give min_lr_rate too.
+  std::optional<double> min_lr_rate{};  ///< Where a decay ends, as a fraction of the highest learning rate.
+  std::optional<double> num_cycles{};   ///< The periods of a cosine. If unset, it is 0.5, or 1 with restarts.
+  std::optional<double> power{};        ///< The exponent of `polynomial`. If unset, it is 1.
+  /// The steps in which `inverse_sqrt` falls to 0.71. If unset, it is the warm-up's length, or 10,000 without a
+  /// warm-up.
   std::optional<double> timescale{};
-  /// The fraction of the peak rate at which `cosine_warmup_with_min_lr` begins.
+  /// The fraction of the highest learning rate at which `cosine_warmup_with_min_lr` begins.
   std::optional<double> warmup_lr_rate{};
-  /// The lengths of the parts of `warmup_stable_decay`. If the stable one is unset, the decay ends with the run.
+  /// The steps over which `warmup_stable_decay` falls.
   std::optional<std::int64_t> num_decay_steps{};
+  /// The steps for which `warmup_stable_decay` stays level. If unset, the decay ends with the run.
   std::optional<std::int64_t> num_stable_steps{};
-  /// The shapes of its rise and its fall: "linear", "cosine" or "1-sqrt". If unset, they are the first two.
+  /// The shape in which `warmup_stable_decay` rises: "linear", "cosine" or "1-sqrt". If unset, it is "linear".
   std::optional<std::string> warmup_type{};
+  /// The shape in which `warmup_stable_decay` falls, with the same choices. If unset, it is "cosine".
   std::optional<std::string> decay_type{};
 };
 
-/// The settings of a run, under Hugging Face's names. No default changes training or writes a file. A step is one
-/// optimizer update. A Run keeps the schedule and tf32. The Trainer also applies clipping, rates, seeds and autocast.
+/// The settings of a run, under Hugging Face's names. No default changes training or writes a file. A Run says when to
+/// log, evaluate, save and stop, and applies `tf32`. The Trainer also applies clipping, the schedule, the seed and
+/// autocast.
 struct TrainingArguments {
   /// The folder for metrics.jsonl, train_output.json and checkpoints. If it is empty, nothing is written.
   std::filesystem::path output_dir{};
-  /// Deletes the run that output_dir already holds, and no file of anyone else. Without this, such a folder is refused.
+  /// Deletes the run that output_dir already holds, but no other file. Without this, a folder with a run is refused.
   bool overwrite_output_dir = false;
   /// The name that trackers show.
   std::string run_name{};
@@ -103,7 +124,7 @@ struct TrainingArguments {
 
   /// The L2 norm that gradients are clipped to. 0 turns clipping off.
   double max_grad_norm = 0;
-  /// A decay needs max_steps, or epochs of a known length.
+  /// The schedule of the learning rate. A decay needs max_steps, or epochs of a known length.
   SchedulerType lr_scheduler_type = SchedulerType::constant;
   /// The steps over which the learning rate rises from zero.
   std::int64_t warmup_steps = 0;
@@ -112,12 +133,12 @@ struct TrainingArguments {
   IntervalStrategy logging_strategy = IntervalStrategy::steps;
   /// The steps from one train record to the next.
   std::int64_t logging_steps = 500;
-  /// When the model is evaluated. If unset, that is by steps when eval_steps is set, and otherwise never.
+  /// When the model is evaluated. If unset, it is `steps` when eval_steps is set, and otherwise `no`.
   std::optional<IntervalStrategy> eval_strategy{};
   /// The steps from one evaluation to the next. If unset, it is logging_steps.
   std::optional<std::int64_t> eval_steps{};
 
-  /// When a checkpoint is saved. If unset, that is by steps when save_steps is set, and otherwise never.
+  /// When a checkpoint is saved. If unset, it is `steps` when save_steps is set, and otherwise `no`.
   std::optional<IntervalStrategy> save_strategy{};
   /// The steps from one checkpoint to the next. If unset, it is 500.
   std::optional<std::int64_t> save_steps{};
@@ -130,18 +151,19 @@ struct TrainingArguments {
   bool save_in_background = true;
   /// The key of eval records by which the best checkpoint is chosen.
   std::string metric_for_best_model{};
-  /// Whether that metric should rise. If unset, it should, unless its name ends in "loss".
+  /// Whether a higher metric_for_best_model is better. If unset, higher is better unless the name ends in "loss".
   std::optional<bool> greater_is_better{};
   /// Loads the best checkpoint's weights when training ends.
   bool load_best_model_at_end = false;
   /// The checkpoint to continue from.
   ResumeFrom resume_from_checkpoint{};
 
-  /// Seeds LibTorch's generators when training begins. Each rank adds its own number.
+  /// Seeds LibTorch's generators when training begins. Each rank adds its own number to the seed.
   std::optional<std::uint64_t> seed{};
 
-  /// Runs the step function under autocast to bfloat16, or to float16 with a scaled loss. Set at most one of them.
+  /// Runs the step function under autocast to bfloat16. Do not set fp16 too.
   bool bf16 = false;
+  /// Runs the step function under autocast to float16, and scales the loss. Do not set bf16 too.
   bool fp16 = false;
   /// What happens to an update whose loss or gradient is NaN or infinite.
   NonFinitePolicy on_nonfinite = NonFinitePolicy::proceed;
@@ -149,30 +171,30 @@ struct TrainingArguments {
   /// The most seconds that the end of a run waits for trackers.
   double tracker_close_timeout = 10;
 
-  /// On a resume, an option that the optimizer is now built with, such as another learning rate, replaces the saved
-  /// one. Options that are built as they were at the run's start keep their saved values.
+  /// Lets a resume change an option of the optimizer, such as the learning rate. If the program now builds the
+  /// optimizer with another value than at the run's start, the new value replaces the saved value.
   bool use_new_optimizer_options = false;
   /// Parameters that need no gradient are written once, and each further checkpoint gets a hard link to that file.
   bool save_frozen_weights_once = false;
 
-  /// Also evaluates before the first step, unless the run resumes. The best checkpoint, EarlyStopping and
-  /// ReduceOnPlateau pass that evaluation over.
+  /// Also evaluates before the first step, unless the run resumes. EarlyStopping, ReduceOnPlateau and the choice of the
+  /// best checkpoint ignore that evaluation.
   bool eval_on_start = false;
-  /// The evaluation's step runs with gradients on, for a model that differentiates in its forward pass.
+  /// Evaluates with gradients on, for a model that differentiates in its forward pass.
   bool eval_with_grad = false;
   /// The most bytes that Context::gather() may collect in one evaluation on all ranks, or that one predict() may give.
   std::int64_t max_gathered_bytes = std::int64_t{4} << 30;
-  /// The Trainer moves each batch's tensors to the model's device, with no thread. Your own batches stay as they are.
+  /// The Trainer moves each batch's tensors to the model's device, with no thread. Your data itself is not changed.
   bool move_batches_to_device = false;
 
   /// The options of lr_scheduler_type.
   SchedulerOptions lr_scheduler_kwargs{};
-  /// Fractions of the run's steps. Each replaces its count of steps, rounded up; a warmup_ratio of 0 does not. They
-  /// need max_steps, epochs of a known length, or Run::plan_steps().
+  /// Replaces warmup_steps by this fraction of the run's steps, rounded up, unless the fraction is 0. Like the three
+  /// ratios below, it needs max_steps, epochs of a known length, or Run::plan_steps().
   std::optional<double> warmup_ratio{};
-  std::optional<double> logging_steps_ratio{};
-  std::optional<double> eval_steps_ratio{};
-  std::optional<double> save_steps_ratio{};
+  std::optional<double> logging_steps_ratio{};  ///< Replaces logging_steps by this fraction of the run's steps.
+  std::optional<double> eval_steps_ratio{};     ///< Replaces eval_steps by this fraction of the run's steps.
+  std::optional<double> save_steps_ratio{};     ///< Replaces save_steps by this fraction of the run's steps.
   /// Also makes a train record of the first step.
   bool logging_first_step = false;
   /// Whether cuBLAS and cuDNN may compute float32 in TF32 during a Run. If unset, LibTorch's switches are left alone.

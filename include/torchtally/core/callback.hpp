@@ -14,47 +14,47 @@ namespace torchtally {
 class Callback {
  public:
   Callback() = default;
-  Callback(const Callback&) = default;
-  Callback(Callback&&) = default;
-  Callback& operator=(const Callback&) = default;
-  Callback& operator=(Callback&&) = default;
+  Callback(const Callback&) = default;             ///< Copies. add_callback() keeps a copy of what it is given.
+  Callback(Callback&&) = default;                  ///< Moves, as add_callback() does with a temporary.
+  Callback& operator=(const Callback&) = default;  ///< Lets a derived class be assigned.
+  Callback& operator=(Callback&&) = default;       ///< Lets a derived class be assigned by a move.
   virtual ~Callback() = default;
 
-  /// Before the first step. One callback may serve many runs in turn, so start afresh here unless ctx.state.resumed.
+  /// Fires before the first step. A callback may serve many runs in turn, so start afresh unless ctx.state.resumed.
   virtual void on_train_begin(Context& /*ctx*/) {}
-  /// Before each epoch, but not again for an epoch that a run resumes in.
+  /// Fires before each epoch. It does not fire again for the epoch in which a run resumes.
   virtual void on_epoch_begin(Context& /*ctx*/) {}
-  /// Before the first micro-batch of each step.
+  /// Fires before the first micro-batch of each step.
   virtual void on_step_begin(Context& /*ctx*/) {}
-  /// After each micro-batch of a step but the last.
+  /// Fires after each micro-batch of a step but the last.
   virtual void on_substep_end(Context& /*ctx*/) {}
-  /// After the gradients are clipped, and before the weights change.
+  /// Fires after the gradients are clipped, and before the weights change.
   virtual void on_pre_optimizer_step(Context& /*ctx*/) {}
-  /// After the weights have changed. The gradients are still there.
+  /// Fires after the weights have changed. The gradients are still there.
   virtual void on_optimizer_step(Context& /*ctx*/) {}
-  /// After each step, which ctx.state already counts.
+  /// Fires after each step. ctx.state already counts the step.
   virtual void on_step_end(Context& /*ctx*/) {}
-  /// Only with several ranks, before on_log: the last chance to add to the means and sums that the ranks combine.
+  /// Fires before on_log, with several ranks only. It is the last chance to add to the sums that the ranks combine.
   virtual void on_gather(Context& /*ctx*/) {}
-  /// While a train record or the summary is made; ctx.record_kind tells which.
+  /// Fires while a train record or the summary is made. ctx.record_kind tells which.
   virtual void on_log(Context& /*ctx*/) {}
-  /// While an eval record is made.
+  /// Fires while an eval record is made.
   virtual void on_evaluate(Context& /*ctx*/) {}
-  /// After a checkpoint is taken. ctx.checkpoint() gives its folder.
+  /// Fires after a checkpoint is taken. ctx.checkpoint() gives the checkpoint's folder.
   virtual void on_save(Context& /*ctx*/) {}
-  /// After the last step of each epoch.
+  /// Fires after the last step of each epoch.
   virtual void on_epoch_end(Context& /*ctx*/) {}
-  /// Last, after on_log for the summary. What is written here still joins the summary.
+  /// Fires last, after on_log for the summary. What is written here still joins the summary.
   virtual void on_train_end(Context& /*ctx*/) {}
-  /// When the run fails. No other hook fires after this one.
+  /// Fires when the run fails. No other hook fires afterwards.
   virtual void on_exception(Context& /*ctx*/, std::exception_ptr /*error*/) {}  // NOLINT(performance-*)
 
-  /// Return true if this callback judges what others write. It then fires after them, wherever it was added.
+  /// Return true to fire after the other callbacks, as a callback must that judges what they write.
   [[nodiscard]] virtual bool fires_last() const { return false; }
 
-  /// The class's name by default. A saved state is matched to its callback by this, so override it before a renaming.
+  /// The class's name by default. A checkpoint finds its callback by this name, so keep it if you rename the class.
   [[nodiscard]] virtual std::string name() const;
-  /// What a resumed run needs, or null for nothing. Numbers that are not finite survive.
+  /// Gives what a resumed run needs, or null for nothing. The state may hold NaN and infinities.
   [[nodiscard]] virtual nlohmann::json save_state() const;
   /// Gets what save_state() gave, before on_train_begin. It is not called for a null state.
   virtual void load_state(const nlohmann::json& /*state*/) {}

@@ -39,7 +39,7 @@ class Context {
   /// Set its flags to ask the loop to stop, log, evaluate or save.
   Control& control;
   /// In on_log, on_evaluate and on_train_end, this is the record being made. In any other hook, a write joins the next
-  /// train record, or else the summary.
+  /// train record, or the summary if no train record follows.
   Logs& logs;
   /// What the model runs on.
   Device& device;
@@ -48,10 +48,9 @@ class Context {
   /// The kind of record that a write to `logs` joins.
   RecordKind record_kind = RecordKind::train;
 
-  /// In the step of a Trainer's evaluation: keeps a copy of `tensor` on the CPU, for the function of set_metrics(). The
-  /// tensors of one name are joined along dimension 0, over all batches and ranks. Throws an InputError if they differ
-  /// in another dimension or in type, or take more than max_gathered_bytes. In a training step it does nothing, so one
-  /// function can serve both.
+  /// Keeps a copy of `tensor` on the CPU for the function of Trainer::set_metrics(). Call it in an evaluation's step
+  /// function; in training it does nothing. The tensors of one name are joined along dimension 0, over all batches and
+  /// ranks. Throws an InputError if they differ in another dimension or in type, or take more than max_gathered_bytes.
   void gather(std::string_view name, const at::Tensor& tensor) const;
 
   /// The checkpoint's folder, in on_save and in a resumed run's on_train_begin. Elsewhere it is empty. If the
@@ -64,9 +63,11 @@ class Context {
   [[nodiscard]] std::optional<SteadyTimes> steady_times() const;
   /// Seconds on the run's clock, from no particular start. It never waits for the device.
   [[nodiscard]] double now() const;
-  /// Books the time until the scope ends to a phase, to a part of the step, or to useful work with a name of your own.
+  /// Books the time until the scope ends to a phase.
   TimeScope time(Phase phase) const;
+  /// Books the time until the scope ends to a step part.
   TimeScope time(StepPart part) const;
+  /// Books the time until the scope ends as working time, under a name of your own.
   TimeScope time(std::string_view work) const;
   /// The observer gets every stretch of time from this call until the run's clock stops.
   void observe_spans(std::shared_ptr<SpanObserver> observer) const;
@@ -86,14 +87,14 @@ class Context {
   /// Keeps an object alive until the run is over and its trackers are closed, however the run ends. A Run that is
   /// destroyed calls no hook, so this object's destructor is the one sure place to undo something.
   void hold_until_over(std::shared_ptr<void> object) const;
-  /// Sends each distinct message to Environment::warn and to TrainOutput::warnings, once. A run keeps 200 warnings.
+  /// Sends a message to Environment::warn and TrainOutput::warnings, unless it is a repeat. A run keeps 200 warnings.
   void warn(const std::string& message) const;
-  /// A counter that runs for as long as you hold it: during each step, but not in hooks or the optimizer. Null if the
-  /// device cannot count.
+  /// Gives a counter of FLOPs, which counts for as long as you hold it. It counts during each step, but not in hooks or
+  /// in the optimizer. Null if the device cannot count.
   [[nodiscard]] std::shared_ptr<OperatorCounter> count_operators() const;
   /// Roughly how much of this process's memory the history of records takes.
   [[nodiscard]] std::int64_t history_bytes() const;
-  /// The way for a thread of your own to publish records and warnings. It may be kept.
+  /// Gives the object through which any thread can publish records and warnings. You may keep it past the hook.
   [[nodiscard]] std::shared_ptr<SystemFeed> system_feed() const;
 
   /// Decides what trackers get; metrics.jsonl and the history still get everything. Call it in on_train_begin. The

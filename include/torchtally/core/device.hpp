@@ -19,24 +19,22 @@ struct StepSurvey;
 class DeviceEvent {
  public:
   virtual ~DeviceEvent() = default;
+
   /// Puts the event behind all work queued so far, without waiting.
   virtual void record() = 0;
   /// Tells whether the device has got to the event, without waiting.
   virtual bool reached() = 0;
   /// Returns once the device has got to the event.
   virtual void wait() = 0;
-  /// The device's time between two events. Both must be of this device, and reached.
+  /// The device's seconds from `earlier` to this event. Both must be of this device, and must have been reached.
   virtual double seconds_since(const DeviceEvent& earlier) = 0;
 };
 
 /// The figures of a device's caching allocator, in bytes.
 struct DeviceMemory {
-  /// What tensors hold.
-  std::int64_t allocated = 0;
-  /// What the allocator has taken from the driver, which includes `allocated`.
-  std::int64_t reserved = 0;
-  /// The highest `allocated` since the last reset.
-  std::int64_t peak = 0;
+  std::int64_t allocated = 0;  ///< What tensors hold.
+  std::int64_t reserved = 0;   ///< What the allocator has taken from the driver, which includes `allocated`.
+  std::int64_t peak = 0;       ///< The highest `allocated` since the last reset.
 };
 
 /// FLOPs, indexed by Precision.
@@ -46,10 +44,12 @@ using FlopsByPrecision = std::array<double, precision_names.size()>;
 class OperatorCounter {
  public:
   virtual ~OperatorCounter() = default;
-  /// Start and stop counting. A Run calls these, on the training thread.
+
+  /// Starts to count, or counts on. A Run calls this on the training thread.
   virtual void resume() noexcept = 0;
+  /// Stops counting until resume(). A Run calls this on the training thread.
   virtual void pause() noexcept = 0;
-  /// All that was counted so far.
+  /// The FLOPs that were counted so far.
   [[nodiscard]] virtual FlopsByPrecision flops() const = 0;
   /// The names of heavy operators that ran but have no formula.
   [[nodiscard]] virtual std::vector<std::string> uncounted() const = 0;
@@ -84,7 +84,7 @@ class Device {
   [[nodiscard]] virtual bool is_capturing() const noexcept { return false; }
   /// A new event, or null if the device has no timed events.
   virtual std::unique_ptr<DeviceEvent> make_event() { return nullptr; }
-  /// Absent if the device has no allocator of its own.
+  /// The allocator's figures. Absent if the device has no allocator of its own.
   virtual std::optional<DeviceMemory> memory() { return std::nullopt; }
   /// Lowers DeviceMemory::peak to what is allocated at this moment.
   virtual void reset_peak_memory() {}

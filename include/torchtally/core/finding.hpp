@@ -8,21 +8,17 @@ namespace torchtally {
 
 /// Something that a run's own numbers show to be wrong with it. The texts may hold names that a user chose.
 struct Finding {
-  /// A name for programs, such as "data_wait". No kind is ever renamed; docs/diagnosis.md lists them.
-  std::string kind{};
-  /// What is wrong, in a few words.
-  std::string title{};
-  /// The figures that show it, as a sentence.
-  std::string evidence{};
-  /// The most seconds of train_runtime that a fix could save. Absent if it is no matter of time, or cannot be told.
+  std::string kind{};      ///< A name for programs, such as "data_wait". It never changes. See docs/diagnosis.md.
+  std::string title{};     ///< What is wrong, in a few words.
+  std::string evidence{};  ///< The figures that show the fault, as a sentence.
+  /// The most seconds of train_runtime that a fix could save. Absent if the fault costs no time, or an unknown time.
   std::optional<double> gain_seconds{};
-  /// What to try.
-  std::string advice{};
+  std::string advice{};  ///< What to try.
 
-  bool operator==(const Finding&) const = default;
+  bool operator==(const Finding&) const = default;  ///< Compares every field.
 };
 
-/// An object with the same fields.
+/// Makes a JSON object with the finding's fields.
 void to_json(nlohmann::json& json, const Finding& finding);
 
 }  // namespace torchtally

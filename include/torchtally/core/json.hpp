@@ -7,13 +7,13 @@
 
 namespace torchtally {
 
-/// A number or a string. A number that is not finite becomes "NaN", "Infinity" or "-Infinity".
+/// Makes a JSON number or string. A number that is not finite becomes "NaN", "Infinity" or "-Infinity".
 void to_json(nlohmann::json& json, const Value& value);
-/// An object of the keys and their values.
+/// Makes a JSON object of the keys and their values.
 void to_json(nlohmann::json& json, const Logs& logs);
-/// One flat object: the logs, with "kind", "step" and "time".
+/// Makes one flat JSON object: the logs, with "kind", "step" and "time".
 void to_json(nlohmann::json& json, const Record& record);
-/// An object as in a config file. Arguments that are unset are left out.
+/// Makes a JSON object as in a config file. Arguments that are unset are left out.
 void to_json(nlohmann::json& json, const TrainingArguments& args);
 
 }  // namespace torchtally

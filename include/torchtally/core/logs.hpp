@@ -35,21 +35,22 @@ class Logs {
  public:
   /// One key with its value.
   struct Entry {
-    std::string key;
-    Value value;
+    std::string key;  ///< The name of the value, such as "loss".
+    Value value;      ///< The number or the text.
   };
 
   /// The left side of `logs["key"] = value`. It cannot be read: use number(), text() or find().
   class Slot {
    public:
     // NOLINTBEGIN(misc-unconventional-assign-operator): a write-only proxy.
-    void operator=(Value value) &&;
-    void operator=(std::string_view text) &&;
+    void operator=(Value value) &&;            ///< Stores a Value under the key.
+    void operator=(std::string_view text) &&;  ///< Stores a copy of the text under the key.
+    /// Stores a number, or a tensor of one element, under the key.
     template <ScalarLike T>
     void operator=(const T& number) && {
       std::move(*this) = Value{number, key_};
     }
-    /// An empty optional erases the key.
+    /// Stores the optional's value. An empty optional erases the key.
     template <class T>
     void operator=(const std::optional<T>& value) && {
       if (value) {
@@ -69,14 +70,14 @@ class Logs {
     std::string_view key_;
   };
 
-  Logs();
-  /// As in `Logs{{"eval_loss", 1.5}}`.
+  Logs();  ///< Makes logs with no key.
+  /// Makes logs of numbers, as in `Logs{{"eval_loss", 1.5}}`.
   Logs(std::initializer_list<std::pair<std::string_view, double>> numbers);
-  Logs(const Logs& other);
-  Logs(Logs&& other) noexcept;
-  Logs& operator=(const Logs& other);
-  Logs& operator=(Logs&& other) noexcept;
-  ~Logs();
+  Logs(const Logs& other);                 ///< Copies the keys and their values.
+  Logs(Logs&& other) noexcept;             ///< Takes the keys and their values over.
+  Logs& operator=(const Logs& other);      ///< Replaces all keys by copies of those of `other`.
+  Logs& operator=(Logs&& other) noexcept;  ///< Replaces all keys by those of `other`.
+  ~Logs();                                 ///< Frees the keys and their values.
 
   /// Takes a number, a string or a tensor of one element. A tensor is copied on its device and read with the record.
   [[nodiscard]] Slot operator[](std::string_view key) { return {*this, key}; }
@@ -87,12 +88,12 @@ class Logs {
   void add_mean(std::string_view key, const T& value, double weight = 1) {
     add(Kind::mean, key, detail::to_scalar(value, key), weight);
   }
-  /// The record gets the sum.
+  /// The record gets the sum of the values added since the last record.
   template <ScalarLike T>
   void add_sum(std::string_view key, const T& value) {
     add(Kind::sum, key, detail::to_scalar(value, key), 1);
   }
-  /// The record gets the maximum.
+  /// The record gets the largest of the values added since the last record.
   template <ScalarLike T>
   void add_max(std::string_view key, const T& value) {
     add(Kind::max, key, detail::to_scalar(value, key), 1);
@@ -116,13 +117,13 @@ class Logs {
     add_media(detail::MediaTraits<T>::image(key, pixels));
   }
 
-  /// Null if the key is absent.
+  /// The value of a key, or null if the key is absent.
   [[nodiscard]] const Value* find(std::string_view key) const;
   /// Whether the key is there.
   [[nodiscard]] bool contains(std::string_view key) const { return find(key) != nullptr; }
-  /// Absent for a missing key or a text. It waits for a tensor that is still on its device.
+  /// The number of a key. Absent if the key is missing or holds a text. It waits for a tensor that is on its device.
   [[nodiscard]] std::optional<double> number(std::string_view key) const;
-  /// Absent for a missing key or a number.
+  /// The text of a key. Absent if the key is missing or holds a number.
   [[nodiscard]] std::optional<std::string> text(std::string_view key) const;
 
   /// Removes a key, and tells whether it was there.
@@ -130,12 +131,12 @@ class Logs {
   /// Removes all keys but keeps their memory, so that writing the same keys again allocates nothing.
   void clear();
 
-  /// Random-access iterators over `const Entry`.
+  /// A random-access iterator over `const Entry`, at the first key.
   [[nodiscard]] detail::StableIterator<Logs, Entry> begin() const { return {*this, serial_at(0)}; }
+  /// The iterator past the last key.
   [[nodiscard]] detail::StableIterator<Logs, Entry> end() const { return {*this, next_serial_}; }
-  /// The number of keys, and whether that is 0.
-  [[nodiscard]] std::size_t size() const { return nodes_.size(); }
-  [[nodiscard]] bool empty() const { return nodes_.empty(); }
+  [[nodiscard]] std::size_t size() const { return nodes_.size(); }  ///< The number of keys.
+  [[nodiscard]] bool empty() const { return nodes_.empty(); }       ///< Whether there is no key.
 
  private:
   friend struct detail::LogsAccess;

@@ -1,6 +1,7 @@
 #pragma once
 
-// Kept for programs written against 0.1, which found RecordFilter here.
+/// @file
+/// Kept for programs written against 0.1, which found RecordFilter here.
 
 #include "torchtally/core/output_folder.hpp"
 #include "torchtally/core/record.hpp"

@@ -1,5 +1,6 @@
 #pragma once
 
-// Kept for programs written against 0.1, which found Activity here.
+/// @file
+/// Kept for programs written against 0.1, which found Activity here.
 
 #include "torchtally/core/system_feed.hpp"

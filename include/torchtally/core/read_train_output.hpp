@@ -9,8 +9,11 @@
 
 namespace torchtally {
 
-/// Whether to fill TrainOutput::log_history. The history is most of a long run's file, so `no` is much quicker.
-enum class WithHistory : std::uint8_t { no, yes };
+/// Whether to fill TrainOutput::log_history.
+enum class WithHistory : std::uint8_t {
+  no,   ///< Leaves the history empty. This is much quicker, as the history is most of a long run's file.
+  yes,  ///< Reads the history.
+};
 
 /// Reads back the train_output.json that a run wrote in its output folder.
 ///

@@ -9,8 +9,13 @@
 
 namespace torchtally {
 
-/// What a record covers: the steps since the last train record, an evaluation, a sample of the machine, or the run.
-enum class RecordKind : std::uint8_t { train, eval, system, summary };
+/// What a record covers.
+enum class RecordKind : std::uint8_t {
+  train,    ///< One window, which is the steps since the last train record.
+  eval,     ///< One evaluation.
+  system,   ///< One reading of the machine.
+  summary,  ///< The whole run.
+};
 /// How metrics.jsonl spells each RecordKind, in the order of the enum.
 inline constexpr std::array<std::string_view, 4> record_kind_names{"train", "eval", "system", "summary"};
 
@@ -19,14 +24,10 @@ constexpr std::string_view to_string(RecordKind kind) { return record_kind_names
 
 /// One entry of a run's history, and one line of metrics.jsonl.
 struct Record {
-  /// What the record covers.
-  RecordKind kind = RecordKind::train;
-  /// The steps done when the record was made.
-  std::int64_t step = 0;
-  /// The runtime when the record was made, in seconds.
-  double time = 0;
-  /// Plain numbers and texts: tensors have been read, and means taken.
-  Logs logs{};
+  RecordKind kind = RecordKind::train;  ///< What the record covers.
+  std::int64_t step = 0;                ///< The steps done when the record was made.
+  double time = 0;                      ///< The runtime when the record was made, in seconds.
+  Logs logs{};                          ///< Plain numbers and texts. Tensors have been read, and means have been taken.
 };
 
 /// Edits a copy of a record before trackers get it. Returning false keeps the record from them.

@@ -13,9 +13,8 @@ namespace torchtally {
 struct ResumePoint {
   /// The runtime at the save, in seconds. The default is infinity, spelt so that -ffast-math keeps it.
   double time = std::bit_cast<double>(std::uint64_t{0x7FF} << 52U);
-  /// How many train records and eval records the step had at the save.
-  std::int64_t train_records = std::numeric_limits<std::int32_t>::max();
-  std::int64_t eval_records = std::numeric_limits<std::int32_t>::max();
+  std::int64_t train_records = std::numeric_limits<std::int32_t>::max();  ///< The step's train records at the save.
+  std::int64_t eval_records = std::numeric_limits<std::int32_t>::max();   ///< The step's eval records at the save.
 };
 
 }  // namespace torchtally

@@ -62,11 +62,11 @@ class Run : public RunSetup {
   void substep_end(const Loss& loss, const Counts& counts = {}) {
     end_substep(detail::to_scalar(loss, "the loss"), counts);
   }
-  /// The same for a micro-batch that has no loss.
+  /// Ends a micro-batch that has no loss, and that is not the step's last.
   void substep_end(const Counts& counts = {});
   /// Fires on_pre_optimizer_step. Call it after clipping.
   void pre_optimizer_step();
-  /// Whether any callback has on_pre_optimizer_step. If none has, clipping may be left to the optimizer's kernel.
+  /// Whether any callback overrides on_pre_optimizer_step. If none does, the optimizer's kernel may do the clipping.
   [[nodiscard]] bool has_pre_optimizer_hooks() const;
   /// Fires on_optimizer_step. Call it after the weights have changed.
   void optimizer_step();
@@ -75,50 +75,58 @@ class Run : public RunSetup {
   void step_end(const Loss& loss, const Counts& counts = {}) {
     end_step(detail::to_scalar(loss, "the loss"), counts);
   }
-  /// The same for a step that has no single loss.
+  /// Ends a step that has no single loss.
   void step_end(const Counts& counts = {});
 
-  /// What is written here joins the next train record, or else the summary.
+  /// The logs for your loop to write to. A write joins the next train record, or the summary if no train record
+  /// follows.
   [[nodiscard]] Logs& logs();
   /// Makes a train record at once. Inside a step or a hook, it asks for one at the end of the step.
   void log();
   /// Publishes an eval record with these keys. A rate covers the evaluation time booked since the last eval record.
   void log_evaluation(Logs logs);
-  /// Combines each mean, sum, maximum and rate in `logs` over all ranks. Records get this by themselves.
+  /// Combines each mean, sum, maximum and rate in `logs` over all ranks. A record needs no such call.
   void combine(Logs& logs);
   /// Reports a checkpoint, and fires on_save. If the checkpoint is still being written, give `wait_until_complete`,
-  /// which ctx.checkpoint() calls first. If save_state() was called at this step, the checkpoint is taken to hold that
-  /// state, and an interruption here leaves the steps that are not yet logged to the resumed run.
+  /// which ctx.checkpoint() calls first.
+  ///
+  /// If save_state() was called at this step, the run assumes that the checkpoint holds that state. If the run is then
+  /// interrupted at this step, the resumed run logs the steps that have no record yet.
   void saved(const std::filesystem::path& checkpoint, std::function<void()> wait_until_complete = {});
 
   /// The run's settings.
   [[nodiscard]] const TrainingArguments& args() const;
   /// How far the run has got.
   [[nodiscard]] const State& state() const;
-  /// True once a callback has asked to stop, max_steps is reached, or the run has failed. Epochs are yours to count.
+  /// True once a callback has asked to stop, max_steps is reached, or the run has failed. Your loop must count epochs
+  /// itself.
   [[nodiscard]] bool should_stop() const;
-  /// Whether an evaluation is due. It stays due until log_evaluation(), or until the next step after you have asked.
+  /// Whether an evaluation is due. It stays due until you call log_evaluation(). If you have asked here and do not
+  /// evaluate, the request lapses with the next step.
   [[nodiscard]] bool should_evaluate() const;
-  /// Whether a checkpoint is due. It stays due until saved(), or until the next step after you have asked.
+  /// Whether a checkpoint is due. It stays due until you call saved(). If you have asked here and do not save, the
+  /// request lapses with the next step.
   [[nodiscard]] bool should_save() const;
-  /// Whether the run is stopping only to be resumed, as after a signal.
+  /// Whether the run is being interrupted, as after a signal, so that a resume will go on with it.
   [[nodiscard]] bool is_killed() const;
 
   /// Tells callbacks how many steps the loop plans in all. It does not stop the run. `total` must not be negative.
-  /// Arguments that are fractions of the run get their counts from it, so call it before begin() for those.
+  /// Arguments such as warmup_ratio are fractions of this total; if you use them, call this before begin().
   void plan_steps(std::int64_t total);
   /// Tells callbacks how many epochs will be done after the next step or epoch_end(), such as 1.25. It must be finite
   /// and at least 0.
   void set_epoch(double epoch);
 
-  /// Books the time until the scope ends to a phase, to a part of the step, or to useful work with a name of your own.
+  /// Books the time until the scope ends to a phase.
   TimeScope time(Phase phase);
+  /// Books the time until the scope ends to a step part.
   TimeScope time(StepPart part);
+  /// Books the time until the scope ends as working time, under a name of your own.
   TimeScope time(std::string_view work);
 
-  /// What hooks get, for code in the loop that wants the same.
+  /// The Context that hooks get, for use in the loop itself.
   [[nodiscard]] Context& context();
-  /// The same for the code of an evaluation, whose writes go to `logs`.
+  /// A Context for the code of an evaluation. What is written through it goes to `logs`.
   [[nodiscard]] Context evaluation_context(Logs& logs);
 
   /// All that the run has so far, also after it has failed. It copies the whole history, so call figures() in a loop.
@@ -130,17 +138,20 @@ class Run : public RunSetup {
   /// The totals, times, unlogged steps, pending requests and callbacks' states, as versioned JSON. Call it between
   /// steps. A resume drops the records that were made after this call, so evaluate first.
   [[nodiscard]] nlohmann::json save_state() const;
-  /// Continues the run that saved this state. Call it before begin(). With several ranks, each rank loads its own
-  /// state; or each loads an array of all ranks' states, and the number of ranks may then have changed.
-  /// `checkpoint` is the folder that held the state. If given, it is counted, and is ctx.checkpoint() in
-  /// on_train_begin.
+  /// Continues the run that saved this state. Call it before begin().
+  ///
+  /// With several ranks, each rank loads its own state. If the number of ranks may have changed, each rank loads an
+  /// array of all ranks' states instead.
+  ///
+  /// `checkpoint` is the folder that held the state. If it is given, it counts among the run's checkpoints, and
+  /// ctx.checkpoint() gives it in on_train_begin.
   void load_state(const nlohmann::json& state, const std::filesystem::path& checkpoint = {});
   /// Whether the run is between epoch_begin() and epoch_end(), or was when the loaded state was saved.
   [[nodiscard]] bool is_inside_epoch() const;
 
-  /// Gives a function, for any thread, that waits until the records made so far are in the local trackers' files, and
-  /// metrics.jsonl is on the disk. Call that function before you mark a checkpoint complete. It never waits for a
-  /// server, and gives up after 5 seconds on a tracker that is stuck.
+  /// Gives a function that waits until the records made so far are in the local trackers' files, and metrics.jsonl is
+  /// on the disk. Call that function, on any thread, before you mark a checkpoint complete. The function never waits
+  /// for a server, and gives up after 5 seconds on a tracker that is stuck.
   [[nodiscard]] std::function<void()> records_barrier() const;
   /// Keeps other runs out of output_dir until this run is over. Throws an InputError if another run is using the
   /// folder. begin() does this too; call it earlier to read checkpoints safely.

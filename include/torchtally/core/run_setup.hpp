@@ -24,12 +24,17 @@ struct RunAccess;
 /// Trainer. Once training has begun, adding throws a std::logic_error; only attach() still works.
 class RunSetup {
  public:
+  /// Makes a set-up with nothing in it.
   RunSetup();
   /// A copy shares the callbacks, trackers and attached objects of the original.
   RunSetup(const RunSetup& other);
+  /// Takes over all that `other` has registered.
   RunSetup(RunSetup&& other) noexcept;
+  /// Replaces what is registered here. The two set-ups then share their objects.
   RunSetup& operator=(const RunSetup& other);
+  /// Replaces what is registered here by all that `other` has registered.
   RunSetup& operator=(RunSetup&& other) noexcept;
+  /// Lets go of the callbacks, trackers and attached objects.
   ~RunSetup();
 
   /// Keeps a copy of the callback, and returns a reference to that copy. Callbacks fire in the order in which they were
@@ -39,7 +44,7 @@ class RunSetup {
   std::remove_cvref_t<T>& add_callback(T&& callback) {
     return add_callback(copy_whole("add_callback", std::forward<T>(callback)));
   }
-  /// Shares the callback, which must not be null.
+  /// Adds the callback itself, and not a copy. The pointer must not be null.
   template <std::derived_from<Callback> T>
   T& add_callback(std::shared_ptr<T> callback) {
     T* added = callback.get();
@@ -54,7 +59,7 @@ class RunSetup {
   std::remove_cvref_t<T>& add_tracker(T&& tracker) {
     return add_tracker(copy_whole("add_tracker", std::forward<T>(tracker)));
   }
-  /// Shares the tracker, which must not be null.
+  /// Adds the tracker itself, and not a copy. The pointer must not be null.
   template <std::derived_from<Tracker> T>
   T& add_tracker(std::shared_ptr<T> tracker) {
     T* added = tracker.get();
@@ -62,8 +67,8 @@ class RunSetup {
     return *added;
   }
 
-  /// Lets hooks reach an object as ctx.get<T>(). An lvalue is borrowed, and an rvalue is owned. A later object of the
-  /// same type replaces an earlier one, but ModelFootprints add up.
+  /// Lets hooks reach an object as `ctx.get<T>()`. An lvalue is borrowed, and an rvalue is owned. A later object of the
+  /// same type replaces the earlier object. The exception is ModelFootprint, of which several add up.
   template <class T>
   void attach(T&& object) {
     if constexpr (std::is_lvalue_reference_v<T>) {
@@ -91,62 +96,72 @@ class RunSetup {
     return nullptr;
   }
 
-  /// Each of these adds a function of the form `void(Context&)` to the hook of the same name, which Callback describes.
-  /// A hook may get any number of functions. They fire among the callbacks, in the order in which all were added.
-  /// @{
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_train_begin(). A hook may get any number of
+  /// functions. Functions and callbacks fire in the order in which they were added.
   template <class Function>
   void on_train_begin(Function function) {
     add_lambda(detail::Hook::train_begin, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_epoch_begin().
   template <class Function>
   void on_epoch_begin(Function function) {
     add_lambda(detail::Hook::epoch_begin, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_step_begin().
   template <class Function>
   void on_step_begin(Function function) {
     add_lambda(detail::Hook::step_begin, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_substep_end().
   template <class Function>
   void on_substep_end(Function function) {
     add_lambda(detail::Hook::substep_end, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_pre_optimizer_step().
   template <class Function>
   void on_pre_optimizer_step(Function function) {
     add_lambda(detail::Hook::pre_optimizer_step, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_optimizer_step().
   template <class Function>
   void on_optimizer_step(Function function) {
     add_lambda(detail::Hook::optimizer_step, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_step_end().
   template <class Function>
   void on_step_end(Function function) {
     add_lambda(detail::Hook::step_end, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_gather().
   template <class Function>
   void on_gather(Function function) {
     add_lambda(detail::Hook::gather, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_log().
   template <class Function>
   void on_log(Function function) {
     add_lambda(detail::Hook::log, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_evaluate().
   template <class Function>
   void on_evaluate(Function function) {
     add_lambda(detail::Hook::evaluate, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_save().
   template <class Function>
   void on_save(Function function) {
     add_lambda(detail::Hook::save, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_epoch_end().
   template <class Function>
   void on_epoch_end(Function function) {
     add_lambda(detail::Hook::epoch_end, std::move(function));
   }
+  /// Adds a function of the form `void(Context&)` to the hook Callback::on_train_end().
   template <class Function>
   void on_train_end(Function function) {
     add_lambda(detail::Hook::train_end, std::move(function));
   }
-  /// @}
 
   /// Adds a function of the form `void(Context&, std::exception_ptr)`, which is called when the run fails.
   template <class Function>
@@ -160,12 +175,13 @@ class RunSetup {
  protected:
   /// One callback that was added.
   struct Registered {
-    std::shared_ptr<Callback> callback;
-    detail::HookSet hooks;
+    std::shared_ptr<Callback> callback;  ///< The callback itself.
+    detail::HookSet hooks;  ///< The hooks that the callback overrides, in a form that only the library reads.
   };
 
-  /// The callbacks and the trackers that were added, in order. Functions are not among the callbacks.
+  /// The callbacks that were added, in order. Functions that were added to a hook are not among them.
   [[nodiscard]] std::vector<Registered> callbacks() const;
+  /// The trackers that were added, in order.
   [[nodiscard]] const std::vector<std::shared_ptr<Tracker>>& trackers() const { return registered_.trackers; }
   /// While a set-up is sealed, nothing more can be added.
   void seal(bool sealed) { registered_.sealed = sealed; }

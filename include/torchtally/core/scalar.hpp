@@ -10,6 +10,7 @@ class Tensor;
 
 namespace torchtally {
 namespace detail {
+
 class DeferredNumber;
 
 /// A number, on the host or still on its device. A tensor has none while its work is only being captured in a graph.
@@ -33,6 +34,7 @@ Scalar to_scalar(const T& value, [[maybe_unused]] std::string_view what) {
     return ScalarTraits<T>::convert(value, what);
   }
 }
+
 }  // namespace detail
 
 /// A number, or a tensor of one element. A file that passes a tensor must include torchtally.hpp or torch/device.hpp.

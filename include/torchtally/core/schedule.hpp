@@ -16,12 +16,12 @@ class Schedule {
   Schedule(SchedulerType type, std::int64_t warmup_steps, std::optional<std::int64_t> total_steps = std::nullopt);
 
   /// The schedule that the arguments describe, with their warmup_ratio and lr_scheduler_kwargs. `total_steps` is their
-  /// max_steps unless it is given. `peak_rate` is the optimizer's learning rate, which a decay to a min_lr needs, as
+  /// max_steps unless it is given. `peak_rate` is the optimizer's learning rate. A decay to a min_lr needs it, and so
   /// does `polynomial`. Throws an InputError for an impossible argument, or if something that is needed is missing.
   explicit Schedule(TrainingArguments args, std::optional<std::int64_t> total_steps = std::nullopt,
                     std::optional<double> peak_rate = std::nullopt);
 
-  /// What to multiply the peak rate by, from 0 to 1, for the update that follows `steps_done` earlier updates.
+  /// The factor on the learning rate, from 0 to 1, for the step that follows `steps_done` earlier steps.
   [[nodiscard]] double factor(std::int64_t steps_done) const;
 
   /// False if the factor is 1 at every step.

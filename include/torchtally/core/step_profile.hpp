@@ -17,127 +17,101 @@ namespace torchtally {
 struct StepProfile {
   /// A part of the working time.
   struct Share {
-    /// Such as "products_at_peak" or "page_faults".
-    std::string name{};
-    double seconds = 0;
-    /// Of the working time, from 0 to 1.
-    double share = 0;
+    std::string name{};  ///< What the time went to, such as "products_at_peak" or "page_faults".
+    double seconds = 0;  ///< The time of this part.
+    double share = 0;    ///< Its fraction of the working time, from 0 to 1.
 
-    bool operator==(const Share&) const = default;
+    bool operator==(const Share&) const = default;  ///< Compares every field.
   };
 
   /// All calls of one operator, with what it calls in turn.
   struct Operator {
-    /// Such as "aten::mm".
-    std::string name{};
-    /// The module that spends the most time in it, or "(optimizer)".
-    std::string module{};
-    double calls = 0;
-    double seconds = 0;
-    /// Only products have FLOPs, as for MFU.
-    double flops = 0;
-    /// The size of its inputs and results.
-    double bytes = 0;
-    /// Its time beyond what the device's peak and bandwidth allow. Absent if those are not known.
+    std::string name{};    ///< The operator's name, such as "aten::mm".
+    std::string module{};  ///< The module that spends the most time in the operator, or "(optimizer)".
+    double calls = 0;      ///< How often the operator is called.
+    double seconds = 0;    ///< The time of these calls.
+    double flops = 0;      ///< Their FLOPs. Only products have FLOPs, as for MFU.
+    double bytes = 0;      ///< The size of their inputs and results.
+    /// Their time beyond what the device's peak rate and bandwidth allow. Absent if those two are not known.
     std::optional<double> seconds_lost{};
     /// The shapes of its inputs in the calls that took longest, such as "[1024x128] [128x512]". At most three.
     std::vector<std::string> shapes{};
-    /// The line on which `module` spends the most time in it.
-    std::string line{};
+    std::string line{};  ///< The line on which `module` spends the most time in the operator.
 
-    bool operator==(const Operator&) const = default;
+    bool operator==(const Operator&) const = default;  ///< Compares every field.
   };
 
-  /// A module's own operators. Those of its children are in their rows.
+  /// The operators of one module. The operators of its children are in the children's rows.
   struct Module {
-    /// A second use of a tied weight has a row of its own, such as "wte (linear)".
-    std::string name{};
-    /// Its class, such as "Linear".
-    std::string type{};
-    /// 0 for the model. A row's parent is the nearest row above it with a lower depth.
-    int depth = 0;
-    double forward_seconds = 0;
-    double backward_seconds = 0;
-    double flops = 0;
+    std::string name{};  ///< The dotted name. A tied weight's second use has its own row, such as "wte (linear)".
+    std::string type{};  ///< The module's class, such as "Linear".
+    int depth = 0;       ///< 0 for the model. A row's parent is the nearest row above it with a lower depth.
+    double forward_seconds = 0;   ///< The module's time in the forward pass.
+    double backward_seconds = 0;  ///< The module's time in the backward pass.
+    double flops = 0;             ///< The FLOPs of the module's products.
 
-    bool operator==(const Module&) const = default;
+    bool operator==(const Module&) const = default;  ///< Compares every field.
   };
 
   /// Tensors that were alive when a step held the most.
   struct Memory {
-    /// What they are, such as "weights", or "aten::gelu in blocks.0.mlp".
-    std::string name{};
-    /// The operator and the module that made them. Empty for tensors from before the step.
-    std::string operator_name{};
-    std::string module{};
-    double gib = 0;
+    std::string name{};           ///< What the tensors are, such as "weights" or "aten::gelu in blocks.0.mlp".
+    std::string operator_name{};  ///< The operator that made them. Empty for tensors from before the step.
+    std::string module{};         ///< The module that made them. Empty for tensors from before the step.
+    double gib = 0;               ///< The memory that they held.
 
-    bool operator==(const Memory&) const = default;
+    bool operator==(const Memory&) const = default;  ///< Compares every field.
   };
 
-  /// An operator that makes the host wait for an accelerator. On a CPU, one that would.
+  /// An operator that makes the host wait for an accelerator. On a CPU, it is an operator that would do so.
   struct Wait {
-    /// Such as "aten::item".
-    std::string name{};
-    std::string module{};
-    /// In one step.
-    double calls = 0;
-    std::string line{};
+    std::string name{};    ///< The operator's name, such as "aten::item".
+    std::string module{};  ///< The module that calls the operator.
+    double calls = 0;      ///< Its calls in one step.
+    std::string line{};    ///< The line that calls the operator.
 
-    bool operator==(const Wait&) const = default;
+    bool operator==(const Wait&) const = default;  ///< Compares every field.
   };
 
   /// Work of a kind that is often avoidable. diagnose() turns the costly ones into findings.
   struct Pattern {
-    /// Such as "copies" or "unfused_attention".
-    std::string name{};
-    /// The operator and the module that have the largest part in it.
-    std::string operator_name{};
-    std::string module{};
-    /// The operator calls that it takes in one step.
-    double calls = 0;
-    /// What it takes, and how much of that its fix should save.
-    double seconds = 0;
-    double gain_seconds = 0;
-    /// The line that has the largest part, among those of that operator in that module.
-    std::string line{};
+    std::string name{};           ///< The kind of work, such as "copies" or "unfused_attention".
+    std::string operator_name{};  ///< The operator that has the largest part in this work.
+    std::string module{};         ///< The module that has the largest part in this work.
+    double calls = 0;             ///< The operator calls that the work takes in one step.
+    double seconds = 0;           ///< The time that the work takes.
+    double gain_seconds = 0;      ///< How much of that time a fix should save.
+    std::string line{};           ///< The line on which that operator, in that module, has the largest part.
 
-    bool operator==(const Pattern&) const = default;
+    bool operator==(const Pattern&) const = default;  ///< Compares every field.
   };
 
   /// A moment of the step at which tensors hold the most, for some size of batch.
   struct Peak {
-    /// The operator that runs then.
-    std::string name{};
-    double fixed_gib = 0;
-    double gib_per_sample = 0;
+    std::string name{};         ///< The operator that runs at that moment.
+    double fixed_gib = 0;       ///< The memory that does not depend on the size of the micro-batch.
+    double gib_per_sample = 0;  ///< The memory that each sample of the micro-batch adds.
 
-    bool operator==(const Peak&) const = default;
+    bool operator==(const Peak&) const = default;  ///< Compares every field.
   };
 
-  /// From the device's peak down to this run, in a fixed order. The shares add up to 1, and the first is the MFU.
+  /// The split of the working time, in a fixed order. The shares add up to 1, and the first share is the MFU.
   std::vector<Share> waterfall{};
-  /// The most time lost first.
-  std::vector<Operator> operators{};
-  /// In the model's order, parents first. Empty without a model.
-  std::vector<Module> modules{};
-  /// The largest first. The rows add up to the peak of tensors.
-  std::vector<Memory> memory_at_peak{};
-  /// The most calls first.
-  std::vector<Wait> device_waits{};
-  /// The largest gain first.
-  std::vector<Pattern> patterns{};
-  /// What tensor_peak_gib() predicts from.
-  std::vector<Peak> peaks{};
+  std::vector<Operator> operators{};     ///< The operators, sorted by the time that they lose, the most first.
+  std::vector<Module> modules{};         ///< The modules in the model's order, parents first. Empty without a model.
+  std::vector<Memory> memory_at_peak{};  ///< What held the tensors' peak memory, the largest first. They add up to it.
+  std::vector<Wait> device_waits{};      ///< The operators that wait for the device, the most calls first.
+  std::vector<Pattern> patterns{};       ///< The avoidable work, the largest gain first.
+  std::vector<Peak> peaks{};             ///< The moments from which tensor_peak_gib() predicts.
 
   /// Predicts the most GiB that tensors hold, with `samples` in each micro-batch. The process needs more than its
   /// tensors. Absent if the steps gave no count of samples. Throws an InputError if `samples` is below 1.
   [[nodiscard]] std::optional<double> tensor_peak_gib(std::int64_t samples) const;
 
-  bool operator==(const StepProfile&) const = default;
+  bool operator==(const StepProfile&) const = default;  ///< Compares every field.
 };
 
-/// An object with the same lists. `operator_name` is spelt "operator", and absent figures are left out.
+/// Makes a JSON object with the same lists. `operator_name` is spelt "operator", and absent figures are left out.
 void to_json(nlohmann::json& json, const StepProfile& profile);
 
 }  // namespace torchtally

@@ -1,5 +1,6 @@
 #pragma once
 
-// Kept for programs written against 0.1, which found the formatter of TrainOutput here.
+/// @file
+/// Kept for programs written against 0.1, which found the formatter of TrainOutput here.
 
 #include "torchtally/core/train_output.hpp"

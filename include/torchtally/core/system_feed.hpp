@@ -17,10 +17,8 @@ class FeedTarget;
 struct Activity {
   /// A phase, a part of one such as "step.backward" or "callbacks.Mfu", or named work. Between steps it is "data".
   std::string phase{};
-  /// The steps done.
-  std::int64_t step = 0;
-  /// Rises whenever a phase is entered or left. While it stands still, the run makes no progress.
-  std::uint64_t changes = 0;
+  std::int64_t step = 0;      ///< The steps done.
+  std::uint64_t changes = 0;  ///< Rises whenever a phase is entered or left, so it stands still while the run hangs.
 };
 
 /// Lets any thread add system records and warnings to a run. Context::system_feed() gives one. A feed may outlive its
@@ -30,11 +28,12 @@ class SystemFeed {
   /// A moment on the steady clock.
   using TimePoint = std::chrono::steady_clock::time_point;
 
+  /// @private
   explicit SystemFeed(std::shared_ptr<detail::FeedTarget> target);
   SystemFeed(const SystemFeed&) = delete;
   SystemFeed& operator=(const SystemFeed&) = delete;
 
-  /// Publishes a system record. A sample that was taken before the run began gets a negative time.
+  /// Publishes a system record. A reading that was taken before the run began gets a negative time.
   void publish(Logs logs, TimePoint taken = std::chrono::steady_clock::now()) const;
   /// Adds a warning, as Context::warn() does.
   void warn(const std::string& message) const;

@@ -13,8 +13,9 @@ class Timeline;
 /// the time. A scope may outlive its Run, and then does nothing.
 class [[nodiscard]] TimeScope {
  public:
-  TimeScope(TimeScope&&) noexcept = default;
+  TimeScope(TimeScope&&) noexcept = default;  ///< Takes the booking over. The old scope then does nothing.
   TimeScope& operator=(TimeScope&&) = delete;
+  /// Ends the booking.
   ~TimeScope() {
     if (timeline_) leave_(*timeline_, id_);
   }

@@ -1,6 +1,7 @@
 #pragma once
 
-// Kept for programs written against 0.1, which found TimeScope here.
+/// @file
+/// Kept for programs written against 0.1, which found TimeScope here.
 
 #include "torchtally/core/environment.hpp"
 #include "torchtally/core/ledger.hpp"

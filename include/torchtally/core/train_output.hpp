@@ -18,42 +18,32 @@
 
 namespace torchtally {
 
-/// The train_runtime that a job is expected to have, in seconds.
+/// The train_runtime that a long run is expected to have. If the machine's load changes, the run can miss the range.
 struct PredictedRuntime {
-  /// At the pace of the trial.
-  double seconds = 0;
-  /// At the pace of the trial's quicker and slower spells. A machine whose load changes later can still miss the range.
-  double low = 0;
-  double high = 0;
+  double seconds = 0;  ///< The seconds at the pace of the whole trial.
+  double low = 0;      ///< The seconds at the pace of the trial's quicker spells.
+  double high = 0;     ///< The seconds at the pace of the trial's slower spells.
 };
 
 /// What a run did. A figure that could not be measured is absent. Times are in seconds. After a resume, the figures
 /// cover the whole run, and with several ranks they cover the whole job.
 struct TrainOutput {
-  /// The optimizer updates done.
-  std::int64_t global_step = 0;
-  /// Wall time from begin() to end().
-  double train_runtime = 0;
-  /// Steps over train_runtime.
-  double train_steps_per_second = 0;
-  /// The mean of the steps' losses.
-  std::optional<double> training_loss{};
-  /// Samples over train_runtime.
-  std::optional<double> train_samples_per_second{};
-  /// Real tokens over train_runtime.
-  std::optional<double> input_tokens_per_second{};
-  /// Real tokens, without padding.
-  std::optional<std::int64_t> num_input_tokens_seen{};
-  /// What a ModelLoadTimer measured.
-  std::optional<double> model_load_time{};
+  std::int64_t global_step = 0;                         ///< The steps done.
+  double train_runtime = 0;                             ///< Wall time from begin() to end().
+  double train_steps_per_second = 0;                    ///< The steps, divided by train_runtime.
+  std::optional<double> training_loss{};                ///< The mean of the steps' losses.
+  std::optional<double> train_samples_per_second{};     ///< The samples, divided by train_runtime.
+  std::optional<double> input_tokens_per_second{};      ///< The tokens, divided by train_runtime.
+  std::optional<std::int64_t> num_input_tokens_seen{};  ///< The tokens of all steps, without padding.
+  std::optional<double> model_load_time{};              ///< The seconds that a ModelLoadTimer measured.
   /// "completed", "max_steps", "exception: ...", or the reason that a callback gave. Empty while the run goes on.
   std::string stop_reason{};
   /// Where the time went. It sums to train_runtime.
   TimeLedger time{};
   /// Every key of the summary, with those that callbacks added, such as "mfu". docs/metrics.md lists them.
   Logs metrics{};
-  /// The newest records, in the order in which they were made: of each kind, at most 100,000 and at most 384 MiB. It is
-  /// empty, with a warning, if there was no memory for it.
+  /// The records, in the order in which they were made. Of each kind, the newest are kept: at most 100,000 records and
+  /// at most 384 MiB. The history is empty, with a warning, if there was no memory for it.
   std::vector<Record> log_history{};
   /// The parts of time.step that the loop booked.
   SecondsByName step_parts{};
@@ -71,23 +61,21 @@ struct TrainOutput {
   std::int64_t checkpoints = 0;
   /// What tt::Profile saw inside the steps. Absent without that callback, and while the run goes on.
   std::optional<StepProfile> profile{};
-  /// The folders of the checkpoint that metric_for_best_model chose, and of the newest that the run saved or resumed
-  /// from, as absolute paths. Each is absent unless it is there and complete, and while the run goes on.
-  /// @{
+  /// The folder of the checkpoint that metric_for_best_model chose, as an absolute path. Absent while the run goes on,
+  /// and if that checkpoint is gone or incomplete.
   std::optional<std::filesystem::path> best_checkpoint{};
+  /// The folder of the newest checkpoint that the run saved or resumed from. It is absolute, or absent, as above.
   std::optional<std::filesystem::path> last_checkpoint{};
-  /// @}
 
-  /// Takes this run as a trial, and predicts the time of the same program with the arguments `job`. Only the job's
-  /// length and its schedule of evaluations and saves are read. Absent if the trial has too few steps for a steady
-  /// rate. Throws an InputError if the job evaluates or saves and the trial did not, or counts epochs of unknown
-  /// length.
+  /// Takes this run as a trial, and predicts the time of the same program with the arguments `job`. Of `job`, only the
+  /// length and the times of evaluations and saves are read. Absent if the trial has too few steps for a steady rate.
+  /// Throws an InputError if `job` evaluates or saves and the trial did not, or if it counts epochs of unknown length.
   [[nodiscard]] std::optional<PredictedRuntime> predict_runtime(const TrainingArguments& job) const;
 };
 
-/// An object of seconds, by phase and by named work.
+/// Makes a JSON object of seconds, by phase and by named work.
 void to_json(nlohmann::json& json, const TimeLedger& ledger);
-/// The content of train_output.json. Absent figures are left out.
+/// Makes the content of train_output.json. Absent figures are left out.
 void to_json(nlohmann::json& json, const TrainOutput& output);
 
 namespace detail {
@@ -108,13 +96,13 @@ struct DisplayFormatter : fmt::formatter<std::string_view> {
 }  // namespace detail
 }  // namespace torchtally
 
-/// fmt prints a Value with six digits, and Logs with one aligned line a key.
+/// Lets fmt print a Value. A number gets six digits.
 template <>
 struct fmt::formatter<torchtally::Value> : torchtally::detail::DisplayFormatter<torchtally::Value> {};
+/// Lets fmt print Logs, with one aligned line for each key.
 template <>
 struct fmt::formatter<torchtally::Logs> : torchtally::detail::DisplayFormatter<torchtally::Logs> {};
-/// fmt prints a TrainOutput in 80 columns: the main figures, the ledger, the gist of the profile, and the findings.
-/// `metrics` has every key.
+/// Lets fmt print a TrainOutput in 80 columns: the main figures, the ledger, the gist of the profile, and the findings.
 template <>
 struct fmt::formatter<torchtally::TrainOutput> : torchtally::detail::DisplayFormatter<torchtally::TrainOutput> {};
 

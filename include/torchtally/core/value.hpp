@@ -19,9 +19,8 @@ struct LogsAccess;
 /// What one key of the logs holds: a number or a text. Whole numbers stay exact.
 class Value {
  public:
-  /// The number 0.
-  Value() = default;
-  /// A tensor is copied on its device, and read later. `key` names it in an error.
+  Value() = default;  ///< Holds the number 0.
+  /// Holds a number. A tensor is copied on its device, and read later. `key` names the value in an error.
   template <ScalarLike T>
   explicit Value(const T& number, std::string_view key = "a logged value") {
     if constexpr (std::integral<T>) {
@@ -32,15 +31,14 @@ class Value {
     }
     assign(detail::to_scalar(number, key));
   }
-  /// A copy of the text.
-  explicit Value(std::string_view text);
-  explicit Value(detail::Aggregate aggregate);
+  explicit Value(std::string_view text);        ///< Holds a copy of the text.
+  explicit Value(detail::Aggregate aggregate);  ///< @private
 
-  /// Absent for a text. Before its record is made, a tensor is waited for, and a rate has no number yet.
+  /// The number. Absent for a text, and for a rate whose record is not yet made. It waits for a tensor to be read.
   [[nodiscard]] std::optional<double> number() const;
-  /// Absent unless the value was written as an integer.
+  /// The exact whole number. Absent unless the value was written as an integer.
   [[nodiscard]] std::optional<std::int64_t> integer() const;
-  /// Absent for a number. The view is valid until the value changes.
+  /// The text. Absent for a number. The view is valid until the value changes.
   [[nodiscard]] std::optional<std::string_view> text() const;
 
  private:

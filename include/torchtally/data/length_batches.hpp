@@ -23,14 +23,15 @@ struct LengthBatchesOptions {
   std::optional<std::uint64_t> seed{};
 };
 
+/// Puts samples of like length together, so that little of a batch is padding.
+///
 ///     tt::LengthBatches batches{lengths, {.max_tokens = 4096, .seed = 42}};
 ///     for (const std::vector<std::size_t>& indices : batches) train_on(collate(indices));
 ///
-/// Puts samples of like length together, so that little of a batch is padding. It is a range of batches, and each batch
-/// is a vector of indices into `lengths`.
+/// It is a range of batches, and each batch is a vector of indices into `lengths`.
 class LengthBatches {
  public:
-  /// Walks one epoch, once. It is valid until the next begin(), and while the range stays where it is.
+  /// Walks through one epoch, once. The next begin() invalidates it, and so does moving the LengthBatches.
   class Iterator {
    public:
     /// A batch: indices into `lengths`.
@@ -45,6 +46,7 @@ class LengthBatches {
     value_type operator*() const;
     /// Moves on to the next batch. The batch that it leaves counts as used.
     Iterator& operator++();
+    /// Moves on as the prefix form does, and returns nothing.
     void operator++(int) { ++*this; }
     /// True past the last batch. The epoch then counts as over.
     bool operator==(std::default_sentinel_t end) const;

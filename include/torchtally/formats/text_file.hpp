@@ -15,11 +15,13 @@ namespace detail {
 class TextReader;
 }  // namespace detail
 
+/// Reads a user's text file or pipe once, from start to end, in one of three ways: as plain text, as one JSON value, or
+/// as JSON Lines.
+///
 ///     const nlohmann::json model = tt::TextFile{"model/config.json"}.read_json();
 ///
-/// Reads a user's text file or pipe once, from start to end, in one of three ways: as plain text, as one JSON value, or
-/// as JSON Lines. It takes the encodings and line ends that Config takes. Content that is not text, or not JSON, is an
-/// InputError that names the file and the line. A read that the system refuses is an IoError.
+/// It takes the encodings and line ends that Config takes. Content that is not text, or not JSON, is an InputError that
+/// names the file and the line. A read that the system refuses is an IoError.
 class TextFile {
  public:
   /// Opens the file. Throws an InputError if the file is missing, a folder, an archive or a Git LFS pointer. Every
@@ -27,6 +29,7 @@ class TextFile {
   explicit TextFile(const std::filesystem::path& path, std::string_view component = "TextFile");
   TextFile(const TextFile&) = delete;
   TextFile& operator=(const TextFile&) = delete;
+  /// Closes the file.
   ~TextFile();
 
   /// Appends the next piece of the file to `text`, and returns false once the file is used up. A piece is whole
@@ -42,8 +45,9 @@ class TextFile {
   /// from 1. Blank lines, and lines that begin with # or //, are skipped. The file may be of any size.
   void for_each_json_line(const std::function<void(const nlohmann::json& value, std::int64_t line)>& visit);
 
-  /// As the two above, but each object keeps its keys in the file's order.
+  /// As read_json(), but each object keeps its keys in the file's order.
   [[nodiscard]] nlohmann::ordered_json read_ordered_json();
+  /// As for_each_json_line(), but each object keeps its keys in the file's order.
   void for_each_ordered_json_line(
       const std::function<void(const nlohmann::ordered_json& value, std::int64_t line)>& visit);
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// Needs MPI 3: link torchtally::mpi. Including this header also lets join_job() use MPI.
+/// @file
+/// Needs MPI 3: link torchtally::mpi. Including this header also lets join_job() use MPI.
 
 #include <mpi.h>
 
@@ -56,8 +57,8 @@ class MpiGroup final : public Group {
   void broadcast(std::span<std::byte> bytes) override;
   /// Replaces each number with its sum over the ranks.
   void sum(std::span<double> numbers) override;
-  /// Starts such a sum, which moves on during the result's poll() and wait(). The result must not outlive the group,
-  /// and destroying the result before the sum is complete abandons the group.
+  /// Starts a sum over the ranks, which moves on during the result's poll() and wait(). The result must not outlive the
+  /// group, and destroying the result before the sum is complete abandons the group.
   [[nodiscard]] std::unique_ptr<PendingSum> start_sum(std::span<float> numbers) override;
 
   /// Sends every other rank the first line of `reason`, so that none has to wait for its timeout. Takes at most a

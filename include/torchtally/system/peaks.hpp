@@ -8,8 +8,8 @@
 
 namespace torchtally {
 
-/// The published dense peak of one device, in FLOP/s. Absent if the table has no figure for that device and precision.
-/// docs/peaks.md has the table and its sources.
+/// The published dense peak rate of one device, in FLOP/s. Absent if the table has no figure for that device and
+/// precision. docs/mfu.md has the table and its sources.
 ///
 /// `device_name` is spelt as the driver spells it, and only a whole name matches: "NVIDIA L4" is part of
 /// "NVIDIA L40S", and a MIG slice carries the name of a GPU several times as fast.

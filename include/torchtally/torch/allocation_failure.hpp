@@ -6,10 +6,11 @@
 
 namespace torchtally {
 
-/// What the allocator said, if `error` means that the host or a device had no memory; empty for any other error, and
-/// for none. It knows std::bad_alloc and the errors of LibTorch's allocators, of which the CPU's has no type of its
-/// own. It also knows the OutOfMemoryError that ModelLoadTimer::measure() makes of these. The Trainer makes one by
-/// itself, so this is for your own loop, or for loading a model.
+/// Gives the allocator's message if `error` means that the host or a device had no memory. The result is empty for any
+/// other error, and for a null pointer.
+///
+/// It knows std::bad_alloc, the errors of LibTorch's allocators, and the OutOfMemoryError of ModelLoadTimer::measure().
+/// The Trainer throws an OutOfMemoryError by itself, so you need this only in your own loop, or while loading a model.
 [[nodiscard]] std::optional<std::string> allocation_failure(const std::exception_ptr& error);
 
 }  // namespace torchtally

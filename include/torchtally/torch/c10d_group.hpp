@@ -32,10 +32,12 @@ class C10dGroup final : public detail::TensorGroup {
   /// Throws an InputError if `backend` is null, or if `host` has another rank or size.
   explicit C10dGroup(c10::intrusive_ptr<c10d::Backend> backend, c10::Device device = at::kCPU,
                      std::shared_ptr<Group> host = nullptr);
-  /// The same, where the ranks also share a store, such as the backend's. Through the store a rank learns when another
-  /// has failed, or has given no sign of life for 30 s (at most half the timeout). Without `host`, small collectives go
-  /// through the store too, with the store's timeout. Every rank must make this call, on a store that no earlier job
-  /// has used.
+  /// Makes a group whose ranks also share a store, such as the backend's. The other arguments are the constructor's.
+  /// Every rank must make this call, on a store that no earlier job has used.
+  ///
+  /// Through the store, a rank learns when another rank has failed, or has given no sign of life for 30 s or for half
+  /// the timeout, whichever is less. Without `host`, small collectives go through the store too, with the store's
+  /// timeout.
   static std::shared_ptr<C10dGroup> with_store(c10::intrusive_ptr<c10d::Backend> backend, c10::Device device,
                                                const c10::intrusive_ptr<c10d::Store>& store,
                                                std::shared_ptr<Group> host = nullptr);
@@ -49,11 +51,14 @@ class C10dGroup final : public detail::TensorGroup {
   /// The number of ranks in the backend.
   [[nodiscard]] int size() const override { return backend_->getSize(); }
 
-  /// Group's collectives. They go through `host` if there is one, and else through the store or the backend.
-  /// Without `host`, start_sum() returns only when the sum is complete.
+  /// Gives every rank the bytes of all ranks. This collective and the next three go through `host` if there is one, and
+  /// else through the store or the backend.
   void all_gather(std::span<const std::byte> own, std::span<std::byte> all) override;
+  /// Gives every rank the bytes of rank 0.
   void broadcast(std::span<std::byte> bytes) override;
+  /// Replaces each number with its sum over the ranks.
   void sum(std::span<double> numbers) override;
+  /// Starts a sum over the ranks. Without `host`, it returns only when the sum is complete.
   [[nodiscard]] std::unique_ptr<PendingSum> start_sum(std::span<float> numbers) override;
 
   /// Aborts NCCL unless the collectives that are under way end within 2 s each.

@@ -47,17 +47,18 @@ concept Stateful = requires(T& object, const nlohmann::json& state) {
 ///     run.end();
 ///
 /// Everything that Checkpoints is given is borrowed, and Checkpoints can be neither copied nor moved. With several
-/// ranks, each rank makes these calls. The first rank's models and optimizers are saved, and each rank's own
-/// generators, tensors and states.
+/// ranks, each rank makes these calls. The models and optimizers are saved from rank 0. The generators, tensors and
+/// states are saved from every rank.
 ///
 /// Each thing that is added has a name of its own, made of a-z, 0-9 and _. Any other name is refused with an
 /// InputError, and so is "random".
 class Checkpoints {
  public:
-  /// Call this before Run::begin(). Throws an InputError if the arguments ask for checkpoints and have no output_dir.
+  /// Starts with nothing added. Make it before Run::begin(). Throws an InputError if the arguments ask for checkpoints
+  /// and have no output_dir.
   explicit Checkpoints(Run& run);
 
-  /// Also adds the model as "model" and the optimizer as "optimizer".
+  /// As the other constructor, and adds the model as "model" and the optimizer as "optimizer".
   template <detail::ModelLike Model>
   Checkpoints(Run& run, Model& model, torch::optim::Optimizer& optimizer) : Checkpoints(run) {
     add_model("model", model);
@@ -78,12 +79,14 @@ class Checkpoints {
     add_module(name, detail::handle_of(model));
   }
 
-  /// Adds an optimizer, whose tensors go to NAME.safetensors. A resume gives it the groups that training had made,
-  /// and the saved options, the learning rate among them; but see use_new_optimizer_options.
+  /// Adds an optimizer, whose tensors go to NAME.safetensors. A resume gives it the groups that training had made, and
+  /// the saved options, such as the learning rate. To change an option, see
+  /// TrainingArguments::use_new_optimizer_options.
   void add_optimizer(const std::string& name, torch::optim::Optimizer& optimizer);
   /// The same for a pointer to an optimizer, which training may set to a new optimizer of the same type.
   template <class Pointer>
     requires(detail::OptimizerLike<Pointer> && !std::derived_from<Pointer, torch::optim::Optimizer>)
+  /// Adds an optimizer through a pointer. Training may set the pointer to a new optimizer of the same type.
   void add_optimizer(const std::string& name, Pointer& pointer) {
     follow_optimizer(name, [&pointer]() -> torch::optim::Optimizer& { return detail::optimizer_of(pointer); });
   }
@@ -94,15 +97,18 @@ class Checkpoints {
 
   /// Adds one of LibTorch's schedulers, such as a StepLR, so that it goes on counting after a resume.
   void add_scheduler(const std::string& name, torch::optim::LRScheduler& scheduler);
+  /// Adds LibTorch's plateau scheduler, so that it goes on from its saved state after a resume.
   void add_scheduler(const std::string& name, torch::optim::ReduceLROnPlateauScheduler& scheduler);
-  /// The same for a scheduler of your own, which saves its whole state.
+  /// Adds a scheduler of your own, which saves its whole state.
   template <Stateful T>
   void add_scheduler(const std::string& name, T& scheduler) {
     add_stateful(name, scheduler, /*is_a_scheduler=*/true);
   }
 
-  /// Adds an object whose state goes to state.json. After a change in the number of ranks, a new rank gets the first
-  /// rank's state. An object that can do better has load_states_of_ranks(json), which then gets an array of all states.
+  /// Adds an object whose state goes to state.json.
+  ///
+  /// If the number of ranks has changed, a new rank gets the state of rank 0. To share the states out in another way,
+  /// give the object a member `load_states_of_ranks(json)`, which then gets an array of all ranks' states.
   template <Stateful T>
   void add_state(const std::string& name, T& object) {
     add_stateful(name, object, /*is_a_scheduler=*/false);

@@ -15,18 +15,23 @@ struct ClassificationMetricsOptions {
   std::vector<std::string> class_names{};
 };
 
+/// Reads the gathered tensors "logits" and "labels", and writes eval_accuracy, eval_precision, eval_recall, eval_f1 and
+/// eval_roc_auc.
+///
 ///     trainer.set_metrics(tt::ClassificationMetrics{});
 ///
-/// Reads the gathered tensors "logits" and "labels", and writes eval_accuracy, eval_precision, eval_recall, eval_f1 and
-/// eval_roc_auc. With two classes, the last four are those of class 1. With more, they are macro averages over the
-/// classes that occur. The report gets a confusion matrix, for up to 100 classes.
+/// With two classes, the last four are those of class 1. With more, they are macro averages over the classes that
+/// occur. The report gets a confusion matrix, for up to 100 classes.
 class ClassificationMetrics {
  public:
-  /// The names are checked against the logits in each call.
+  /// Keeps the options. Each call checks the class names against the logits.
   explicit ClassificationMetrics(ClassificationMetricsOptions options = {}) : options_(std::move(options)) {}
 
-  /// The logits are [N, classes], or one a sample for two classes. The labels are N class numbers, of which -100 leaves
-  /// its sample out. Throws an InputError for another shape, or a label outside the classes.
+  /// Writes the metrics of the gathered tensors into `logs`.
+  ///
+  /// The logits have the shape [N, classes]. For two classes, one logit for each sample will do too. The labels are N
+  /// class numbers, and a label of -100 leaves its sample out. Throws an InputError for another shape, or for a label
+  /// outside the classes.
   void operator()(const Gathered& gathered, Logs& logs) const;
 
  private:

@@ -25,26 +25,27 @@ struct EmaOptions {
   bool evaluate = false;
 };
 
+/// Keeps an exponential moving average of a model's parameters, as PyTorch's AveragedModel does.
+///
 ///     tt::Ema& ema = trainer.add_callback(tt::Ema{{.decay = 0.999, .evaluate = true}});
 ///
-/// Keeps an exponential moving average of a model's parameters, as PyTorch's AveragedModel does. The first update
-/// copies them, a skipped step is no update, and buffers are not averaged. The average is on the parameters' device, in
-/// at least float32. Training never sees it.
+/// The first update copies the parameters. A skipped step does not update the average. Buffers are not averaged. The
+/// average is on the parameters' device, in at least float32. Training never uses the average.
 class Ema : public TensorCallback {
  public:
-  /// For the Trainer's model, or the module that is attached to the run. Throws an InputError for a wrong `decay`.
+  /// Averages the Trainer's model, or the module that is attached to the run. Throws an InputError for a wrong `decay`.
   explicit Ema(EmaOptions options = {});
-  /// For another model, or a part of one. Borrows a module, a TorchScript module, or what a holder or pointer refers
-  /// to.
+  /// Averages another model, or a part of a model. It borrows a module, a TorchScript module, or what a holder or
+  /// pointer refers to.
   template <detail::ModelLike Model>
   explicit Ema(Model& model, EmaOptions options = {}) : Ema(options) {
     model_ = detail::handle_of(model);
   }
 
-  /// The model has the average as its parameters for as long as you hold the result, and then its own again. Use it
-  /// between steps or after training. Before the first update it does nothing.
+  /// Puts the average into the model in place of its parameters, for as long as you hold the result. Call it between
+  /// steps or after training. Before the first update it does nothing.
   [[nodiscard]] std::shared_ptr<void> use() const;
-  /// What it was made with.
+  /// The options that the constructor was given.
   [[nodiscard]] const EmaOptions& options() const { return options_; }
 
   /// Finds the parameters. Throws an InputError if there is no model, or if a saved average does not fit the model.
@@ -56,8 +57,9 @@ class Ema : public TensorCallback {
 
   /// Gives "Ema".
   [[nodiscard]] std::string name() const override;
-  /// Whether the loop tells of its updates.
+  /// Saves whether the loop calls Run::optimizer_step(). The average itself is in save_tensors().
   [[nodiscard]] nlohmann::json save_state() const override;
+  /// Restores what save_state() gave.
   void load_state(const nlohmann::json& state) override;
   /// The average, by the parameters' names. It is empty before the first update.
   [[nodiscard]] std::map<std::string, at::Tensor> save_tensors() const override { return averages_; }

@@ -1,4 +1,5 @@
 #pragma once
 
-// Kept for programs written against 0.1.
+/// @file
+/// Kept for programs written against 0.1.
 #include "torchtally/torch/operator_arguments.hpp"  // IWYU pragma: export

@@ -34,9 +34,9 @@ inline const bool script_module_weigher_is_set = (script_module_weigher = script
 /// Lets callbacks weigh a model and its optimizer in your own loop: `run.attach(tt::footprint(model, optimizer))`.
 /// The memory callbacks then split their peak, and ModelLoadTimer predicts a load. The Trainer attaches its own.
 ///
-/// Attach one for each model or optimizer: they add up, and memory that they share counts once. One that is attached
-/// during training replaces those of the same model, as when the optimizer changes. One that is attached between two
-/// runs of a Trainer or a RunSetup replaces all earlier ones.
+/// Attach a footprint for each model or optimizer. The footprints add up, and memory that they share counts once. A
+/// footprint that is attached during training replaces the footprints of the same model, as when the optimizer changes.
+/// A footprint that is attached between two runs of a Trainer or a RunSetup replaces all earlier footprints.
 ///
 /// `model` is a module, a TorchScript module, or a holder or pointer of one. The module and the optimizer are borrowed,
 /// and must outlive the run. Throws an InputError for an empty holder or a null pointer.

@@ -14,8 +14,9 @@ class Gathered : public std::map<std::string, at::Tensor> {
   /// As in `Gathered{{"logits", logits}, {"labels", labels}}`.
   using map::map;
 
-  /// Both throw an InputError that lists the names there are, if `name` is not among them.
+  /// The tensor of this name. If there is none, it throws an InputError that lists the names that were gathered.
   [[nodiscard]] const at::Tensor& at(const std::string& name) const;
+  /// The same as at(). It never adds a name.
   [[nodiscard]] const at::Tensor& operator[](const std::string& name) const { return at(name); }
 };
 

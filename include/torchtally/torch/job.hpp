@@ -37,12 +37,12 @@ struct Job {
 ///     const tt::Job job = tt::join_job();
 ///     model->to(job.device);
 ///
-/// The engine is one of those that the program links: torchtally::mpi, torchtally::gloo or torchtally::nccl. This
-/// rank's GPU becomes the current device. With several ranks, the machine's cores are shared out among them unless
+/// The ranks talk through a component that the program links: torchtally::mpi, torchtally::gloo or torchtally::nccl.
+/// This rank's GPU becomes the current device. With several ranks, the machine's cores are shared out among them unless
 /// OMP_NUM_THREADS is set. A process may join several times, one join after the other.
 ///
-/// Throws an InputError if an option or a launcher's variable is wrong, or if several ranks have no engine. Throws a
-/// PeerLostError if the other ranks cannot be reached.
+/// Throws an InputError if an option or a launcher's variable is wrong, or if several ranks have no such component.
+/// Throws a PeerLostError if the other ranks cannot be reached.
 Job join_job(const JobOptions& options = {});
 
 }  // namespace torchtally

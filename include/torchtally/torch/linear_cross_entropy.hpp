@@ -16,12 +16,12 @@ struct LinearCrossEntropyOptions {
   std::int64_t ignore_index = -100;
 };
 
-/// The mean of cross_entropy(linear(input, weight), targets) in at least float32, as a language model's head needs it.
-/// `input` is [..., width], `weight` is [classes, width], and `targets` is [...] of type Long. The result is NaN if no
-/// row has a target.
+/// The mean of `cross_entropy(linear(input, weight), targets)` in at least float32, as a language model's head needs
+/// it. `input` is [..., width], `weight` is [classes, width], and `targets` is [...] of type Long. The result is NaN if
+/// no row has a target.
 ///
-/// With targets on the host, only the rows that have a target are multiplied, whichever device the rest is on. Targets
-/// on an accelerator are not read, as that would wait for the accelerator.
+/// With targets on the host, only the rows that have a target are multiplied, whichever device the other tensors are
+/// on. Targets on an accelerator are not read, as that would wait for the accelerator.
 ///
 /// It works in chunks of 2,048 rows or more, and keeps the logits of one chunk. So with several chunks, it computes
 /// the gradients in the forward pass: evaluate under a NoGradGuard. In float16 it keeps one copy of all logits instead.

@@ -23,6 +23,7 @@ class [[nodiscard]] Autocast {
   Autocast(c10::Device device, at::ScalarType type);
   Autocast(const Autocast&) = delete;
   Autocast& operator=(const Autocast&) = delete;
+  /// Restores the setting that the constructor found.
   ~Autocast();
 
  private:
@@ -69,7 +70,7 @@ class GradScaler {
   /// The factor on the next loss as a float32 tensor on `device`. Does not wait for the device.
   [[nodiscard]] at::Tensor loss_scale_on(c10::Device device) const;
 
-  /// The scale and the progress towards its next doubling, for a checkpoint. After step(), this waits for the device.
+  /// Saves the scale and the progress towards its next doubling. After step(), this waits for the device.
   [[nodiscard]] nlohmann::json save_state() const;
   /// Restores what save_state() gave. The growth interval stays as it was constructed.
   void load_state(const nlohmann::json& state);

@@ -21,31 +21,34 @@ Recipe make_nan_trace_recipe();
 inline const bool nan_trace_recipe_is_set = (nan_trace_recipe = make_nan_trace_recipe) != nullptr;
 }  // namespace detail
 
+/// Names the operator and the module that made a run's first NaN or infinity, in a warning, in the summary's
+/// `nonfinite_origin` keys and in a finding.
+///
 ///     trainer.add_callback(tt::NanTrace{});
 ///
-/// Names the operator and the module that made a run's first NaN or infinity, in a warning, in the summary's
-/// `nonfinite_origin` keys and in a finding. Until a loss or a gradient is not finite it only checks those, which on an
-/// accelerator takes at most one wait a step.
+/// As long as the loss and the gradients are finite, NanTrace checks nothing else. On an accelerator, that check takes
+/// at most one wait a step.
 ///
-/// The Trainer then replays that step before the weights change, and puts back what the replay changed. The step
-/// function is called again, so what it does to variables of its own happens twice. A loop of your own cannot be
-/// replayed, and the steps after the bad one are checked instead.
+/// When a loss or a gradient is not finite, the Trainer replays that step before the weights change, and puts back what
+/// the replay changed. The step function is called again, so what it does to variables of its own happens twice. A loop
+/// of your own cannot be replayed, and the steps after the bad one are checked instead.
 class NanTrace : public Callback {
  public:
-  /// For the Trainer's model, or the module that is attached to the run.
+  /// Watches the Trainer's model, or the module that is attached to the run.
   NanTrace() = default;
-  /// For your own loop. Borrows a module, a TorchScript module, or what a holder or pointer of one refers to.
+  /// Watches the model of your own loop. It borrows a module, a TorchScript module, or what a holder or pointer refers
+  /// to.
   template <detail::ModelLike Model>
   explicit NanTrace(Model& model) : model_(detail::handle_of(model)) {}
 
   /// Starts to watch.
   void on_train_begin(Context& ctx) override;
-  /// Reads what an accelerator has not yet told of the last steps.
+  /// Checks the last steps, whose results an accelerator had not yet reported.
   void on_train_end(Context& ctx) override;
 
   /// Gives "NanTrace".
   [[nodiscard]] std::string name() const override;
-  /// What has been found, or null.
+  /// Saves what has been found. Gives null if nothing has.
   [[nodiscard]] nlohmann::json save_state() const override;
   /// A resumed run keeps what was found before its checkpoint.
   void load_state(const nlohmann::json& state) override;

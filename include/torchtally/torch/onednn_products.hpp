@@ -3,8 +3,8 @@
 namespace torchtally {
 
 /// Gives large float32 matrix products on the CPU to oneDNN, where LibTorch's own are slow: MKL leaves the AVX-512 of
-/// AMD's CPUs unused. It serves any model, forward and backward, for the whole process and for good. Call it before
-/// other threads use LibTorch.
+/// AMD's CPUs unused. This holds for any model, forward and backward, in the whole process. Call it before other
+/// threads use LibTorch.
 ///
 /// Results change by rounding, and repeat bit for bit. While at::globalContext().setUserEnabledMkldnn(false) holds,
 /// the products are LibTorch's own again.

@@ -62,7 +62,7 @@ class Prefetch {
     /// Lets the standard library take this class for an input iterator.
     using difference_type = std::ptrdiff_t;
 
-    /// Only begin() makes an iterator.
+    /// @private
     explicit Iterator(std::shared_ptr<Walk> walk) : walk_(std::move(walk)) {}
 
     /// The current batch, which lasts until the iterator moves on. You may move from the batch.
@@ -72,6 +72,7 @@ class Prefetch {
       walk_->advance();
       return *this;
     }
+    /// Moves on as the prefix form does, and returns nothing.
     void operator++(int) { ++*this; }
     /// Whether the batches have ended.
     bool operator==(std::default_sentinel_t /*end*/) const { return walk_->current() == nullptr; }
@@ -157,6 +158,7 @@ class Prefetch {
   std::unique_ptr<Parts> parts_;  // They stay in place for the thread when this is moved.
 };
 
+/// Deduces the template's arguments, so that an lvalue is borrowed and an rvalue is owned.
 template <class Batches, class Prepare = std::identity>
 Prefetch(Batches&&, PrefetchOptions = {}, Prepare = {}) -> Prefetch<Batches, Prepare>;
 

@@ -20,7 +20,7 @@ void run_segment(const std::vector<at::Tensor>& inputs, c10::function_ref<void()
                  std::function<void(const std::vector<at::Tensor>&)> again);
 }  // namespace detail
 
-/// For a number of inputs that is known only at run time. `function` takes the whole list. See the overload below.
+/// As the other recompute(), for a number of inputs that is known only at run time. `function` takes the whole list.
 template <class Function>
 auto recompute(Function&& function, const std::vector<at::Tensor>& inputs) {
   const auto kept = std::make_shared<std::decay_t<Function>>(std::forward<Function>(function));
@@ -31,14 +31,16 @@ auto recompute(Function&& function, const std::vector<at::Tensor>& inputs) {
   return std::move(result).value();
 }
 
+/// Gives `function(inputs...)`, such as a tensor or a tuple of them, but keeps none of its activations.
+///
 ///     x = tt::recompute([block](const torch::Tensor& x) mutable { return block->forward(x); }, x);
 ///
-/// Gives `function(inputs...)`, such as a tensor or a tuple of them, but keeps none of its activations. The backward
-/// pass calls the function again to get them. Random numbers and autocast are the same in both runs, and buffers change
-/// only once, so training gives the same bits as without it. See docs/recompute.md.
+/// The backward pass calls the function again to get them. Random numbers and autocast are the same in both runs, and
+/// buffers change only once, so training gives the same bits as without it. See docs/memory.md.
 ///
 /// The function is copied. **What it captures by reference must live, unchanged, until the backward pass.** A member or
-/// an element of a container does; a loop's index or another local of forward() does not, so capture those by value.
+/// an element of a container lives that long. A loop's index or another local of forward() does not, so capture those
+/// by value.
 ///
 /// Throws a std::logic_error, here or from the backward pass, if an input is changed in place or the second run differs
 /// from the first.

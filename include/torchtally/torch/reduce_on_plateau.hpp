@@ -25,7 +25,7 @@ struct ReduceOnPlateauOptions {
   std::string metric{};
   /// What a cut multiplies the learning rates by. Above 0 and below 1.
   double factor = 0.1;
-  /// So many evaluations in a row without an improvement are borne. The next one brings a cut.
+  /// How many evaluations in a row may pass without an improvement. The next such evaluation brings a cut.
   std::int64_t patience = 10;
   /// An improvement must beat the best value by more than this share of that value.
   double threshold = 1e-4;
@@ -37,15 +37,18 @@ struct ReduceOnPlateauOptions {
   std::optional<bool> greater_is_better{};
 };
 
+/// Cuts the learning rate of every parameter group when the evaluations cease to improve, as PyTorch's
+/// ReduceLROnPlateau does.
+///
 ///     trainer.add_callback(tt::ReduceOnPlateau{{.metric = "eval_loss", .factor = 0.5, .patience = 2}});
 ///
-/// Cuts the learning rate of every parameter group when the evaluations cease to improve, as PyTorch's
-/// ReduceLROnPlateau does. The Trainer's warm-up and decay multiply the rate that results.
+/// The Trainer's warm-up and decay multiply the rate that results.
 class ReduceOnPlateau : public Callback {
  public:
-  /// For the Trainer's optimizer, or the one that is attached to the run. Throws an InputError for a wrong option.
+  /// Steers the Trainer's optimizer, or the optimizer that is attached to the run. Throws an InputError for a wrong
+  /// option.
   explicit ReduceOnPlateau(ReduceOnPlateauOptions options = {});
-  /// For another optimizer, which it borrows.
+  /// Steers another optimizer, which it borrows.
   explicit ReduceOnPlateau(torch::optim::Optimizer& optimizer, ReduceOnPlateauOptions options = {})
       : ReduceOnPlateau(std::move(options)) {
     optimizer_ = &optimizer;
@@ -53,7 +56,7 @@ class ReduceOnPlateau : public Callback {
 
   /// Forgets the best value, unless the run resumes with the same metric. Throws an InputError without an optimizer.
   void on_train_begin(Context& ctx) override;
-  /// Compares the evaluation with the best so far, and cuts if that is due. All ranks go by the first rank's value.
+  /// Compares the evaluation with the best so far, and cuts if that is due. All ranks go by the value of rank 0.
   void on_evaluate(Context& ctx) override;
   /// Warns if no evaluation had the metric, and names the nearest key.
   void on_train_end(Context& ctx) override;
@@ -62,8 +65,10 @@ class ReduceOnPlateau : public Callback {
   [[nodiscard]] bool fires_last() const override { return true; }
   /// Gives "ReduceOnPlateau".
   [[nodiscard]] std::string name() const override;
-  /// The metric, its best value, and the counts of evaluations. The rates are in the optimizer's own state.
+  /// Saves the metric's name, its best value, and the counts of evaluations. The learning rates are saved with the
+  /// optimizer.
   [[nodiscard]] nlohmann::json save_state() const override;
+  /// A resumed run goes on counting from this state.
   void load_state(const nlohmann::json& state) override;
 
  private:

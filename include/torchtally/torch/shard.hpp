@@ -43,7 +43,7 @@ class Shard {
     /// Lets the standard library take this class for an input iterator.
     using difference_type = std::ptrdiff_t;
 
-    /// Only begin() makes an iterator.
+    /// @private
     explicit Iterator(std::shared_ptr<Walk> walk) : walk_(std::move(walk)) {}
 
     /// The current batch, which lasts until the iterator moves on. You may move from the batch.
@@ -53,6 +53,7 @@ class Shard {
       walk_->advance();
       return *this;
     }
+    /// Moves on as the prefix form does, and returns nothing.
     void operator++(int) { ++*this; }
     /// Whether the batches have ended.
     bool operator==(std::default_sentinel_t /*end*/) const { return !walk_->current(); }
@@ -121,6 +122,7 @@ class Shard {
   bool resumes_at_the_end_ = false;
 };
 
+/// Deduces the template's argument, so that an lvalue is borrowed and an rvalue is owned.
 template <class Batches>
 Shard(Batches&&, const Group&) -> Shard<Batches>;
 

@@ -2,9 +2,9 @@
 
 namespace torchtally {
 
-/// From now on, tensors of 32 KiB or more on the CPU come from a heap of their own, on huge pages where the system
-/// has them. The heap keeps what they free, until a run with CpuMemory begins. It serves the whole process, for good.
-/// Call it before other threads use LibTorch.
+/// From now on, tensors of 32 KiB or more on the CPU come from a heap of their own, on huge pages where the system has
+/// them. The heap keeps what they free, until a run with CpuMemory begins. The heap serves the whole process, and
+/// cannot be turned off. Call it before other threads use LibTorch.
 ///
 /// In malloc's heap, autograd's small objects lie between the activations. What backward frees then stays in pieces
 /// that are too small for the gradients, and a deep model needs far more memory than its tensors hold.

@@ -79,34 +79,42 @@ class Trainer : public detail::TrainerBase {
     evaluate_on(std::make_unique<Source>(std::forward<EvalBatches>(batches), std::forward<EvalStep>(step)));
   }
 
-  /// `metrics` is called at the end of each evaluation, on every rank, with what the step gave to Context::gather() and
-  /// with the evaluation's figures. What it adds to those gets the prefix eval_. It replaces an earlier function.
+  /// Sets the function that works out metrics over a whole evaluation, in place of any earlier function. It is called
+  /// at the end of each evaluation, on every rank. It gets the tensors of Context::gather() and the evaluation's logs.
+  /// The keys that it adds get the prefix eval_.
   void set_metrics(std::function<void(const Gathered&, Logs&)> metrics) { keep_metrics(std::move(metrics)); }
 
-  /// Each of these adds something to the checkpoints, as the member of Checkpoints with its name does, and borrows it.
-  /// A holder or pointer is followed anew at each save. The names "model", "optimizer", "data" and "updates" are the
-  /// Trainer's own. Each throws an InputError for a wrong name, and a std::logic_error while train() runs.
-  /// @{
+  /// Adds another model to the checkpoints, as Checkpoints::add_model() does. The model is borrowed. A holder or
+  /// pointer is followed anew at each save.
+  ///
+  /// Throws an InputError for a wrong name; "model", "optimizer", "data" and "updates" are the Trainer's own. Throws a
+  /// std::logic_error while train() runs.
   template <detail::ModelLike OtherModel>
   void add_model(const std::string& name, OtherModel& model) {
     keep_model(name, [&model] { return detail::handle_of(model); });
   }
+  /// Adds another optimizer to the checkpoints, as Checkpoints::add_optimizer() does. It borrows and throws as
+  /// add_model() does.
   template <detail::OptimizerLike OtherOptimizer>
   void add_optimizer(const std::string& name, OtherOptimizer& optimizer) {
     keep_part(name, [name, &optimizer](Checkpoints& checkpoints) { checkpoints.add_optimizer(name, optimizer); });
   }
+  /// Adds a tensor to the checkpoints, as Checkpoints::add_tensor() does. It borrows and throws as add_model() does.
   void add_tensor(const std::string& name, at::Tensor& variable) {
     keep_part(name, [name, &variable](Checkpoints& checkpoints) { checkpoints.add_tensor(name, variable); });
   }
+  /// Adds a scheduler to the checkpoints, as Checkpoints::add_scheduler() does. It borrows and throws as add_model()
+  /// does.
   template <class Scheduler>
   void add_scheduler(const std::string& name, Scheduler& scheduler) {
     keep_part(name, [name, &scheduler](Checkpoints& checkpoints) { checkpoints.add_scheduler(name, scheduler); });
   }
+  /// Adds an object's state to the checkpoints, as Checkpoints::add_state() does. It borrows and throws as add_model()
+  /// does.
   template <Stateful T>
   void add_state(const std::string& name, T& object) {
     keep_part(name, [name, &object](Checkpoints& checkpoints) { checkpoints.add_state(name, object); });
   }
-  /// @}
 
   /// Trains for as long as the arguments say, or until a callback stops the run, and gives the run's figures.
   /// `callbacks` serve this call only, after the callbacks that were added. A run that reaches its planned end
@@ -142,10 +150,12 @@ class Trainer : public detail::TrainerBase {
   [[nodiscard]] const TrainingArguments& args() const { return kept_args(); }
 };
 
+/// Deduces the template's arguments, so that an lvalue is borrowed and an rvalue is owned.
 template <class Model, class Optimizer, class Batches, class Step>
 Trainer(Model&&, Optimizer&&, Batches&&, Step&&, const TrainingArguments& = {}, const Environment& = {})
     -> Trainer<Model, Optimizer, Batches, Step>;
 
+/// @cond
 // What follows is chosen only for a call that cannot compile, and makes its first error say why.
 template <class Mistake>
 class Trainer<Mistake, void, void, void> {
@@ -168,5 +178,6 @@ Trainer(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::A
         const detail::MistakenArguments&, const Environment& = {}) -> Trainer<detail::WrongField, void, void, void>;
 Trainer(detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, detail::AnyArgument, ...)
     -> Trainer<detail::UnknownField, void, void, void>;
+/// @endcond
 
 }  // namespace torchtally

@@ -36,8 +36,7 @@ struct AimOptions {
   /// The hash of an existing run to continue, in lower-case hexadecimal digits.
   std::string run_id{};
   /// A file or folder with the certificate authorities to trust. If it is empty, it is read from the environment
-  /// variable
-  /// __AIM_CLIENT_SSL_CERTIFICATES_FILE__. With a certificate, aim:// means https.
+  /// variable `__AIM_CLIENT_SSL_CERTIFICATES_FILE__`. With a certificate, aim:// means https.
   std::filesystem::path server_cert_path{};
   /// Seconds to wait for one answer before asking again: above 0, and at most 86,400.
   double timeout = 60;
@@ -56,7 +55,7 @@ class AimTracker : public detail::BatchTracker {
   /// limits. The server is first asked when the run begins.
   explicit AimTracker(AimOptions options = {});
 
-  /// "aim", as in config files and warnings.
+  /// Gives "aim", the tracker's name in config files and warnings.
   [[nodiscard]] std::string name() const override { return "aim"; }
   /// Buffered, with a second between batches and a heartbeat after 30 seconds without a record. A full queue drops its
   /// oldest record, so training never waits.

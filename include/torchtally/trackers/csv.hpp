@@ -34,7 +34,7 @@ class CsvTracker : public detail::BatchTracker {
   /// The file is first touched when the run begins. A path that cannot be used is then a warning of the run.
   explicit CsvTracker(CsvOptions options = {});
 
-  /// "csv", as in config files and warnings.
+  /// Gives "csv", the tracker's name in config files and warnings.
   [[nodiscard]] std::string name() const override { return "csv"; }
   /// Local and buffered: when the queue is full, training waits and no record is dropped.
   [[nodiscard]] Delivery delivery() const override;

@@ -36,14 +36,15 @@ struct Item;
 ///
 /// A resume in the same `output_dir` continues the same MLflow run. MLflow cannot forget a point, so the steps that a
 /// resume does again appear twice, and a parameter that changed becomes the tag `changed.<name>`. A key that MLflow
-/// might refuse is made safe, and texts are cut at 5,000 characters. A point that the server refuses costs no other.
+/// might refuse is made safe, and texts are cut at 5,000 characters. If the server refuses one point, the other points
+/// still arrive.
 class MlflowTracker : public detail::BatchTracker {
  public:
   /// Fills empty options from the environment. Throws an InputError if there is no valid address, a certificate does
   /// not exist, or an option is outside its limits. The server is first asked when the run begins.
   explicit MlflowTracker(MlflowOptions options = {});
 
-  /// "mlflow", as in config files and warnings.
+  /// Gives "mlflow", the tracker's name in config files and warnings.
   [[nodiscard]] std::string name() const override { return "mlflow"; }
   /// Buffered, with half a second between batches. A full queue drops its oldest record, so training never waits.
   [[nodiscard]] Delivery delivery() const override;

@@ -23,7 +23,7 @@ struct PrometheusOptions {
   std::string run_name{};
 };
 
-/// Keeps the latest value of each logged number as a gauge named torchtally_<key>, in Prometheus's text format.
+/// Keeps the latest value of each logged number as a gauge named `torchtally_<key>`, in Prometheus's text format.
 ///
 ///     trainer.add_tracker(tt::PrometheusTracker{{.path = "/var/lib/node_exporter/train.prom"}});
 ///
@@ -34,7 +34,7 @@ class PrometheusTracker : public detail::BatchTracker {
   /// The file is first touched when the run begins. A path that cannot be used is then a warning of the run.
   explicit PrometheusTracker(PrometheusOptions options = {});
 
-  /// "prometheus", as in config files and warnings.
+  /// Gives "prometheus", the tracker's name in config files and warnings.
   [[nodiscard]] std::string name() const override { return "prometheus"; }
   /// Local and buffered, with a second between batches.
   [[nodiscard]] Delivery delivery() const override;

@@ -40,11 +40,11 @@ struct SyncOptions {
 ///     tt::sync_run("out", table);
 ///
 /// The tracker sees the identity and the timestamps that the live run had, so the library's trackers store nothing
-/// twice. A run that was resumed is sent as it happened, with a begin() and an end() for each part. A last line of
+/// twice. A run that was resumed is sent as it happened, with a begin() and an end() for each attempt. A last line of
 /// metrics.jsonl that was cut off is left out, with a warning. A folder that has no run_manifest.json is given one.
 ///
 /// Throws an InputError, before anything is sent, if the folder has no metrics.jsonl or is damaged. An exception from
-/// the tracker is passed on; TrackerUnavailable only once `options.patience` has run out.
+/// the tracker is passed on. A TrackerUnavailable is passed on only once `options.patience` has run out.
 TrackerReport sync_run(const std::filesystem::path& folder, Tracker& tracker, const SyncOptions& options = {});
 
 }  // namespace torchtally

@@ -39,7 +39,7 @@ class TensorBoardTracker : public detail::BatchTracker {
   /// run begins.
   explicit TensorBoardTracker(TensorBoardOptions options = {});
 
-  /// "tensorboard", as in config files and warnings.
+  /// Gives "tensorboard", the tracker's name in config files and warnings.
   [[nodiscard]] std::string name() const override { return "tensorboard"; }
   /// Local and buffered: when the queue is full, training waits and no record is dropped.
   [[nodiscard]] Delivery delivery() const override;

@@ -27,7 +27,7 @@ class WandbTracker : public detail::BatchTracker {
   /// begins.
   explicit WandbTracker(WandbOptions options = {});
 
-  /// "wandb", as in config files and warnings.
+  /// Gives "wandb", the tracker's name in config files and warnings.
   [[nodiscard]] std::string name() const override { return "wandb"; }
   /// Local and buffered: when the queue is full, training waits and no record is dropped.
   [[nodiscard]] Delivery delivery() const override;

@@ -9,7 +9,8 @@ namespace torchtally {
 /// The options of a WandbTracker. An option that is left empty is read from the environment variable that its comment
 /// names, when the tracker is constructed.
 struct WandbOptions {
-  /// At most 128 characters, and none of `/\#?%:`. From WANDB_PROJECT, or else "uncategorized".
+  /// The project's name, of at most 128 characters. It must hold no slash, backslash, number sign, question mark,
+  /// percent sign or colon. From WANDB_PROJECT, or else "uncategorized".
   std::string project{};
   /// The user or the team. From WANDB_ENTITY, or else the default of whoever uploads the run.
   std::string entity{};
@@ -17,7 +18,7 @@ struct WandbOptions {
   std::string run_name{};
   /// Runs of one group are shown together. From WANDB_RUN_GROUP.
   std::string group{};
-  /// Each of 1 to 64 characters.
+  /// The run's tags, each of 1 to 64 characters.
   std::vector<std::string> tags{};
   /// The folder in which the run gets a folder of its own. If it is empty, it is wandb/ in `output_dir`.
   std::filesystem::path path{};

@@ -7,7 +7,7 @@
 
 namespace torchtally::detail {
 
-/// Dense TFLOP/s of one device as its driver shows it; 0 where we have no figure. docs/peaks.md has the sources.
+/// Dense TFLOP/s of one device as its driver shows it; 0 where we have no figure. docs/mfu.md has the sources.
 struct ListedPeaks {
   std::string_view device;
   double fp32 = 0;

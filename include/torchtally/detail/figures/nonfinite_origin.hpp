@@ -18,7 +18,7 @@
 
 namespace torchtally::detail {
 
-/// The values of the key `nonfinite_origin`. docs/nan-trace.md says what each means.
+/// The values of the key `nonfinite_origin`. docs/unstable-training.md says what each means.
 namespace nonfinite_source {
 inline constexpr std::string_view operation = "operator";
 inline constexpr std::string_view own_code = "own_code";
