@@ -9,7 +9,10 @@ make_reference() {
   mkdir -p "$folder"
   cd "$root" || return
   TORCHTALLY_VERSION=$version TORCHTALLY_REFERENCE=$folder "$doxygen" scripts/reference/Doxyfile ||
-    die "docs: every public name needs a /// comment that Doxygen can read. See the lines above."
+    die "docs: Doxygen failed. See the lines above."
+  awk -f scripts/reference/uncommented.awk "$folder"/xml/*.xml >&2 ||
+    die "docs: every public name needs a /// comment of its own."
+  rm -r "$folder/xml"
   ! grep -rlE --include='*.html' '\bdetail::' "$folder" >&2 ||
     die "docs: the pages above show a name from detail. scripts/reference/public_view.awk says what to show instead."
   echo "The reference is at $folder/index.html"

@@ -3,13 +3,12 @@
 BEGIN {
   header = ARGV[1]
   sub(/.*\/include\/torchtally\//, "torchtally/", header)
-  if (header ~ /\/detail\//) exit
   while ((getline line < ARGV[1]) > 0) lines[++count] = line
   close(ARGV[1])
 }
 
 # Every branch is read, so that no name can hide behind an #if.
-/^ *# *(if|elif|else|endif|pragma)/ { $0 = "" }
+/^ *# *(if|elif|else|endif)/ { $0 = "" }
 
 # Where a public declaration names something from `detail`, the reader sees its nearest public counterpart.
 {
@@ -34,13 +33,5 @@ is_commented && !/^\/\/\// {
   declaration = lines[NR] ~ /^template/ ? lines[NR + 1] : lines[NR]
   if (declaration !~ /^(class|struct|concept) /) $0 = "/** <p>`#include <" header ">`</p> */ " $0
 }
-
-# Doxygen asks for no comment on a constructor or destructor without parameters, so one that has none gets a parameter.
-/^ +(explicit |virtual |constexpr )*~?[A-Z][A-Za-z0-9]*\(\)/ && !/= (default|delete)|\/\/\/</ && lines[NR - 1] !~ /\/\/\/ / {
-  sub(/\(\)/, "(needs_a_comment)")
-}
-
-# Doxygen passes over the functions and macros of a file that has no comment of its own.
-NR == 1 { $0 = "/** @file */ " $0 }
 
 { print }

@@ -65,8 +65,8 @@ class Host : public Callback {
   int described;
   int bare_after_a_described_field;
 
-  /// Described.
   /// @{
+  /// Described.
   void first_of_a_group();
   void bare_in_a_group();
   /// @}
@@ -98,7 +98,7 @@ void hidden_function();
 }  // namespace detail
 }  // namespace torchtally
 """
-BARE = [*re.findall(r"\b(?:TORCHTALLY_BARE|[bB]are)\w+", PLANTED), "Member Host(needs", "Member ~Host(needs"]
+BARE = [*re.findall(r"\b(?:TORCHTALLY_BARE|[bB]are)\w+", PLANTED), "Host()", "~Host()"]
 
 
 def make_reference(source_dir, copy, header=None):
@@ -120,12 +120,12 @@ def refusal(source_dir, tmp_path_factory):
 
 @pytest.mark.parametrize("name", BARE)
 def test_a_name_without_a_comment_is_named(refusal, name):
-    assert re.search(rf"planted\.hpp:\d+: .*\b{re.escape(name)}(\b|_a_comment)", refusal), refusal
+    assert re.search(rf"planted\.hpp:\d+: .*(?<![\w~]){re.escape(name)}(?!\w)", refusal), refusal
 
 
 def test_a_message_has_the_line_of_the_header(refusal):
     line = PLANTED.splitlines().index("void bare_behind_else();") + 1
-    assert f"planted.hpp:{line}: error: Member bare_behind_else" in refusal
+    assert f"planted.hpp:{line}: bare_behind_else() has no comment" in refusal
 
 
 @pytest.mark.parametrize("name", ["hidden_", "on_log", "described", "first_of_a_group"])
@@ -154,5 +154,5 @@ def test_the_pages_show_the_public_names_and_no_others(source_dir, tmp_path):
         assert shown in text
     for header in ("core/run.hpp", "torch/dropout.hpp"):  # That of a class, and that of a function.
         assert f"#include <torchtally/{header}>" in text
-    for hidden in (tmp_path.name, "refuse_slicing", "TrainerBase", "TORCHTALLY_INLINE", "needs_a_comment"):
+    for hidden in (tmp_path.name, "refuse_slicing", "TrainerBase", "TORCHTALLY_INLINE", "detail/"):
         assert hidden not in pages

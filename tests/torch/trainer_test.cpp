@@ -146,7 +146,7 @@ TEST_CASE("gradients are weighted by loss tokens, in either order, and no loss i
   CHECK(column(output, "grad_norm").at(0) == Approx(1.3));
 }
 
-TEST_CASE("a masked micro-batch adds no NaN, and an empty window changes no weight") {
+TEST_CASE("a masked micro-batch adds no NaN, and an empty step changes no weight") {
   Fixture f;
   const Tensor masked = torch::empty({0});
   f.batches = {masked, torch::full({4}, 2.0), masked, masked};
@@ -345,7 +345,7 @@ TEST_CASE("a data loader can be walked again after an early stop") {
   tt::Trainer sharing{f.model, f.optimizer, loader, any_step, {.eval_steps = 1}};
   sharing.set_evaluation(loader, any_step);
   check_refused([&] { sharing.train(); }, {"second loader"});
-  // The last window of an epoch is short.
+  // The last step of an epoch has fewer micro-batches.
   const std::vector twice{3.0, 9.0, 3.0, 9.0};
   CHECK(train({.num_train_epochs = 2, .gradient_accumulation_steps = 4, .logging_steps = 1}) == twice);
   CHECK(train({.num_train_epochs = 2, .steps_per_epoch = 2, .gradient_accumulation_steps = 4, .logging_steps = 1}) ==

@@ -189,8 +189,8 @@ struct TrainingArguments {
 
   /// The options of lr_scheduler_type.
   SchedulerOptions lr_scheduler_kwargs{};
-  /// Replaces warmup_steps by this fraction of the run's steps, rounded up, unless the fraction is 0. Like the three
-  /// ratios below, it needs max_steps, epochs of a known length, or Run::plan_steps().
+  /// Replaces warmup_steps by this fraction of the run's steps, unless the fraction is 0. This ratio and the three
+  /// below are rounded up to whole steps, and need max_steps, epochs of a known length, or Run::plan_steps().
   std::optional<double> warmup_ratio{};
   std::optional<double> logging_steps_ratio{};  ///< Replaces logging_steps by this fraction of the run's steps.
   std::optional<double> eval_steps_ratio{};     ///< Replaces eval_steps by this fraction of the run's steps.

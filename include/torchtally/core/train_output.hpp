@@ -64,7 +64,8 @@ struct TrainOutput {
   /// The folder of the checkpoint that metric_for_best_model chose, as an absolute path. Absent while the run goes on,
   /// and if that checkpoint is gone or incomplete.
   std::optional<std::filesystem::path> best_checkpoint{};
-  /// The folder of the newest checkpoint that the run saved or resumed from. It is absolute, or absent, as above.
+  /// The folder of the newest checkpoint that the run saved or resumed from, as an absolute path. Absent while the run
+  /// goes on, and if that checkpoint is gone or incomplete.
   std::optional<std::filesystem::path> last_checkpoint{};
 
   /// Takes this run as a trial, and predicts the time of the same program with the arguments `job`. Of `job`, only the

@@ -33,7 +33,7 @@ class TextFile {
   ~TextFile();
 
   /// Appends the next piece of the file to `text`, and returns false once the file is used up. A piece is whole
-  /// characters of UTF-8, with \n at each line's end and no byte-order mark. The file may be of any size.
+  /// characters of UTF-8, with `\n` at each line's end and no byte-order mark. The file may be of any size.
   bool read_some(std::string& text);
 
   /// Parses a file of up to 64 MiB as one JSON value. Comments and trailing commas are allowed, and Python's NaN and

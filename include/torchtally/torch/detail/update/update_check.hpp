@@ -29,7 +29,7 @@ class UpdateCheck {
   bool wants_the_loss_flag = false;
   [[nodiscard]] bool has_a_loss_flag() const { return wants_the_loss_flag || is_on(); }
 
-  /// Whether this window was unsound, other than by an overflow of the loss scale. The tensor is undefined unless the
+  /// Whether this step was unsound, other than by an overflow of the loss scale. The tensor is undefined unless the
   /// check was left to the device.
   [[nodiscard]] bool has_found_a_fault() const { return has_found_a_fault_; }
   [[nodiscard]] const at::Tensor& unread_fault() const { return unread_fault_; }
@@ -48,7 +48,7 @@ class UpdateCheck {
     return scaler_ ? scaler_->scale(loss) : loss;
   }
 
-  /// NaN if a loss of this window was not finite. Undefined where there was none, or nothing is checked.
+  /// NaN if a loss of this step was not finite. Undefined where there was none, or nothing is checked.
   at::Tensor& loss_flag() { return loss_sum_; }
 
   /// To stop at the very step, the host has to know.

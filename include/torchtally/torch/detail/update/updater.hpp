@@ -27,7 +27,7 @@
 
 namespace torchtally::detail {
 
-/// Turns the losses of a window into one optimizer update: weighting, loss scaling, clipping and the rate.
+/// Turns the losses of a step into one optimizer update: weighting, loss scaling, clipping and the rate.
 class Updater {
  public:
   Updater(Run& run, torch::optim::Optimizer& optimizer, const Schedule& schedule)
@@ -59,7 +59,7 @@ class Updater {
   ScheduledRates& rates() { return rates_; }
   UpdateCheck& check() { return check_; }
   [[nodiscard]] bool has_weight() const { return weight_ > 0; }
-  /// Of this window's gradients. Undefined unless something has needed it.
+  /// Of this step's gradients. Undefined unless something has needed it.
   [[nodiscard]] const at::Tensor& norm() const { return norm_; }
 
   /// For the forward or the backward pass of the next micro-batch.
@@ -77,7 +77,7 @@ class Updater {
     norm_.reset();
   }
 
-  /// The window's total weight is not known yet, so gradients are summed against a reference and corrected in update().
+  /// The step's total weight is not known yet, so gradients are summed against a reference and corrected in update().
   /// No loss is scaled up, which could overflow fp16; micro-batches of equal weight need no correction.
   void backward(const StepResult& result, bool is_last) {
     const double weight = loss_weight(result.counts);
@@ -103,8 +103,8 @@ class Updater {
     torch::autograd::backward({weighted}, {one_});
   }
 
-  /// A window of no weight changes nothing, not even by weight decay, and nor does one that is skipped.
-  /// `before_scaling` gets the factor that the window's weighting still lacks, if the window has gradients.
+  /// A step of no weight changes nothing, not even by weight decay, and nor does one that is skipped.
+  /// `before_scaling` gets the factor that the step's weighting still lacks, if the step has gradients.
   /// `before_any_change` is called in every case, once the gradients are finished.
   template <class Look, class Action>
   void update(const Look& before_scaling, const Action& before_any_change) {
