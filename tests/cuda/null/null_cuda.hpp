@@ -1,7 +1,7 @@
 #pragma once
 
 // What a test sees of the null CUDA, which stands in for NVIDIA's runtime, driver, cuBLAS, cuDNN and NCCL. LibTorch
-// runs all of its host code on it, and no kernel computes anything. docs/gpu.md says what that shows.
+// runs all of its host code on it, and no kernel computes anything. docs/testing.md says what that shows.
 
 #include <cstdint>
 #include <filesystem>

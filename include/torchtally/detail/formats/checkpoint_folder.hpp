@@ -1,7 +1,7 @@
 #pragma once
 
 // Writes and finds checkpoints, so that a kill or a failing disk at any moment leaves the last good one.
-// In one folder, only one write() or prune() may run at a time. docs/checkpoint-format.md describes the files.
+// In one folder, only one write() or prune() may run at a time. docs/files.md describes the files.
 
 #include <fmt/format.h>
 
