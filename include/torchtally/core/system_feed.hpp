@@ -30,7 +30,6 @@ class SystemFeed {
   /// A moment on the steady clock.
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  explicit SystemFeed(std::shared_ptr<detail::FeedTarget> target);
   SystemFeed(const SystemFeed&) = delete;
   SystemFeed& operator=(const SystemFeed&) = delete;
 
@@ -45,6 +44,7 @@ class SystemFeed {
 
  private:
   friend class detail::FeedTarget;
+  explicit SystemFeed(std::shared_ptr<detail::FeedTarget> target);
   std::shared_ptr<detail::FeedTarget> target_;
 };
 

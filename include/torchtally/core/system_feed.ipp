@@ -20,6 +20,10 @@ TORCHTALLY_INLINE Activity SystemFeed::activity() const { return target_->activi
 
 TORCHTALLY_INLINE bool SystemFeed::is_open() const { return target_->is_open(); }
 
+TORCHTALLY_INLINE std::shared_ptr<SystemFeed> detail::FeedTarget::feed_for(std::shared_ptr<FeedTarget> target) {
+  return std::shared_ptr<SystemFeed>{new SystemFeed{std::move(target)}};
+}
+
 TORCHTALLY_INLINE void detail::FeedTarget::alert_through(const SystemFeed& feed, const std::string& message) {
   feed.target_->alert(message);
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <memory>
 #include <string>
 
 #include "torchtally/core/logs.hpp"
@@ -22,7 +23,8 @@ class FeedTarget {
   [[nodiscard]] virtual Activity activity() const = 0;
   [[nodiscard]] virtual bool is_open() const = 0;
 
-  /// Defined with SystemFeed.
+  /// These two are defined with SystemFeed.
+  static std::shared_ptr<SystemFeed> feed_for(std::shared_ptr<FeedTarget> target);
   static void alert_through(const SystemFeed& feed, const std::string& message);
 };
 

@@ -187,7 +187,7 @@ struct RunParts final : RunServices {
     return std::make_unique<RankPeers>(*environment.group, window, requests, timeline, flops);
   }
 
-  std::shared_ptr<SystemFeed> system_feed_ = std::make_shared<SystemFeed>(feed);
+  std::shared_ptr<SystemFeed> system_feed_ = FeedTarget::feed_for(feed);
   std::vector<std::weak_ptr<RunCompanion>> companions_;
   std::vector<std::weak_ptr<void>> held_until_saved_;
 };
