@@ -7,6 +7,7 @@ option(WITH_TORCH "Train with the Trainer" OFF)
 option(WITH_EVERYTHING "Also link a second file, and every component that is found" OFF)
 
 set(TORCHTALLY_WITH_TORCH ${WITH_TORCH})
+# It asks for the first release, as every later one must serve a project that does.
 if(ROUTE STREQUAL "package" AND WITH_TORCH)
   find_package(torchtally 0.1 REQUIRED)
 elseif(ROUTE STREQUAL "package")

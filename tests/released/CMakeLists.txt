@@ -1,4 +1,4 @@
-# Builds and runs each released program in compiled mode, and the one that uses every name header-only too.
+# Builds and runs each released program in compiled mode, and the one that uses every name of 0.1.0 header-only too.
 
 function(add_released_test target)
   add_test(NAME "a released program runs: ${target}" COMMAND ${target} ${ARGN})
@@ -18,6 +18,20 @@ else()
   set_tests_properties("a released program with the optional components" PROPERTIES SKIP_REGULAR_EXPRESSION "not found")
 endif()
 
+if(TARGET torchtally::curl)
+  add_executable(released_0_2_optional_names 0.2.0/optional_names.cpp)
+  target_link_libraries(released_0_2_optional_names PRIVATE torchtally::core_compiled torchtally::curl)
+  set_target_properties(released_0_2_optional_names PROPERTIES UNITY_BUILD ON)
+  add_released_test(released_0_2_optional_names)
+endif()
+
+if(TORCHTALLY_INSTALL)
+  add_test(NAME "find_package of each release finds this version" COMMAND "${CMAKE_COMMAND}"
+    "-DVERSION=${PROJECT_VERSION}" "-DVERSION_FILE=${PROJECT_BINARY_DIR}/torchtallyConfigVersion.cmake"
+    "-DRECIPE=${PROJECT_SOURCE_DIR}/cmake/conda/recipe.yaml" "-DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/package"
+    -P "${CMAKE_CURRENT_SOURCE_DIR}/version.cmake")
+endif()
+
 if(NOT TORCHTALLY_WITH_TORCH)
   return()
 endif()
@@ -32,6 +46,10 @@ target_link_libraries(released_every_name_header_only PRIVATE torchtally::torcht
 foreach(program IN ITEMS quickstart own_loop every_name header_paths every_name_header_only)
   add_released_test(released_${program})
 endforeach()
+
+add_executable(released_0_2_new_names 0.2.0/new_names.cpp)
+torchtally_use_torch(released_0_2_new_names -Og)
+add_released_test(released_0_2_new_names "${CMAKE_CURRENT_SOURCE_DIR}/0.2.0/model.pt2")
 
 # These two take an output folder, which must not hold an earlier run.
 set(runs "${CMAKE_CURRENT_BINARY_DIR}/runs")
