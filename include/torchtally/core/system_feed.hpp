@@ -28,8 +28,6 @@ class SystemFeed {
   /// A moment on the steady clock.
   using TimePoint = std::chrono::steady_clock::time_point;
 
-  /// @private
-  explicit SystemFeed(std::shared_ptr<detail::FeedTarget> target);
   SystemFeed(const SystemFeed&) = delete;
   SystemFeed& operator=(const SystemFeed&) = delete;
 
@@ -44,6 +42,7 @@ class SystemFeed {
 
  private:
   friend class detail::FeedTarget;
+  explicit SystemFeed(std::shared_ptr<detail::FeedTarget> target);
   std::shared_ptr<detail::FeedTarget> target_;
 };
 
