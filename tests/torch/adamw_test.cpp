@@ -115,7 +115,7 @@ TEST_CASE("the fused AdamW tells autograd of its update, and names what it canno
   support::check_refused([&] { optimizer.step_clipped(0); }, {"max_norm", "got 0"});
   support::check_refused([&] { optimizer.step_scaled(torch::ones({2})); }, {"one element"});
   weight.mutable_grad() = torch::ones({2}).to_sparse();
-  support::check_refused([&] { optimizer.step(); }, {"sparse"});
+  support::check_refused([&] { optimizer.step(); }, {"sparse", "Adagrad"});
 }
 
 TEST_CASE("decay groups spare biases and norms, and leave out what is frozen or tied") {

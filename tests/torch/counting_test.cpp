@@ -58,6 +58,8 @@ TEST_CASE("products of every form are counted once") {
   CHECK(counted([&] { return trainable({1}).baddbmm(trainable({4, 3, 5}), trainable({4, 5, 7})); }) == 4 * one);
   CHECK(counted([&] { return a.detach().mm(b); }) == one * 2 / 3);
   CHECK(counted([&] { return a.detach().mv(trainable({5})); }) == 2 * (2 * 3 * 5));
+  const Tensor wave = torch::randn({5}, torch::dtype(torch::kComplexFloat).requires_grad(true));
+  CHECK(counted([&] { return wave.detach().repeat({3, 1}).mv(wave).abs(); }) == 2 * (8 * 3 * 5));
 }
 
 TEST_CASE("frozen weights cost four FLOPs a token, and adapters six") {

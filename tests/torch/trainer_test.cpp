@@ -406,7 +406,7 @@ TEST_CASE("the Trainer refuses what it cannot train") {
   };
   check_refused([&] { train_giving(f.model.weight * torch::ones({2, 3})); }, {"loss", "scalar", "[2, 3]"});
   check_refused([&] { train_giving({}); }, {"loss", "undefined"});
-  check_refused([&] { train_giving(torch::ones({})); }, {"no gradient"});
+  check_refused([&] { train_giving(torch::ones({})); }, {"no gradient", "create_graph"});
   check_refused([&] { Fixture{0}.trainer({}).train(); }, {"training data is empty"});
   check_refused([&] { f.trainer({.gradient_accumulation_steps = 0}); }, {"gradient_accumulation_steps"});
   check_refused([&] { f.trainer({.eval_steps = 1}).train(); }, {"set_evaluation"});

@@ -29,7 +29,7 @@ struct EmaOptions {
 ///
 /// Keeps an exponential moving average of a model's parameters, as PyTorch's AveragedModel does. The first update
 /// copies them, a skipped step is no update, and buffers are not averaged. The average is on the parameters' device, in
-/// at least float32. Training never sees it.
+/// at least float32. Training never sees it. A parameter that is itself a sparse tensor is left out.
 class Ema : public TensorCallback {
  public:
   /// For the Trainer's model, or the module that is attached to the run. Throws an InputError for a wrong `decay`.

@@ -109,6 +109,11 @@ TORCHTALLY_INLINE void Ema::find_parameters(const Context& ctx) {
   std::unordered_set<const void*> seen;
   for (const auto& [name, parameter] : named) {
     if (!parameter.defined() || !(parameter.is_floating_point() || parameter.is_complex())) continue;
+    if (parameter.layout() != at::kStrided) {
+      if (parameter.requires_grad())
+        ctx.warn(fmt::format("[Ema] '{}' is not a dense tensor, so it is not averaged", detail::printable(name)));
+      continue;
+    }
     const bool is_new = seen.insert(parameter.unsafeGetTensorImpl()).second;
     if (is_new) parameters_.emplace(name, parameter);
   }

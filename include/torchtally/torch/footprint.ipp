@@ -10,6 +10,7 @@
 #include "torchtally/detail/face/inline.hpp"
 #include "torchtally/detail/figures/footprint_sum.hpp"
 #include "torchtally/torch/detail/checkpoint/loaded_weight.hpp"
+#include "torchtally/torch/detail/sparse.hpp"
 #include "torchtally/torch/detail/update/optimizer_fields.hpp"
 #include "torchtally/torch/footprint.hpp"
 
@@ -38,8 +39,8 @@ class ByteCounter {
     std::int64_t bytes = 0;
     for (const at::Tensor& tensor : tensors) {
       if (!tensor.defined() || tensor.is_meta() || (device_ && tensor.device() != *device_)) continue;
-      if (tensor.is_sparse()) {
-        bytes += add({tensor._indices(), tensor._values()});
+      if (sparse::is_sparse(tensor)) {
+        bytes += add(sparse::parts_of(tensor));
         continue;
       }
       const void* place = tensor.has_storage() ? tensor.const_data_ptr() : tensor.unsafeGetTensorImpl();

@@ -66,7 +66,8 @@ class MfuMeter {
     } else if (counts_operators()) {
       add(sum_of(run_.products) - counted_before, "counted");
       if (const auto names = run_.counter->uncounted(); !names.empty()) {
-        give_up(ctx, fmt::format("there is no count for {}; add one with register_flop_count (0 for a light operator)",
+        give_up(ctx, fmt::format("there is no count for {}; add one with register_flop_count (0 for a light operator), "
+                                 "or report Counts::flops",
                                  fmt::join(names, ", ")));
       }
     } else if (counts.samples || counts.tokens || counts.tokens_with_padding) {
@@ -225,7 +226,7 @@ class MfuMeter {
     if (run_.source.empty()) {
       ctx.warn(
           "[Mfu] MFU is absent: the steps so far ran no matrix product or convolution that could be seen; for compiled "
-          "code, report Counts::flops");
+          "code, report Counts::flops; for a closure that an optimizer calls, book it as StepPart::forward");
     }
     if (run_.steady > 0) run_.figures.write_rates(ctx, times, sums_at(times), start);
   }

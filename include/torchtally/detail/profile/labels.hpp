@@ -17,7 +17,8 @@
 namespace torchtally::detail::profile {
 
 /// For a loop that does not book its optimizer: that is what follows a backward pass and makes no node of autograd, up
-/// to the last change of a weight. A product belongs to a forward pass without gradients, such as a teacher's.
+/// to the last change of a weight. A product belongs to a forward pass without gradients, such as a teacher's,
+/// unless it is of two vectors, as those of LBFGS are.
 inline void find_the_optimizer(StepEvents& events) {
   const std::vector<bool> has_a_product = calls_with_products(events);
   std::vector<Call*> since_backward;
@@ -28,7 +29,7 @@ inline void find_the_optimizer(StepEvents& events) {
     if (call.stage == Stage::backward || makes_nodes) {
       follows_backward = !makes_nodes;
       since_backward.clear();
-    } else if (row(has_a_product, index) || call.is_exact) {
+    } else if ((row(has_a_product, index) && events.name(call.name) != "aten::dot") || call.is_exact) {
       since_backward.clear();
     } else if (follows_backward && call.stage == Stage::forward && call.within == none) {
       since_backward.push_back(&call);

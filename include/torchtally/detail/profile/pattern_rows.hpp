@@ -128,7 +128,8 @@ class PatternRows {
     const Sites update = select(step_->kernels, [](const FittedSite& each) {
       return each.site.stage == Stage::optimizer && each.site.name.find("norm") == std::string::npos;
     });
-    for (const char* sign : {"aten::addcdiv_", "aten::addcmul_", "aten::sqrt", "aten::div"}) {
+    // RMSprop has no div. Adagrad has one for sparse gradients, but no mul_.
+    for (const char* sign : {"aten::mul_", "aten::addcdiv_", "aten::addcmul_", "aten::sqrt", "aten::div"}) {
       if (std::ranges::none_of(update, is_named(sign))) return;
     }
     const double seconds = sum(update) + step_->optimizer_overhead;

@@ -155,7 +155,19 @@ class Evaluator {
     const TimeScope scope = run.time(Phase::evaluate);
     share_buffers(run.context().group, model);
     const EvaluationConditions conditions{run, model};
-    return pass(conditions.device());
+    try {
+      return pass(conditions.device());
+    } catch (const c10::Error& error) {
+      explain_a_missing_gradient(run, error);
+      throw;
+    }
+  }
+
+  /// The step works in training, and LibTorch's error does not say what is different here.
+  static void explain_a_missing_gradient(Run& run, const c10::Error& error) {
+    if (run.args().eval_with_grad || error.msg().find("does not require grad") == std::string::npos) return;
+    run.context().warn(
+        "[Trainer] evaluation and prediction run without gradients; set eval_with_grad to take one there");
   }
 
   /// The source holds the batch that the evaluation's step is working on.

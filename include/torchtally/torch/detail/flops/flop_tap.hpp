@@ -29,6 +29,7 @@
 #include "torchtally/torch/detail/flops/flop_sinks.hpp"
 #include "torchtally/torch/detail/flops/formulas.hpp"
 #include "torchtally/torch/detail/flops/lookout.hpp"
+#include "torchtally/torch/detail/sparse.hpp"
 
 // Counting works through a dispatch key that only the heavy operators have a kernel for. It is switched on for the
 // training thread alone, and LibTorch hands that setting on to its backward threads. All other operators pass it at no
@@ -191,10 +192,12 @@ class FlopTap::Kernel final : public c10::OperatorKernel {
     if (!flops) {
       // One that is made of operators we can count needs no count of its own.
       const bool may_be_heavy = std::any_of(args.begin(), args.end(), is_matrix);
+      const bool lacks_only_a_sparse_count = formula_ != nullptr && std::ranges::count_if(args, is_sparse) > 1;
       const std::uint64_t seen_before = thread().seen;
       run();
       if (may_be_heavy && thread().seen == seen_before) {
-        FlopSinks::instance().for_each_served(device, [&](FlopSink& sink) { sink.add_uncounted(name_); });
+        const std::string name = lacks_only_a_sparse_count ? name_ + " of two sparse matrices" : name_;
+        FlopSinks::instance().for_each_served(device, [&](FlopSink& sink) { sink.add_uncounted(name); });
         ++thread().seen;
       }
       return;
@@ -233,6 +236,8 @@ class FlopTap::Kernel final : public c10::OperatorKernel {
   static bool is_matrix(const c10::IValue& value) {
     return value.isTensorList() || (value.isTensor() && value.toTensor().defined() && value.toTensor().dim() >= 2);
   }
+
+  static bool is_sparse(const c10::IValue& value) { return value.isTensor() && sparse::is_sparse(value.toTensor()); }
 
   [[nodiscard]] std::optional<double> count(OperatorArguments args) const {
     try {

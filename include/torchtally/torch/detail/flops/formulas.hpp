@@ -10,6 +10,7 @@
 #include <string_view>
 #include <vector>
 
+#include "torchtally/torch/detail/sparse.hpp"
 #include "torchtally/torch/operator_arguments.hpp"
 
 /// The FLOPs of LibTorch's own operators. A multiply-add is two; biases and activations are none. A formula throws for
@@ -25,28 +26,34 @@ inline const at::Tensor* first_tensor(c10::ArrayRef<c10::IValue> values) {
 
 inline double elements(const at::Tensor& tensor) { return static_cast<double>(tensor.numel()); }
 inline double extent(const at::Tensor& tensor, std::int64_t dim) { return static_cast<double>(tensor.size(dim)); }
+inline double stored_elements(const at::Tensor& tensor) { return elements(sparse::values_of(tensor)); }
+inline double flops_a_multiply_add(const at::Tensor& operand) { return operand.is_complex() ? 8 : 2; }
 
 /// Matrices, batches of them, or groups of rows against one matrix each.
 template <std::size_t Left>
 double product(OperatorArguments args) {
   const at::Tensor& left = args[Left].toTensor();
   const at::Tensor& right = args[Left + 1].toTensor();
-  if (left.is_sparse() && left.dim() == 2 && !right.is_sparse()) {
-    return 2 * static_cast<double>(left._nnz()) * extent(right, -1);
-  }
-  if (left.layout() != at::kStrided || right.layout() != at::kStrided) throw std::invalid_argument{"sparse"};
+  const double each = flops_a_multiply_add(left);
+  const bool left_is_dense = left.layout() == at::kStrided;
+  const bool right_is_dense = right.layout() == at::kStrided;
+  if (sparse::is_sparse(left) && right_is_dense) return each * stored_elements(left) * extent(right, -1);
+  if (left_is_dense && sparse::is_sparse(right)) return each * stored_elements(right) * extent(left, -2);
+  if (!left_is_dense || !right_is_dense) throw std::invalid_argument{"the work depends on where the values lie"};
   const double batch = left.dim() == 3 && right.dim() == 3 ? extent(left, 0) : 1;
-  return (left.is_complex() ? 8 : 2) * batch * extent(left, -2) * extent(left, -1) * extent(right, -1);
+  return each * batch * extent(left, -2) * extent(left, -1) * extent(right, -1);
 }
 
 /// A matrix or a vector, times a vector.
 template <std::size_t Left>
 double vector_product(OperatorArguments args) {
-  return 2 * elements(args[Left].toTensor());
+  const at::Tensor& left = args[Left].toTensor();
+  return flops_a_multiply_add(left) * stored_elements(left);
 }
 
 inline double outer_product(OperatorArguments args) {
-  return 2 * elements(args[1].toTensor()) * elements(args[2].toTensor());
+  const at::Tensor& left = args[1].toTensor();
+  return flops_a_multiply_add(left) * elements(left) * elements(args[2].toTensor());
 }
 
 /// Each weight meets each position of the output once; transposed, each position of the input.

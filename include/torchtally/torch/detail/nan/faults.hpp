@@ -17,6 +17,7 @@
 #include <vector>
 
 #include "torchtally/detail/face/non_finite.hpp"
+#include "torchtally/torch/detail/sparse.hpp"
 
 namespace torchtally::detail::nan_trace {
 
@@ -35,7 +36,7 @@ inline Faults faults_in(double number) {
 /// The tensor that has its elements in a storage. Undefined if those cannot be read, or are always finite.
 inline at::Tensor elements_of(const at::Tensor& tensor) {
   if (!tensor.defined() || !(tensor.is_floating_point() || tensor.is_complex())) return {};
-  if (tensor.is_sparse()) return tensor._values();
+  if (sparse::is_sparse(tensor)) return sparse::values_of(tensor);
   const bool is_readable = tensor.layout() == at::kStrided && !tensor.is_nested() && !tensor.is_meta() &&
                            tensor.has_storage() && !tensor._is_zerotensor();
   return is_readable ? tensor : at::Tensor{};

@@ -12,6 +12,7 @@
 #include "torchtally/torch/detail/nan/faults.hpp"
 #include "torchtally/torch/detail/nan/operands.hpp"
 #include "torchtally/torch/detail/nan/origins.hpp"
+#include "torchtally/torch/detail/sparse.hpp"
 
 namespace torchtally::detail::nan_trace {
 
@@ -30,7 +31,8 @@ class KernelCheck {
     operands.for_each_written([this](const c10::IValue& value) {
       profile::for_each_tensor(value, [this](const at::Tensor& tensor) { written_.push_back(tensor); });
     });
-    profile::for_each_tensor(inputs, [this](const at::Tensor& tensor) { storages_.push_back(storage_of(tensor)); });
+    profile::for_each_tensor(
+        inputs, [this](const at::Tensor& tensor) { storages_.push_back(storage_of(sparse::values_of(tensor))); });
     if (takes_masks(kind) && all_read_.of[too_low]) all_read_.of[too_low]->is_intended = true;
   }
 
@@ -78,7 +80,7 @@ class KernelCheck {
   Taint check(const at::Tensor& result, bool is_private) {
     const at::Tensor elements = elements_of(result);
     const at::Tensor& stored = elements.defined() ? elements : result;
-    if (std::ranges::count(storages_, storage_of(stored)) == 0 && !result.is_sparse())
+    if (std::ranges::count(storages_, storage_of(stored)) == 0 && !sparse::is_sparse(result))
       origins_->note_new(stored, call_);
     if (!elements.defined()) return {};
     const Faults faults = faults_in(elements);

@@ -189,7 +189,7 @@ class Origins {
     at::Tensor whole = elements;
     // Weights may lie side by side in one storage.
     const auto is_it = [&](const KnownTensor& known) {
-      return storage_of(known.tensor) == origin.storage && faults_in(known.tensor)[fault];
+      return storage_of(elements_of(known.tensor)) == origin.storage && faults_in(known.tensor)[fault];
     };
     if (const auto known = std::ranges::find_if(known_, is_it); known != known_.end()) {
       origin.source = known->source;

@@ -17,6 +17,7 @@
 
 #include "torchtally/torch/detail/profile/model_map.hpp"
 #include "torchtally/torch/detail/profile/operator_values.hpp"
+#include "torchtally/torch/detail/sparse.hpp"
 
 namespace torchtally::detail::nan_trace {
 
@@ -27,6 +28,7 @@ class UndoLog {
 
   /// Its elements, its shape and the memory that it refers to.
   void keep(const at::Tensor& tensor) {
+    if (sparse::is_sparse(tensor)) keep_sparse(tensor);
     if (profile::storage_of(tensor) == nullptr || !profile::is_plain(tensor) || tensor.is_inference()) return;
     const Place place{profile::storage_of(tensor), tensor.storage_offset(), tensor.sizes().vec(),
                       tensor.strides().vec()};
@@ -85,6 +87,14 @@ class UndoLog {
   }
 
  private:
+  void keep_sparse(const at::Tensor& tensor) {
+    if (tensor.is_inference() || !objects_.insert(tensor.unsafeGetTensorImpl()).second) return;
+    add([tensor, before = tensor.variable_data().clone()] {
+      if (!tensor.is_sparse()) tensor.resize_as_sparse_(before);  // In COO, copy_() resizes by itself.
+      tensor.copy_(before);
+    });
+  }
+
   using Sizes = std::vector<std::int64_t>;
   using Place = std::tuple<const c10::StorageImpl*, std::int64_t, Sizes, Sizes>;
 

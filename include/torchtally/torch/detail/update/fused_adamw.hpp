@@ -90,8 +90,11 @@ inline std::vector<Lists> gather(torch::optim::Optimizer& optimizer, const std::
   for (const at::Tensor& parameter : parameters) {
     at::Tensor& gradient = parameter.mutable_grad();
     if (!gradient.defined()) continue;
-    if (gradient.layout() != at::kStrided || parameter.is_complex()) {
-      fail("AdamW", "the fused kernel takes no {}", parameter.is_complex() ? "complex weights" : "sparse gradients");
+    if (parameter.is_complex()) fail("AdamW", "the fused kernel takes no complex weights");
+    if (gradient.layout() != at::kStrided) {
+      fail("AdamW",
+           "the fused kernel takes no sparse gradients; make the embedding without sparse(true), or use LibTorch's SGD "
+           "or Adagrad");
     }
     State& fused = state_of(optimizer, parameter);
     if (fused.last_pass == pass) continue;

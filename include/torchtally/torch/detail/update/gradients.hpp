@@ -10,7 +10,10 @@
 #include <functional>
 #include <map>
 #include <unordered_set>
+#include <utility>
 #include <vector>
+
+#include "torchtally/torch/detail/sparse.hpp"
 
 namespace torchtally::detail {
 
@@ -45,7 +48,8 @@ class Gradients {
     std::vector<at::Tensor> norms;
     for (std::vector<at::Tensor> group : groups_) {
       // A copy, as coalescing in place would change the order in which the optimizer adds.
-      for (at::Tensor& gradient : group) gradient = gradient.is_sparse() ? gradient.coalesce()._values() : gradient;
+      for (at::Tensor& gradient : group) gradient = gradient.is_sparse() ? gradient.coalesce() : gradient;
+      group = values_of(std::move(group));
       // The squares of half-precision numbers overflow.
       const bool narrow = group.front().element_size() < 4;
       const at::Tensor parts =
@@ -82,7 +86,7 @@ class Gradients {
   /// Memory that two gradients share would be scaled twice. Autograd copies a dense gradient that something else holds,
   /// but hands one sparse gradient's values to several parameters, and a hook may do the same with dense ones.
   bool is_alone_in_its_memory(const at::Tensor& gradient) {
-    if (gradient.is_sparse()) return false;
+    if (sparse::is_sparse(gradient)) return false;
     if (!gradient.has_storage() || (gradient.use_count() == 1 && gradient.storage().use_count() == 1)) return true;
     if (!gradient.is_non_overlapping_and_dense()) return at::has_internal_overlap(gradient) != at::MemOverlap::Yes;
     const auto* start = static_cast<const std::byte*>(gradient.const_data_ptr());
@@ -93,7 +97,7 @@ class Gradients {
   }
 
   static std::vector<at::Tensor> values_of(std::vector<at::Tensor> gradients) {
-    for (at::Tensor& gradient : gradients) gradient = gradient.is_sparse() ? gradient._values() : gradient;
+    for (at::Tensor& gradient : gradients) gradient = sparse::values_of(gradient);
     return gradients;
   }
 

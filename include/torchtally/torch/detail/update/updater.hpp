@@ -83,7 +83,9 @@ class Updater {
     const double weight = loss_weight(result.counts);
     if (weight == 0) return;  // Even times 0, a NaN loss gives NaN gradients.
     if (!result.loss.requires_grad()) {
-      fail("Trainer", "the loss has no gradient: it was detached, made under NoGradGuard, or every weight is frozen");
+      fail("Trainer",
+           "the loss has no gradient: it was detached, made under NoGradGuard or from autograd::grad without "
+           "create_graph, or every weight is frozen");
     }
     const TimeScope scope = time_pass(StepPart::backward);
     if (weight > reference_) {
