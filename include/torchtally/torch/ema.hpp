@@ -29,8 +29,9 @@ struct EmaOptions {
 ///
 ///     tt::Ema& ema = trainer.add_callback(tt::Ema{{.decay = 0.999, .evaluate = true}});
 ///
-/// The first update copies the parameters. A skipped step does not update the average. Buffers are not averaged. The
-/// average is on the parameters' device, in at least float32. Training never uses the average.
+/// The first update copies the parameters. A skipped step does not update the average. Buffers are not averaged, and nor
+/// is a parameter that is itself a sparse tensor. The average is on the parameters' device, in at least float32.
+/// Training never uses the average.
 class Ema : public TensorCallback {
  public:
   /// Averages the Trainer's model, or the module that is attached to the run. Throws an InputError for a wrong `decay`.
