@@ -260,6 +260,29 @@ TEST_CASE("profile findings: time after the last operator is the program's own")
   check_only_finding(output_of(step), "framework_bound", "before the end of a micro-batch", 60, "own code");
 }
 
+TEST_CASE("profile findings: a pause that strikes another call in each step is not the program's own") {
+  const std::vector<const char*> names{"aten::sub", "aten::square", "aten::sum"};
+  scripted::TypicalStep typical;
+  double seconds = 0;
+  for (const char* struck : names) {
+    const scripted::Step step = step_with([&](scripted::Step& inside) {
+      for (const char* name : names) {
+        if (name == struck) inside.now += 4;  // As when another process gets the core.
+        for (int round = 0; round < 20'000; ++round) {
+          inside.forward(name);
+          inside.kernel(name, {.seconds = 2e-5, .bytes = 8});
+        }
+      }
+    });
+    seconds = step.now;
+    typical.add(step.events, step.model, scripted::BookedSeconds{.model = seconds});
+  }
+  const tt::TrainOutput output = output_of(typical, {.step = {.model = seconds}}, 2 / seconds);
+  REQUIRE(output.findings.size() == 1);
+  CHECK(output.findings[0].title == "A loop calls tiny operators");
+  CHECK(seconds_by_row(output)["stalls"] > 0);
+}
+
 TEST_CASE("profile findings: only Adam in many passes is a slow optimizer") {
   const auto updated_by = [](const std::vector<const char*>& names) {
     scripted::Step step = step_with([](scripted::Step& /*inside*/) {});

@@ -68,7 +68,7 @@ class TypicalStep {
       series.seconds.add(work.seconds / amount(work));
       series.page_faults.add(work.page_faults / amount(work));
     }
-    if (booked) add_overhead(events, *booked);
+    if (booked) add_overhead(events, *booked, placed_overhead(sums));
     add_waits(events, model, booked && booked->optimizer > 0);
     note_shapes(events);
     model_ = model;
@@ -80,8 +80,17 @@ class TypicalStep {
   [[nodiscard]] std::int64_t steps() const { return steps_; }
   [[nodiscard]] const ModelTree& model() const { return model_; }
   [[nodiscard]] std::optional<double> page_faults() const { return page_faults_.value(); }
-  [[nodiscard]] std::optional<OverheadRange> model_overhead() const { return model_overhead_.value(); }
   [[nodiscard]] std::optional<OverheadRange> optimizer_overhead() const { return optimizer_overhead_.value(); }
+
+  /// On a busy machine each step has pauses, but at other sites. The sites' medians leave them out, and so must their
+  /// total, or the pauses would pass for the program's own code.
+  [[nodiscard]] std::optional<OverheadRange> model_overhead() const {
+    std::optional<OverheadRange> range = model_overhead_.value();
+    if (!range) return std::nullopt;
+    const double sum_of_parts = placed_overhead(work()) + unplaced_overhead_.value().value_or(0);
+    range->most = std::clamp(sum_of_parts, 0.0, range->most);
+    return range;
+  }
 
   [[nodiscard]] WorkBySite work() const {
     WorkBySite typical;
@@ -136,7 +145,17 @@ class TypicalStep {
   /// Roughly in proportion to the time. It only has to compare a site with itself.
   static double amount(const Work& work) { return (16384 * work.calls) + work.bytes + (work.flops / 4); }
 
-  void add_overhead(const StepEvents& events, const BookedSeconds& booked) {
+  /// The seconds around the calls of the forward and backward passes.
+  static double placed_overhead(const WorkBySite& sites) {
+    double seconds = 0;
+    for (const auto& [site, work] : sites) {
+      const bool is_in_model = site.stage == Stage::forward || site.stage == Stage::backward;
+      if (site.is_overhead && is_in_model) seconds += work.seconds;
+    }
+    return seconds;
+  }
+
+  void add_overhead(const StepEvents& events, const BookedSeconds& booked, double placed) {
     double in_model = booked.model - events.recorder_seconds_in_model;
     double in_optimizer = booked.optimizer - (events.recorder_seconds - events.recorder_seconds_in_model);
     for (const Kernel& kernel : events.kernels) {
@@ -148,6 +167,7 @@ class TypicalStep {
     const double share = events.recorder_seconds > 0 ? events.recorder_seconds_in_model / events.recorder_seconds : 1;
     model_overhead_.seconds.add(std::max(in_model, 0.0));
     model_overhead_.observed.add(observed * share);
+    unplaced_overhead_.add(std::max(in_model - placed, 0.0));
     optimizer_overhead_.seconds.add(std::max(in_optimizer, 0.0));
     optimizer_overhead_.observed.add(observed * (1 - share));
   }
@@ -182,6 +202,7 @@ class TypicalStep {
   std::int64_t steps_ = 0;
   std::map<Site, Series> sites_;
   OverheadSeries model_overhead_;
+  RecentMedian unplaced_overhead_;  // The part of the model's that lies at no site.
   OverheadSeries optimizer_overhead_;
   RecentMedian page_faults_;
   std::map<std::array<std::string, 3>, double> waits_;  // By operator, module and line.
