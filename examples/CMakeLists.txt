@@ -7,7 +7,7 @@ if(NOT TORCHTALLY_WITH_TORCH OR TORCHTALLY_SANITIZE)
   return()
 endif()
 
-foreach(example IN ITEMS quickstart own_loop image_classifier gan sweep exported)
+foreach(example IN ITEMS quickstart own_loop image_classifier gan sweep exported tutorial)
   add_executable(${example} ${example}.cpp)
   torchtally_use_torch(${example} -Og)
   add_dependencies(programs ${example})
