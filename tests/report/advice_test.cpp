@@ -98,6 +98,54 @@ TEST_CASE("data_wait advises Prefetch only where there is none, and says how muc
   CHECK(finding(false, 5).gain_seconds == 45);
 }
 
+TEST_CASE("data_wait tells a loop by hand that work and evaluations which it has not booked count as waiting") {
+  const auto output_of = [](bool evaluates, bool books_it) {
+    support::Script script;
+    tt::Run run{{}, script.environment()};
+    run.begin();
+    for (int step = 0; step < 10; ++step) {
+      script.now += 1;
+      script.step(run, 1, 1.0);
+      if (!evaluates) continue;
+      const auto scope = run.time(books_it ? tt::Phase::evaluate : tt::Phase::data);
+      script.now += 1;
+      run.log_evaluation({{"eval_return", 1.0}});
+    }
+    return run.end();
+  };
+  const auto advice = [](const tt::TrainOutput& output) { return finding_of(output, "data_wait").value().advice; };
+  CHECK_THAT(advice(output_of(true, false)), ContainsSubstring("tt::Phase::evaluate"));
+  CHECK_THAT(advice(output_of(true, true)), !ContainsSubstring("tt::Phase::evaluate"));
+  tt::TrainOutput output = output_of(false, false);
+  CHECK_THAT(advice(output), ContainsSubstring("run.time(") && !ContainsSubstring("tt::Phase::evaluate"));
+  output.step_parts["forward"] = 1;  // As the Trainer has.
+  CHECK_THAT(tt::diagnose(output).at(0).advice, !ContainsSubstring("run.time("));
+}
+
+TEST_CASE("low_mfu does not blame the model for the time of named work") {
+  tt::TrainOutput output;
+  output.profile.emplace();
+  output.profile->waterfall = {{.name = "products_at_peak", .share = 0.01}, {.name = "other_work", .share = 0.99}};
+  output.profile->operators = {{.name = "aten::mm"}};
+  const std::vector<tt::Finding> findings = tt::diagnose(output);
+  REQUIRE(findings.size() == 1);
+  CHECK_THAT(findings[0].evidence, ContainsSubstring("named work") && !ContainsSubstring("aten::mm"));
+  CHECK_THAT(findings[0].advice, ContainsSubstring("train_step_mfu") && !ContainsSubstring("wider"));
+}
+
+TEST_CASE("Mfu does not suspect compiled code in first steps that the loop has skipped") {
+  const std::int64_t samples_of_first_steps = GENERATE(0, 8);
+  const tt::TrainOutput output = support::CountedRun{}.run(6, [&](int step) {
+    if (step <= 3) return support::CountedStep{.counts = {.samples = samples_of_first_steps}};
+    return support::CountedStep{.flops = 100, .counts = {.samples = 8}};
+  });
+  const auto is_about_products = [](const std::string& text) {
+    return text.find("no matrix product") != std::string::npos;
+  };
+  CHECK(std::ranges::any_of(output.warnings, is_about_products) == (samples_of_first_steps > 0));
+  if (samples_of_first_steps == 0) CHECK(support::figure(output.metrics, "total_flops") == 300);
+}
+
 TEST_CASE("frequent_checkpoints advises save_in_background only where it is off") {
   const bool in_background = GENERATE(false, true);
   support::Script script;

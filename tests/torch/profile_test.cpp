@@ -398,5 +398,22 @@ TEST_CASE("profile: a budget out of range is refused") {
   CHECK_THROWS_AS(tt::Profile{{.budget = budget}}, tt::InputError);
 }
 
+TEST_CASE("a profile is of the steps that train, however many steps without samples came first") {
+  const int idle_steps = GENERATE(1, 60);
+  constexpr int training_steps = 20;
+  torch::nn::Linear model{32, 32};
+  tt::Run run{{}, {.warn = [](const auto& /*text*/) {}}};
+  run.add_callback(tt::Profile{model});
+  run.begin();
+  for (int step = 0; step < idle_steps + training_steps; ++step) {
+    run.step_begin();
+    if (step >= idle_steps) model(torch::ones({8, 32})).sum().backward();
+    run.step_end(tt::Counts{.samples = step >= idle_steps ? 8 : 0});
+  }
+  const auto product = row_named(run.end().profile.value().operators, "aten::addmm");
+  CHECK(product.calls == Approx(training_steps));
+  CHECK(product.flops == Approx(training_steps * 2 * 8 * 32 * 32));
+}
+
 }  // namespace
 }  // namespace profile_test

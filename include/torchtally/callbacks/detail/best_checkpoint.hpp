@@ -1,6 +1,7 @@
 #pragma once
 
 #include <fmt/format.h>
+#include <fmt/ranges.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -16,6 +17,7 @@
 #include "torchtally/core/callback.hpp"
 #include "torchtally/detail/face/non_finite.hpp"
 #include "torchtally/detail/face/services.hpp"
+#include "torchtally/detail/figures/library_keys.hpp"
 #include "torchtally/detail/formats/checkpoint_owner.hpp"
 #include "torchtally/detail/support/arguments.hpp"
 
@@ -32,10 +34,7 @@ class BestCheckpoint final : public Callback {
     const Rule rule{ctx.args.metric_for_best_model, ctx.args.greater_is_better};
     Evaluation now{ctx.state.global_step, numbers_in(ctx.logs)};
     remember(now, /*is_saved=*/ctx.state.last_checkpoint_step == now.step);
-    if (rule.figure_of(now) == nullptr) {
-      ctx.warn(
-          fmt::format("[Checkpoints] metric_for_best_model is '{}', which the evaluation does not have", rule.metric));
-    }
+    if (rule.figure_of(now) == nullptr) warn_of_absence(ctx, now);
     if (!rule.prefers(now, best_)) return;
     best_ = std::move(now);
     ctx.control.should_save = true;
@@ -155,6 +154,23 @@ class BestCheckpoint final : public Callback {
     std::string metric;
     bool rises;
   };
+
+  static void warn_of_absence(const Context& ctx, const Evaluation& evaluation) {
+    constexpr std::size_t most = 10;
+    std::vector<std::string> keys;
+    for (const Figure& figure : evaluation.figures) {
+      if (!is_library_key(figure.first)) keys.push_back(figure.first);
+    }
+    if (keys.size() > most) {
+      keys.resize(most);
+      keys.emplace_back("and more");
+    }
+    const std::string& given = ctx.args.metric_for_best_model;
+    const std::string metric = given.empty() ? "not set, and so is 'eval_loss'" : fmt::format("'{}'", given);
+    const std::string choice = keys.empty() ? "" : fmt::format("; it has {}", fmt::join(keys, ", "));
+    ctx.warn(
+        fmt::format("[Checkpoints] metric_for_best_model is {}, which the evaluation does not have{}", metric, choice));
+  }
 
   void remember(const Evaluation& evaluation, bool is_saved) {
     constexpr std::size_t most = 100;

@@ -80,6 +80,7 @@ class MfuMeter {
     if (counts_operators()) run_.counted.add(ctx, *run_.counter, flops.value_or(0));
     give_up_if_in_doubt(ctx, Doubt::Level::certain);
     add_recomputed();
+    if (ctx.state.counts.samples != 0) run_.has_trained = true;
     if (run_.job) flops = flops.value_or(0);  // A rank may have had no batch.
     if (!flops) give_up(ctx, what_is_lacking());
     if (!flops || run_.incomplete) return;
@@ -150,6 +151,7 @@ class MfuMeter {
     MfuFigures figures{};
     std::string source{};
     bool past_first_step = false;
+    bool has_trained = false;  // In a step that the loop did not skip, by reporting 0 samples.
     bool logged = false;
     bool incomplete = false;
   };
@@ -222,7 +224,7 @@ class MfuMeter {
 
   void write_rates(Context& ctx, const SteadyTimes& times, const FlopSums& start) {
     if (run_.incomplete) return;
-    if (run_.source.empty()) {
+    if (run_.source.empty() && (run_.has_trained || ctx.record_kind == RecordKind::summary)) {
       ctx.warn(
           "[Mfu] MFU is absent: the steps so far ran no matrix product or convolution that could be seen; for compiled "
           "code, report Counts::flops");

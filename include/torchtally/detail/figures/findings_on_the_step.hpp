@@ -135,9 +135,20 @@ inline void low_mfu(const TrainOutput& output, Findings& found) {
   if (first.name != "products_at_peak" || first.share >= low || profile.operators.empty()) return;
   const auto largest = std::ranges::max_element(profile.waterfall, {}, &StepProfile::Share::share);
   const StepProfile::Operator& worst = profile.operators.front();
+  const std::string title = fmt::format("The run uses {} of the device's peak", format_percent(first.share));
+  if (largest->name == "other_work") {
+    found.push_back({"low_mfu", title,
+                     fmt::format("The largest loss is the named work between steps, with {} of the time. Its time "
+                                 "counts in the MFU, but its FLOPs do not.",
+                                 format_percent(largest->share)),
+                     std::nullopt,
+                     "Make that work faster, or do less of it for each step. The MFU of the steps alone is "
+                     "train_step_mfu."});
+    return;
+  }
   std::string row = largest->name;
   std::ranges::replace(row, '_', ' ');
-  found.push_back({"low_mfu", fmt::format("The run uses {} of the device's peak", format_percent(first.share)),
+  found.push_back({"low_mfu", title,
                    fmt::format("The largest loss is {}, with {} of the time. The operator that loses most is {}.{}",
                                row, format_percent(largest->share), operator_in_module(worst.name, worst.module),
                                line_in_words(worst.line)),

@@ -48,6 +48,17 @@ inline std::string data_wait_advice(double waited, const TrainOutput& output) {
       format_duration(beside));
 }
 
+/// In a user's loop, `data` has all that lies between the steps and was not booked. The Trainer books a step's parts.
+inline std::string unbooked_work_advice(const TrainOutput& output) {
+  if (!output.step_parts.empty()) return "";
+  const bool has_evaluated = std::ranges::count(output.log_history, RecordKind::eval, &Record::kind) > 0;
+  const std::string evaluations =
+      has_evaluated && output.time.evaluate == 0
+          ? " The evaluations are not booked, so they count as waiting: hold run.time(tt::Phase::evaluate) during each."
+          : "";
+  return evaluations + " If the loop does other work between its steps, book that with run.time(\"a name\").";
+}
+
 inline void data_wait(const TrainOutput& output, Findings& found) {
   const double waited = output.time.data - output.metrics.number("first_data_time").value_or(0);
   if (!is_worth_it(waited, output)) return;
@@ -55,7 +66,7 @@ inline void data_wait(const TrainOutput& output, Findings& found) {
       {"data_wait", "Training waits for data",
        fmt::format("Waiting took {}, or {} a step.", share_of_run(waited, output),
                    format_duration(waited / static_cast<double>(std::max<std::int64_t>(output.global_step - 1, 1)))),
-       waited, data_wait_advice(waited, output)});
+       waited, data_wait_advice(waited, output) + unbooked_work_advice(output)});
 }
 
 inline void padding(const TrainOutput& output, Findings& found) {

@@ -77,15 +77,21 @@ class TypicalStep {
   /// Recording changes what malloc keeps, so the number of page faults comes from steps that were not recorded.
   void add_unrecorded_step(double page_faults) { page_faults_.add(page_faults); }
 
+  /// The added steps stand for this share of the run's steps. The other steps did nothing.
+  void set_share_of_steps(double share) { share_ = share; }
+
   [[nodiscard]] std::int64_t steps() const { return steps_; }
   [[nodiscard]] const ModelTree& model() const { return model_; }
-  [[nodiscard]] std::optional<double> page_faults() const { return page_faults_.value(); }
-  [[nodiscard]] std::optional<OverheadRange> model_overhead() const { return model_overhead_.value(); }
-  [[nodiscard]] std::optional<OverheadRange> optimizer_overhead() const { return optimizer_overhead_.value(); }
+  [[nodiscard]] std::optional<double> page_faults() const {
+    const std::optional<double> faults = page_faults_.value();
+    return faults ? std::optional{*faults * share_} : std::nullopt;
+  }
+  [[nodiscard]] std::optional<OverheadRange> model_overhead() const { return model_overhead_.value(share_); }
+  [[nodiscard]] std::optional<OverheadRange> optimizer_overhead() const { return optimizer_overhead_.value(share_); }
 
   [[nodiscard]] WorkBySite work() const {
     WorkBySite typical;
-    const auto steps = static_cast<double>(steps_);
+    const double steps = static_cast<double>(steps_) / share_;
     for (const auto& [site, series] : sites_) {
       const Work& total = series.total;
       const double mean_amount = amount(total) / steps;
@@ -100,7 +106,7 @@ class TypicalStep {
     rows.reserve(waits_.size());
     for (const auto& [key, calls] : waits_) {
       const auto& [name, module, line] = key;
-      rows.push_back({name, module, calls / static_cast<double>(steps_), line});
+      rows.push_back({name, module, calls * share_ / static_cast<double>(steps_), line});
     }
     std::ranges::stable_sort(rows, std::ranges::greater{}, &StepProfile::Wait::calls);
     return rows;
@@ -125,11 +131,11 @@ class TypicalStep {
     RecentMedian seconds{};
     RecentMedian observed{};
 
-    [[nodiscard]] std::optional<OverheadRange> value() const {
+    [[nodiscard]] std::optional<OverheadRange> value(double share) const {
       constexpr double most_seconds_to_tell = 3e-6;
       const std::optional<double> most = seconds.value();
       if (!most) return std::nullopt;
-      return OverheadRange{*most, observed.value().value_or(0) * most_seconds_to_tell};
+      return OverheadRange{*most * share, observed.value().value_or(0) * most_seconds_to_tell * share};
     }
   };
 
@@ -180,6 +186,7 @@ class TypicalStep {
   }
 
   std::int64_t steps_ = 0;
+  double share_ = 1;
   std::map<Site, Series> sites_;
   OverheadSeries model_overhead_;
   OverheadSeries optimizer_overhead_;

@@ -62,6 +62,7 @@ class CheckpointKeeper final : public RunCompanion {
   bool waits_on_failure = false;
 
   std::optional<std::filesystem::path> resume() {
+    was_asked_to_resume_ = true;
     std::optional<std::filesystem::path> folder = of_first_rank([this] { return find_the_one_to_resume(); });
     if (!folder) return std::nullopt;
     last_ = std::filesystem::absolute(*folder);
@@ -75,6 +76,8 @@ class CheckpointKeeper final : public RunCompanion {
   }
 
   void before_begin() override {
+    first_step_ = run_->state().global_step;
+    warn_of_a_forgotten_resume();
     if (!run_->args().output_dir.empty() || saved_) parts.note_ready();
     if (run_->args().save_total_limit && group().rank() == 0) note_the_steps_read();
     if (!saved_) return;
@@ -94,6 +97,7 @@ class CheckpointKeeper final : public RunCompanion {
   }
 
   void before_end() override {
+    warn_of_a_forgotten_save();
     if (!writer.is_writing()) return;
     const TimeScope scope = run_->time(Phase::checkpoint);
     writer.let_it_end();
@@ -104,6 +108,7 @@ class CheckpointKeeper final : public RunCompanion {
   }
 
   void save() {
+    was_asked_to_save_ = true;
     const TimeScope scope = run_->time(Phase::checkpoint);
     writer.wait();
     warn_of_a_missing_scheduler();
@@ -251,6 +256,24 @@ class CheckpointKeeper final : public RunCompanion {
     }
   }
 
+  /// Also where there is nothing to resume yet, so that the mistake shows before the first kill.
+  void warn_of_a_forgotten_resume() const {
+    if (!run_->args().resume_from_checkpoint || was_asked_to_resume_ || run_->state().resumed) return;
+    warn(
+        "[Checkpoints] resume_from_checkpoint is set, but resume() was not called before Run::begin(), so the run "
+        "starts at step 0");
+  }
+
+  /// A request lapses once the loop has seen it, so a loop that declines to save gets no warning.
+  void warn_of_a_forgotten_save() const {
+    if (was_asked_to_save_ || services_of(*run_).insight().is_the_trainers || output_dir().empty()) return;
+    const auto& state = run_->state();
+    const bool has_unsaved_steps = state.global_step > first_step_ && state.last_checkpoint_step <= first_step_;
+    if (!has_unsaved_steps || !run_->context().control.should_save) return;
+    warn(
+        "[Checkpoints] a save was due, but the loop saved nothing; after each step, call save() if Run::should_save()");
+  }
+
   /// A scheduler may first show itself after the resume.
   void warn_of_a_missing_scheduler() const {
     if (!run_->state().resumed || loop_sets_the_rate || !parts.lacks_a_scheduler()) return;
@@ -277,6 +300,9 @@ class CheckpointKeeper final : public RunCompanion {
   std::optional<SavedCheckpoint> saved_;  // From resume() until the run begins.
   std::filesystem::path last_;            // The checkpoint that was last loaded or saved.
   std::set<std::int64_t> steps_read_;
+  std::int64_t first_step_ = 0;  // The steps that were done when this process began.
+  bool was_asked_to_resume_ = false;
+  bool was_asked_to_save_ = false;
 };
 
 }  // namespace torchtally::detail

@@ -44,7 +44,7 @@ class Profiler final : public StepWatcher {
       const std::int64_t step = own_steps(ctx) + 1;
       if (step == 2) at_second_step_ = Booked::now(ctx);
       take_in_samples(ctx, /*may_wait=*/waiting_.size() >= most_waiting);
-      const bool is_due = step >= next_sample_ && budget_.allows(step, elapsed());
+      const bool is_due = step - idle_steps_ >= next_sample_ && budget_.allows(step - idle_steps_, elapsed());
       if (is_due || is_traced(ctx)) begin_sample(ctx);
       faults_before_ = platform::page_faults();
     });
@@ -56,10 +56,12 @@ class Profiler final : public StepWatcher {
 
   void end_step(Context& ctx) noexcept override {
     const bool was_recorded = sample_ != nullptr;
+    const bool is_idle = idle_steps_ == own_steps(ctx) && ctx.state.counts.samples == 0;
+    if (is_idle) ++idle_steps_;
     guarded(ctx, [&] {
       if (was_recorded) {
         end_sample(ctx);
-      } else {
+      } else if (!is_idle) {
         typical_.add_unrecorded_step(static_cast<double>(platform::page_faults() - faults_before_));
       }
     });
@@ -93,6 +95,8 @@ class Profiler final : public StepWatcher {
     guarded(ctx, [&] {
       const bool may_use_the_device = !run_has_failed || !ctx.device.is_accelerator();
       if (may_use_the_device) take_in_samples(ctx, /*may_wait=*/true);
+      if (idle_steps_ > 0)
+        typical_.set_share_of_steps(1 - (static_cast<double>(idle_steps_) / static_cast<double>(own_steps(ctx))));
       const TypicalStep& typical = typical_.steps() > 0 ? typical_ : first_;
       const Pace pace = pace_of(ctx);
       if (typical.steps() == 0 || pace.working() <= 0) return;
@@ -174,9 +178,9 @@ class Profiler final : public StepWatcher {
 
   /// At the end of a step, which ctx.state does not count yet.
   void plan(const Context& ctx) {
-    const std::int64_t step = own_steps(ctx) + 1;
+    const std::int64_t step = std::max<std::int64_t>(own_steps(ctx) + 1 - idle_steps_, 1);
     if (step >= next_sample_) next_sample_ = budget_.next_after(step, elapsed());
-    next_step = std::min(earlier_steps_ + next_sample_ - 1, first_traced(ctx, ctx.state.global_step + 2));
+    next_step = std::min(earlier_steps_ + idle_steps_ + next_sample_ - 1, first_traced(ctx, ctx.state.global_step + 2));
   }
 
   void take_in_samples(const Context& ctx, bool may_wait) {
@@ -185,7 +189,7 @@ class Profiler final : public StepWatcher {
       StepSample& sample = *waiting_.front();
       sample.complete();
       take_in_memory(sample);
-      const bool is_the_first = sample.step == earlier_steps_ + 1;
+      const bool is_the_first = sample.step <= earlier_steps_ + idle_steps_ + 1;
       (is_the_first ? first_ : typical_).add(sample.events, sample.model.tree(), sample.booked);
       if (!is_the_first && sample.booked) recorded_.add(*sample.booked);
       for (const auto& observer : services_of(ctx).insight().observers) {
@@ -215,6 +219,8 @@ class Profiler final : public StepWatcher {
   KernelTimer::Pool events_;
   SampleBudget budget_;
   std::int64_t earlier_steps_;  // Of a resumed run.
+  /// The first steps that had 0 samples, as while a replay buffer fills. The budget counts its steps from there.
+  std::int64_t idle_steps_ = 0;
   std::int64_t next_sample_ = 1;
   double began_ = steady_seconds();
   double cost_ = 0;  // Since the last recorded step.
