@@ -68,7 +68,7 @@ TEST_CASE("the warning of a missing best metric lists the keys to choose from") 
   const Strings warnings = loop.warnings_of_its_steps(
       [&] { loop.run.log_evaluation({{"eval_return", 1.0}, {"eval_runtime", 2.0}, {"length", 3.0}}); });
   REQUIRE(warnings.size() == 2);  // The second says that the last weights stay.
-  CHECK_THAT(warnings[0], ContainsSubstring(is_given ? "is 'reward'" : "is not set, and so is 'eval_loss'"));
+  CHECK_THAT(warnings[0], ContainsSubstring(is_given ? "is 'reward'" : "is by default 'eval_loss'"));
   CHECK(warnings[0].ends_with("it has eval_return, length"));
 }
 

@@ -29,8 +29,8 @@ struct EmaOptions {
 ///
 ///     tt::Ema& ema = trainer.add_callback(tt::Ema{{.decay = 0.999, .evaluate = true}});
 ///
-/// The first update copies the parameters. A skipped step does not update the average. Buffers are not averaged, and nor
-/// is a parameter that is itself a sparse tensor. The average is on the parameters' device, in at least float32.
+/// The first update copies the parameters. A skipped step does not update the average. Buffers are not averaged, and
+/// nor is a parameter that is itself a sparse tensor. The average is on the parameters' device, in at least float32.
 /// Training never uses the average.
 class Ema : public TensorCallback {
  public:

@@ -166,7 +166,7 @@ class BestCheckpoint final : public Callback {
       keys.emplace_back("and more");
     }
     const std::string& given = ctx.args.metric_for_best_model;
-    const std::string metric = given.empty() ? "not set, and so is 'eval_loss'" : fmt::format("'{}'", given);
+    const std::string metric = given.empty() ? "by default 'eval_loss'" : fmt::format("'{}'", given);
     const std::string choice = keys.empty() ? "" : fmt::format("; it has {}", fmt::join(keys, ", "));
     ctx.warn(
         fmt::format("[Checkpoints] metric_for_best_model is {}, which the evaluation does not have{}", metric, choice));
