@@ -12,7 +12,7 @@
 #include "torchtally/callbacks/mfu.hpp"
 #include "torchtally/detail/ranks/gather.hpp"
 #include "torchtally/detail/ranks/launch.hpp"
-#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/groups/detail/backends.hpp"
 
 namespace rank_tests {
 namespace {
@@ -252,13 +252,13 @@ TEST_CASE("the launcher's variables give the rank, and the engine follows from w
   support::check_refused([&] { launch_with({{"RANK", "2"}, {"WORLD_SIZE", "2"}}); }, {"RANK", "0 to 1", "'2'"});
 
   using Made = std::shared_ptr<tt::Group>;
-  const tt::detail::Engines mpi{.mpi = [](double) { return Made{}; }};
-  const tt::detail::Engines both{.mpi = mpi.mpi, .gloo = [](const tt::detail::Launch&, double) { return Made{}; }};
-  CHECK(tt::detail::choose_engines(slurm, both, false, false).mpi);
-  CHECK(tt::detail::choose_engines(slurm, both, false, true).gloo);
-  support::check_refused([&] { tt::detail::choose_engines(nested, mpi, false, true); },
+  const tt::detail::Backends mpi{.mpi = [](double) { return Made{}; }};
+  const tt::detail::Backends both{.mpi = mpi.mpi, .gloo = [](const tt::detail::Launch&, double) { return Made{}; }};
+  CHECK(tt::detail::choose_backends(slurm, both, false, false).mpi);
+  CHECK(tt::detail::choose_backends(slurm, both, false, true).gloo);
+  support::check_refused([&] { tt::detail::choose_backends(nested, mpi, false, true); },
                          {"rank 9 of 16", "torchtally::gloo"});
-  support::check_refused([&] { tt::detail::choose_engines(slurm, {}, true, false); },
+  support::check_refused([&] { tt::detail::choose_backends(slurm, {}, true, false); },
                          {"torchtally::mpi", "MASTER_ADDR", "nccl"});
 }
 

@@ -70,7 +70,7 @@ TEST_CASE_METHOD(Restarts, "an exception on one rank reaches the others, and the
 
 TEST_CASE_METHOD(Finetune, "finetune never trains separate copies") {
   launcher = {"env", "-u", "MASTER_ADDR", "RANK=1", "WORLD_SIZE=2"};
-  check_refused({}, {"rank 1 of 2", "no engine"});
+  check_refused({}, {"rank 1 of 2", "no backend"});
 }
 
 }  // namespace reference

@@ -45,22 +45,22 @@ class ModelLoadTimer : public Callback {
   /// Makes this timer share the measurements of another.
   ModelLoadTimer& operator=(const ModelLoadTimer&) = default;
 
-  /// Calls the loader and returns what the loader returns. It waits for the accelerators before and after the call.
-  /// A loader that throws is not counted, and a measure() inside the loader counts only as part of the outer load.
+  /// Calls `load` and returns its result. It waits for the accelerators before and after the call.
+  /// A load that throws is not counted, and a measure() inside `load` counts only as part of the outer load.
   ///
   /// The load's size is `bytes`, or else what load_safetensors read on this thread, or else the size of the model
   /// returned. Throws an InputError if `bytes` is negative. If the host or a device runs out of memory, it throws an
   /// OutOfMemoryError whose step is 0, with the allocator's error nested inside. Any other error comes through
   /// unchanged.
-  template <std::invocable Loader>
-  std::invoke_result_t<Loader> measure(Loader&& loader, std::optional<std::int64_t> bytes = {}) const try {
-    using Result = std::invoke_result_t<Loader>;
+  template <std::invocable Load>
+  std::invoke_result_t<Load> measure(Load&& load, std::optional<std::int64_t> bytes = {}) const try {
+    using Result = std::invoke_result_t<Load>;
     const std::shared_ptr<const Measurement> measurement = start(bytes);
     if constexpr (std::is_void_v<Result>) {
-      std::invoke(std::forward<Loader>(loader));
+      std::invoke(std::forward<Load>(load));
       finish(*measurement, std::nullopt);
     } else {
-      Result result = std::invoke(std::forward<Loader>(loader));
+      Result result = std::invoke(std::forward<Load>(load));
       finish(*measurement, detail::weights_in(result));
       if constexpr (std::is_rvalue_reference_v<Result>) {
         return std::move(result);

@@ -68,7 +68,7 @@ class ModelLoadTimer::Loads {
 class ModelLoadTimer::Measurement {
  public:
   Measurement(Loads& loads, std::optional<std::int64_t> bytes) : loads_(&loads), bytes_(bytes) {
-    detail::wait_for_accelerators();  // Work queued earlier is not the loader's.
+    detail::wait_for_accelerators();  // Work queued earlier is not the load's.
     busy_start_ = detail::busy_seconds();
     reads_.emplace();
     start_ = loads.now();

@@ -12,7 +12,7 @@
 #include "torchtally/detail/face/fail.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/os/standard_descriptors.hpp"
-#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/groups/detail/backends.hpp"
 #include "torchtally/groups/detail/mpi_sliced_sum.hpp"
 #include "torchtally/groups/mpi.hpp"
 
@@ -225,7 +225,7 @@ namespace detail {
 inline std::shared_ptr<Group> make_mpi_group(double timeout) {
   return std::make_shared<MpiGroup>(MpiOptions{.timeout = timeout});
 }
-inline const bool mpi_is_registered = (engines.mpi = make_mpi_group) != nullptr;
+inline const bool mpi_is_registered = (backends.mpi = make_mpi_group) != nullptr;
 
 }  // namespace detail
 }  // namespace torchtally

@@ -4,7 +4,7 @@
 #include <string>
 #include <torch/csrc/distributed/c10d/ProcessGroupGloo.hpp>
 
-#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/groups/detail/backends.hpp"
 #include "torchtally/torch/c10d_group.hpp"
 #include "torchtally/torch/detail/ranks/c10d_store.hpp"
 #include "torchtally/torch/gloo.hpp"
@@ -19,6 +19,6 @@ inline std::shared_ptr<Group> make_gloo_group(const Launch& launch, double timeo
         c10::make_intrusive<c10d::ProcessGroupGloo>(connect_store(launch, timeout), launch.rank, launch.size, options));
   });
 }
-inline const bool gloo_is_registered = (engines.gloo = make_gloo_group) != nullptr;
+inline const bool gloo_is_registered = (backends.gloo = make_gloo_group) != nullptr;
 
 }  // namespace torchtally::detail

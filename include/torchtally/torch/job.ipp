@@ -15,7 +15,7 @@
 #include "torchtally/detail/ranks/launch.hpp"
 #include "torchtally/detail/support/os/standard_descriptors.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
-#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/groups/detail/backends.hpp"
 #include "torchtally/system/detail/host_limits.hpp"
 #include "torchtally/torch/detail/device/torch_device.hpp"
 #include "torchtally/torch/job.hpp"
@@ -64,18 +64,18 @@ TORCHTALLY_INLINE Job join_job(const JobOptions& options) {
     job.group = std::make_shared<Group>();
     return job;
   }
-  const detail::Engines& engines = detail::engines;
-  const detail::EngineChoice use = detail::choose_engines(launch, engines, job.device.is_cuda(),
-                                                          !detail::environment_variable("MASTER_ADDR").empty());
+  const detail::Backends& backends = detail::backends;
+  const detail::BackendChoice use = detail::choose_backends(launch, backends, job.device.is_cuda(),
+                                                            !detail::environment_variable("MASTER_ADDR").empty());
   detail::share_the_cores(launch);
-  if (use.mpi) job.group = engines.mpi(options.timeout);
+  if (use.mpi) job.group = backends.mpi(options.timeout);
   if (use.mpi && job.group->size() != launch.size) {
     detail::fail("Job", "{}, but MPI finds {}; use the launcher of the MPI that the program links, or srun --mpi=pmix",
                  launch.description(), job.group->size());
   }
   const double timeout = std::min(options.timeout, 1e6);  // Sockets count milliseconds in an int.
-  if (use.gloo) job.group = engines.gloo(launch, timeout);
-  if (use.nccl) job.group = engines.nccl(launch, timeout, job.device.index(), job.group);
+  if (use.gloo) job.group = backends.gloo(launch, timeout);
+  if (use.nccl) job.group = backends.nccl(launch, timeout, job.device.index(), job.group);
   return job;
 }
 

@@ -9,7 +9,7 @@
 
 #include "torchtally/detail/support/os/libraries.hpp"
 #include "torchtally/detail/support/os/variables.hpp"
-#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/groups/detail/backends.hpp"
 #include "torchtally/torch/c10d_group.hpp"
 #include "torchtally/torch/detail/ranks/c10d_store.hpp"
 #include "torchtally/torch/detail/ranks/nccl_versions.hpp"
@@ -43,6 +43,6 @@ inline std::shared_ptr<Group> make_nccl_group(const Launch& launch, double timeo
     return C10dGroup::with_store(backend, device, store, std::move(host));
   });
 }
-inline const bool nccl_is_registered = (engines.nccl = make_nccl_group) != nullptr;
+inline const bool nccl_is_registered = (backends.nccl = make_nccl_group) != nullptr;
 
 }  // namespace torchtally::detail

@@ -11,24 +11,24 @@
 
 namespace torchtally::detail {
 
-/// Each is null unless the program has that engine's header, which linking its CMake target sees to. Timeouts are in
+/// Each is null unless the program has that backend's header, which linking its CMake target sees to. Timeouts are in
 /// seconds.
-struct Engines {
+struct Backends {
   std::shared_ptr<Group> (*mpi)(double timeout) = nullptr;
   std::shared_ptr<Group> (*gloo)(const Launch& launch, double timeout) = nullptr;
   /// `host`, if it is not null, carries what is not on the GPU.
   std::shared_ptr<Group> (*nccl)(const Launch& launch, double timeout, int gpu, std::shared_ptr<Group> host) = nullptr;
 };
-inline constinit Engines engines;
+inline constinit Backends backends;
 
-struct EngineChoice {
+struct BackendChoice {
   bool mpi = false;
   bool gloo = false;
   bool nccl = false;
 };
 
 /// For a launch of several ranks. `has_address` is whether MASTER_ADDR is set.
-inline EngineChoice choose_engines(const Launch& launch, const Engines& linked, bool on_cuda, bool has_address) {
+inline BackendChoice choose_backends(const Launch& launch, const Backends& linked, bool on_cuda, bool has_address) {
   const bool c10d_will_do = has_address && (linked.gloo != nullptr || (on_cuda && linked.nccl != nullptr));
   // srun gives MPI a way in only if it was asked to, so an address is taken as the user's choice.
   const bool mpi = linked.mpi != nullptr && launch.may_have_mpi && !(launch.launcher == "srun" && c10d_will_do);
@@ -38,7 +38,7 @@ inline EngineChoice choose_engines(const Launch& launch, const Engines& linked, 
   const std::string c10d =
       on_cuda ? "link torchtally::nccl" : "install Gloo's headers (libgloo-dev) and link torchtally::gloo";
   const std::string by_address = has_address ? c10d : "set MASTER_ADDR and MASTER_PORT, and " + c10d;
-  fail("Job", "{}, but the program has no engine for that: {}{}", launch.description(),
+  fail("Job", "{}, but the program has no backend for that: {}{}", launch.description(),
        launch.may_have_mpi ? "install MPI and link torchtally::mpi, or " : "", by_address);
 }
 
