@@ -14,6 +14,11 @@ if(CCACHE_PROGRAM AND NOT CMAKE_CXX_COMPILER_LAUNCHER)
 endif()
 
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wconversion -Wnon-virtual-dtor)
+# Half a GB more for each job spares GCC most garbage collection, a twelfth of its time. clang-tidy, whose build has no
+# precompiled header, refuses the flag.
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+  add_compile_options(--param=ggc-min-heapsize=2097152)
+endif()
 if(TORCHTALLY_SANITIZE)
   add_compile_options(-fsanitize=${TORCHTALLY_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer -g1)
   add_link_options(-fsanitize=${TORCHTALLY_SANITIZE})
