@@ -14,7 +14,7 @@
 #include "torchtally/detail/ranks/gather.hpp"
 #include "torchtally/detail/support/clock.hpp"
 #include "torchtally/detail/support/units.hpp"
-#include "torchtally/groups/detail/engines.hpp"
+#include "torchtally/groups/detail/backends.hpp"
 #include "torchtally/torch/detail/ranks/gradient_reducer.hpp"
 
 namespace gpu_check {
@@ -132,10 +132,10 @@ void check_flops(const Setting& setting) {
 /// One rank is all that one GPU allows, but it goes through the store, the communicator and the streams.
 void check_nccl(const Setting& setting) {
   const torch::Device device = setting.device;
-  expect_true("the NCCL engine is linked", tt::detail::engines.nccl != nullptr);
-  if (tt::detail::engines.nccl == nullptr) return;
+  expect_true("the NCCL backend is linked", tt::detail::backends.nccl != nullptr);
+  if (tt::detail::backends.nccl == nullptr) return;
   setenv("MASTER_ADDR", "127.0.0.1", 1);
-  const std::shared_ptr<tt::Group> group = tt::detail::engines.nccl({}, 60, device.index(), nullptr);
+  const std::shared_ptr<tt::Group> group = tt::detail::backends.nccl({}, 60, device.index(), nullptr);
   expect_value("a message through NCCL", tt::detail::Gatherer{*group}(7).at(0).get<double>(), 7, 0);
   const auto weight = torch::ones({1 << 20}, torch::device(device).requires_grad(true));
   const torch::optim::SGD optimizer{std::vector{weight}, 0.1};

@@ -1,9 +1,10 @@
 // An output folder of torchtally 0.2.0, which every later version must read and resume. Never regenerate it.
-// Its host name is made up, and its absolute path was replaced by /runs/stored.
+// The names of its host and its kernel were replaced, and its absolute path by /runs/stored.
 
 #include "resume/toy.hpp"
 #include "support/media.hpp"
 #include "support/paths.hpp"
+#include "torchtally/core/read_train_output.hpp"
 #include "torchtally/trackers/detail/wandb_entries.hpp"
 #include "torchtally/trackers/detail/wandb_log.hpp"
 #include "torchtally/trackers/sync.hpp"
@@ -80,6 +81,7 @@ struct StoredFolder {
   /// The folder's eval records, with their histograms and images.
   [[nodiscard]] std::vector<tt::Record> evaluations() const {
     struct Keeper : tt::Tracker {
+      [[nodiscard]] tt::Delivery delivery() const override { return {.local = true}; }
       void write(const tt::Record& record) override {
         if (record.kind == tt::RecordKind::eval) records.push_back(record);
       }
@@ -114,6 +116,53 @@ struct StoredFolder {
   fs::path out = folder / "out";
 };
 
-}  // namespace
+TEST_CASE("the folder of 0.2.0 resumes with the states of its callbacks, from either checkpoint") {
+  const StoredFolder stored;
+  const bool is_from_newest = GENERATE(true, false);
+  StoredProgram resumed{stored.out,
+                        is_from_newest ? tt::ResumeFrom{true} : tt::ResumeFrom{stored.out / "checkpoint-3"}};
+  StoredProgram unbroken{stored.folder / "unbroken", false};
+  int steps_done_now = 0;
+  resumed.trainer.on_step_end([&](tt::Context& /*ctx*/) { ++steps_done_now; });
+  const tt::TrainOutput output = resumed.trainer.train();
+  const tt::TrainOutput expected = unbroken.trainer.train();
 
+  CHECK(steps_done_now == (is_from_newest ? 4 : 5));
+  CHECK(output.global_step == 8);
+  CHECK(resumed.weight.item<double>() == 4.75);
+  CHECK(resumed.average->save_tensors().at("weight").item<double>() == 4.359375);
+  CHECK(output.best_checkpoint == stored.out / "checkpoint-2");
+  for (const char* key : {"count", "total_flops", "nonfinite_origin_step"}) {
+    CAPTURE(key);
+    CHECK(support::figure(output.metrics, key) == support::figure(expected.metrics, key));
+  }
+  CHECK(stored.histogram_sums() == Numbers{8, 9, 10, 11, 11.5, 12, 12.5, 12.75});
+  if (is_from_newest) CHECK(stored.evaluations_in_wandb() == Steps{1, 2, 3, 4, 5, 6, 7, 8});
+}
+
+TEST_CASE("the records of 0.2.0 come back with their histograms and images") {
+  const StoredFolder stored;
+  CHECK(stored.histogram_sums() == Numbers{8, 9, 10, 11});
+  const auto image = support::media_at<tt::detail::Image>(stored.evaluations().at(3).logs, "eval_picture");
+  CHECK(image.width == 3);
+  CHECK(image.pixels == "\1\2\3\4\5\377");
+}
+
+TEST_CASE("the train_output.json of 0.2.0 is read whole") {
+  const StoredFolder stored;
+  const fs::path file = stored.out / "train_output.json";
+  const json read = json(tt::read_train_output(file)).flatten();
+  json written = json::parse(support::read_file(file)).flatten();
+  // The paths follow the folder to where it lies now.
+  written.erase("/output_dir");
+  written["/best_checkpoint"] = (stored.out / "checkpoint-2").string();
+  written["/last_checkpoint"] = (stored.out / "checkpoint-4").string();
+  REQUIRE(written.contains("/profile/operators/0/seconds"));
+  for (const auto& [place, value] : written.items()) {
+    CAPTURE(place);
+    CHECK(read.value(place, json{}) == value);
+  }
+}
+
+}  // namespace
 }  // namespace resume

@@ -104,11 +104,13 @@ auto with_trainer(const tt::TrainingArguments& args, const Visit& visit) {
   torch::optim::SGD optimizer{model->parameters(), 0.1};
   const std::vector<Tensor> batches{torch::eye(2), 2 * torch::eye(2)};
   const Tensor labels = torch::arange(2);
-  tt::Trainer trainer{model, optimizer, batches,
+  tt::Trainer trainer{model,
+                      optimizer,
+                      batches,
                       [&](const Tensor& x) {
-                        return tt::StepResult{torch::cross_entropy_loss(model(x), labels), {.samples = 2}};
-                      },
-                      args, quiet()};
+                        return tt::StepResult{torch::cross_entropy_loss(model(x), labels), {.samples = 2}}; },
+                      args,
+                      quiet()};
   trainer.set_evaluation(batches, [&](const Tensor& x, tt::Context& ctx) {
     ctx.gather("logits", model(x));
     ctx.gather("labels", labels);
@@ -161,7 +163,8 @@ void text(const fs::path& folder) {
   EXPECT(tt::TextFile{file}.read_ordered_json().begin().key() == "b");
   std::int64_t lines = 0;
   tt::TextFile{file}.for_each_json_line([&](const json& /*value*/, std::int64_t line) { lines += line; });
-  tt::TextFile{file}.for_each_ordered_json_line([&](const nlohmann::ordered_json&, std::int64_t line) { lines += line; });
+  tt::TextFile{file}.for_each_ordered_json_line(
+      [&](const nlohmann::ordered_json&, std::int64_t line) { lines += line; });
   EXPECT(lines == 2);
 }
 
@@ -176,7 +179,8 @@ void config(const fs::path& folder) {
   settings.read_all([&] { EXPECT(tt::read_arguments(settings).warmup_ratio == 0.5); });
   tt::RunSetup setup;
   tt::configure(setup, settings);
-  EXPECT(setup.find_callback<tt::Ema>() && setup.find_callback<tt::LayerStats>() && setup.find_callback<tt::NanTrace>());
+  EXPECT(setup.find_callback<tt::Ema>() && setup.find_callback<tt::LayerStats>() &&
+         setup.find_callback<tt::NanTrace>());
   EXPECT(setup.find_callback<tt::Profile>() && setup.find_callback<tt::ReduceOnPlateau>());
 
   const tt::WandbTracker wandb{
