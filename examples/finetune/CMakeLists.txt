@@ -9,6 +9,7 @@ endif()
 add_library(finetune_train STATIC exported_model.cpp gpt2_model.cpp train.cpp)
 target_link_libraries(finetune_train PUBLIC finetune_gpt2 finetune_input)
 torchtally_use_torch(finetune_train -O1)
+set_target_properties(finetune_train PROPERTIES UNITY_BUILD ON)  # Most of a file's time goes to its headers.
 
 # Apart from MPI, whose flags do not match the precompiled header.
 add_library(finetune_backends OBJECT "${PROJECT_BINARY_DIR}/empty.cpp")

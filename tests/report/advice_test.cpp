@@ -123,7 +123,7 @@ TEST_CASE("data_wait tells a loop by hand that work and evaluations which it has
 }
 
 TEST_CASE("low_mfu does not blame the model for the time of named work") {
-  tt::TrainOutput output;
+  tt::TrainOutput output{.global_step = 1};
   output.profile.emplace();
   output.profile->waterfall = {{.name = "products_at_peak", .share = 0.01}, {.name = "other_work", .share = 0.99}};
   output.profile->operators = {{.name = "aten::mm"}};

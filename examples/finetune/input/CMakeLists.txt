@@ -5,6 +5,7 @@ add_library(finetune_input OBJECT batches.cpp data_file.cpp dataset.cpp export_n
   queries.cpp replaced_files.cpp setup.cpp token_row.cpp)
 target_include_directories(finetune_input PUBLIC ..)
 target_link_libraries(finetune_input PUBLIC torchtally::core_compiled PRIVATE CLI11::CLI11)
+set_target_properties(finetune_input PROPERTIES UNITY_BUILD ON)  # Most of a file's time goes to its headers.
 if(torchtally_chooses_levels)
   set_source_files_properties(batches.cpp dataset.cpp token_row.cpp PROPERTIES COMPILE_OPTIONS -O2)
   set_source_files_properties(setup.cpp PROPERTIES COMPILE_OPTIONS -O1)  # For the report of a long run.
