@@ -112,6 +112,7 @@ def test_distilgpt2_learns_as_under_hugging_faces_trainer(finetune, source_dir, 
     trainer = Trainer(AutoModelForCausalLM.from_pretrained(start), arguments, train_dataset=rows, data_collator=collate)
     trainer.train()
     theirs = trainer.state.log_history[:10]
+    print("Losses differ by", max(abs(a["loss"] - b["loss"]) for a, b in zip(ours, theirs, strict=True)))
     assert [record["loss"] for record in ours] == pytest.approx([record["loss"] for record in theirs], abs=1e-3)
 
     prompt = AutoTokenizer.from_pretrained(tmp_path / "out/model")("Licensed under the Apache", return_tensors="pt")
@@ -120,6 +121,7 @@ def test_distilgpt2_learns_as_under_hugging_faces_trainer(finetune, source_dir, 
         tuned = trainer.model.eval()(**prompt).logits
         loaded = load_whole(tmp_path / "out/model")(**prompt).logits
         untuned = AutoModelForCausalLM.from_pretrained(start)(**prompt).logits
+    print("Logits differ by", (loaded - tuned).abs().max().item())
     torch.testing.assert_close(loaded, tuned, rtol=1e-4, atol=1e-3)
     assert (untuned - tuned).abs().max() > 0.5
 
