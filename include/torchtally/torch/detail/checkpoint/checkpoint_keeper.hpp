@@ -20,6 +20,7 @@
 #include "torchtally/callbacks/detail/best_checkpoint.hpp"
 #include "torchtally/core/output_folder.hpp"
 #include "torchtally/detail/face/run_access.hpp"
+#include "torchtally/detail/face/step_watch.hpp"
 #include "torchtally/detail/folder/contents.hpp"
 #include "torchtally/detail/folder/loaded_files.hpp"
 #include "torchtally/detail/formats/checkpoint_folder.hpp"
