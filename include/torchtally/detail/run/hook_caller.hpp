@@ -42,7 +42,7 @@ class HookCaller {
   void fire(Hook hook, Context& ctx) {
     const std::vector<Call>& calls = calls_of(hook);
     if (calls.empty()) return;
-    const Activity& first = calls.front().activity;
+    const TimedActivity& first = calls.front().activity;
     const TimeScope scope = Timeline::scope(timeline_, first.account, first.use);
     for (const auto& [listener, activity] : calls) {
       timeline_->change(scope, activity);
@@ -110,7 +110,7 @@ class HookCaller {
  private:
   struct Call {
     const Listener* listener;
-    Activity activity;
+    TimedActivity activity;
   };
 
   [[nodiscard]] const std::vector<Call>& calls_of(Hook hook) const { return calls_.at(static_cast<std::size_t>(hook)); }

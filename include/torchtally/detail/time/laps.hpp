@@ -10,20 +10,20 @@
 
 namespace torchtally::detail {
 
-/// What a run is doing.
-struct Activity {
+/// What a run is doing, as far as its timing cares.
+struct TimedActivity {
   Account account = Accounts::gap;
   DeviceUse use = DeviceUse::any;
 
   [[nodiscard]] bool uses_the_device() const { return use != DeviceUse::none; }
-  bool operator==(const Activity&) const = default;
+  bool operator==(const TimedActivity&) const = default;
 };
 
 enum class Moment : std::uint8_t { none, step_began, step_ended };
 
 /// The time from one change of activity to the next.
 struct Lap {
-  Activity activity{};
+  TimedActivity activity{};
   Moment ends_at = Moment::none;
   double seconds = 0;
 };
@@ -82,7 +82,7 @@ class LapSplitter {
   }
 
   void note(const Lap& lap) {
-    const Activity& activity = lap.activity;
+    const TimedActivity& activity = lap.activity;
     if (activity.use == DeviceUse::any && activity.account < timed_in_this_step_.size()) {
       timed_in_this_step_.at(activity.account) += lap.seconds;
     }

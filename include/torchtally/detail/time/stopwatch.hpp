@@ -38,7 +38,7 @@ class Stopwatch {
   }
 
   /// Never waits for the device.
-  void lap(const Activity& ended, Moment moment, const Activity& next) {
+  void lap(const TimedActivity& ended, Moment moment, const TimedActivity& next) {
     end_lap(ended, moment);
     if (!needs_an_event(moment, next)) return;
     guarded([this] {
@@ -50,7 +50,7 @@ class Stopwatch {
 
   /// Ends a lap, waits for the device and books all laps. What the host's clock then shows beyond them goes to
   /// `unexplained` with events, and without them to `waited`. During a capture it only ends the lap.
-  void settle(const Activity& current, Account waited, Account unexplained) {
+  void settle(const TimedActivity& current, Account waited, Account unexplained) {
     end_lap(current, Moment::none);
     if (!device_->is_accelerator() && !previous_) return;
     if (device_->is_capturing()) return;
@@ -83,7 +83,7 @@ class Stopwatch {
     book_(lap);
   }
 
-  void end_lap(const Activity& activity, Moment moment) {
+  void end_lap(const TimedActivity& activity, Moment moment) {
     const double now = std::max(clock_(), last_);
     const Lap lap{activity, moment, now - last_};
     last_ = now;
@@ -95,7 +95,7 @@ class Stopwatch {
     if (activity.uses_the_device()) unmarked_work_ = activity;
   }
 
-  [[nodiscard]] bool needs_an_event(Moment moment, const Activity& next) const {
+  [[nodiscard]] bool needs_an_event(Moment moment, const TimedActivity& next) const {
     if (!unmarked_work_ || !next.uses_the_device()) return false;
     if (unmarked_work_->use == DeviceUse::repeated && next.use == DeviceUse::repeated) return false;
     return moment != Moment::none || next != *unmarked_work_;
@@ -163,8 +163,8 @@ class Stopwatch {
   double booked_ = 0;
   std::unique_ptr<DeviceEvent> previous_;  // Where the oldest lap that is not booked began. Null: no events.
   std::deque<Interval> open_;
-  std::vector<Lap> unmarked_;              // Since the last event.
-  std::optional<Activity> unmarked_work_;  // The last of those that uses the device.
+  std::vector<Lap> unmarked_;                   // Since the last event.
+  std::optional<TimedActivity> unmarked_work_;  // The last of those that uses the device.
   std::vector<std::unique_ptr<DeviceEvent>> spare_;
   LapSplitter splitter_;
 };

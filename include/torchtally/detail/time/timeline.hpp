@@ -65,7 +65,8 @@ class Timeline final {
     const bool is_sealed = !scopes.empty() && scopes.back().is_sealed;
     // An observer shows each span, so none of them is to be an estimate.
     if (use == DeviceUse::repeated && !timeline->observers_.empty()) use = DeviceUse::any;
-    scopes.push_back({is_sealed ? scopes.back().activity : Activity{account, use}, ++timeline->last_id_, is_sealed});
+    const TimedActivity activity = is_sealed ? scopes.back().activity : TimedActivity{account, use};
+    scopes.push_back({activity, ++timeline->last_id_, is_sealed});
     TimeScope scope{timeline, [](Timeline& owner, ScopeId id) { owner.leave(id); }, timeline->last_id_};
     timeline->follow_scopes();
     return scope;
@@ -79,7 +80,7 @@ class Timeline final {
   }
 
   /// As ending the scope and opening another, but with one reading of the clock.
-  void change(const TimeScope& scope, const Activity& next) {
+  void change(const TimeScope& scope, const TimedActivity& next) {
     if (const std::size_t depth = depth_of(scope.id_); depth > 0) scopes_[depth - 1].activity = next;
     follow_scopes();
   }
@@ -142,7 +143,7 @@ class Timeline final {
     void operator()(const Lap& lap) const { timeline->book(lap); }
   };
   struct Scope {
-    Activity activity;
+    TimedActivity activity;
     ScopeId id;
     bool is_sealed = false;
   };
@@ -179,7 +180,7 @@ class Timeline final {
 
   /// Every change of scope comes through here. One shared copy of it stays in the cache, where inlined ones would not.
   [[gnu::noinline]] void follow_scopes(Moment moment = Moment::none) {
-    const Activity last = std::exchange(current_, scopes_.empty() ? Activity{} : scopes_.back().activity);
+    const TimedActivity last = std::exchange(current_, scopes_.empty() ? TimedActivity{} : scopes_.back().activity);
     if (is_timing() && (current_ != last || moment != Moment::none)) stopwatch_.lap(last, moment, current_);
     accounts_.pulse()->beat(current_.account);
     steer_counters();
@@ -236,7 +237,7 @@ class Timeline final {
   Accounts accounts_;
   Account measuring_ = accounts_.of_callback(peak_measurement_account);
   std::vector<Scope> scopes_;
-  Activity current_;
+  TimedActivity current_;
   ScopeId last_id_ = 0;
   ScopeId step_scope_ = 0;
   bool running_ = false;
